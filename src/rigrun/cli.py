@@ -5,8 +5,9 @@ from typing import NoReturn
 
 from invoke import Argument, Exit, ParseError, Program
 
-from rigrun import console, tasks
-from rigrun.errors import UsageError, unknown
+from rigrun import tasks
+from rigrun.base import console
+from rigrun.base.errors import UsageError, unknown
 
 
 class _Rigrun(Program):

@@ -5,8 +5,8 @@ import gc
 import traceback
 from collections.abc import Callable
 
-from rigrun import cancel, console
-from rigrun.errors import MachineError, RigrunError
+from rigrun.base import cancel, console
+from rigrun.base.errors import MachineError, RigrunError
 
 
 def exit_code(action: Callable[[], int | None]) -> int:

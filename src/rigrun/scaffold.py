@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rigrun import console, files, text
+from rigrun.base import console, files, text
+from rigrun.base.errors import UsageError
 from rigrun.config.decode import read_toml
-from rigrun.errors import UsageError
 
 _NOXFILE = "import rigrun.sessions\n\nrigrun.sessions.register()\n"
 _TASKS = "import rigrun.tasks\n\nns = rigrun.tasks.collection()\n"

@@ -7,12 +7,12 @@ from typing import Any
 import nox
 from msgspec.structs import replace
 
-from rigrun import cancel, console
+from rigrun.base import cancel, console
+from rigrun.base.errors import RigrunError, UsageError
 from rigrun.config import flags
 from rigrun.config.load import load
 from rigrun.config.schema import Config, Suite
 from rigrun.config.values import ABIS, DEVICE_KINDS, PYTHONS, Abi, DeviceKind
-from rigrun.errors import RigrunError, UsageError
 from rigrun.exits import exit_code
 
 __all__ = ["register"]
@@ -68,7 +68,7 @@ def _add(
 
 
 def _run(session: nox.Session, config: Config, suite: Suite, fixed: dict[str, Any]) -> int:
-    from rigrun.run import run_suites
+    from rigrun.run.cell import run_suites
 
     given = flags.split(session.posargs)
     for name, value in fixed.items():
@@ -93,7 +93,7 @@ def _run(session: nox.Session, config: Config, suite: Suite, fixed: dict[str, An
 
 
 def _install(config: Config, suite: Suite, given: flags.RunFlags) -> int:
-    from rigrun import plan
+    from rigrun.plan import cell as plan
 
     cell = plan.make(plan.Request(config, flags.apply(given, suite), given, "always"))
     console.say(f"{cell.name} is ready in {cell.interpreter.path}")

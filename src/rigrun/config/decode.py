@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from rigrun import files
+from rigrun.base import files
+from rigrun.base.errors import UsageError, unknown
 from rigrun.config.values import Parsed
-from rigrun.errors import UsageError, unknown
 
 if sys.version_info >= (3, 11):
     import tomllib

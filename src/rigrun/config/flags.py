@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple, NoReturn, TypeVar, get_type_hints
 import msgspec
 from msgspec import Meta
 
+from rigrun.base.errors import UsageError
 from rigrun.config.decode import INTERNAL, convert
 from rigrun.config.load import anchor
 from rigrun.config.schema import Suite
@@ -25,7 +26,6 @@ from rigrun.config.values import (
     Record,
     Shard,
 )
-from rigrun.errors import UsageError
 
 R = TypeVar("R", bound=Record)
 

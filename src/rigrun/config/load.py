@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rigrun import files, secrets
+from rigrun.base import files, secrets
+from rigrun.base.errors import UsageError, unknown
 from rigrun.config.decode import convert, read_toml
 from rigrun.config.schema import Config, Suite
-from rigrun.errors import UsageError, unknown
 
 # A name becomes a folder, a nox session and an invoke task, and is listed with commas.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from rigrun.base.errors import unknown
 from rigrun.config.decode import INTERNAL
 from rigrun.config.values import (
     Argv,
@@ -17,7 +18,6 @@ from rigrun.config.values import (
     PythonVersion,
     Record,
 )
-from rigrun.errors import unknown
 
 ACTIONS = ("run", "pip", "download", "git", "source", "conda", "require", "sysctl")
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from rigrun.errors import UsageError
+from rigrun.base.errors import UsageError
 
 DeviceKind = Literal["cpu", "cuda", "rocm", "xpu"]
 Isolation = Literal["none", "file", "test"]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rigrun.base.errors import MachineError
 from rigrun.devices.model import (
     Device,
     ask_json,
@@ -14,7 +15,6 @@ from rigrun.devices.model import (
     renumber,
     unreadable,
 )
-from rigrun.errors import MachineError
 
 TOOL = "amd-smi"
 MASKS: tuple[str, ...] = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rigrun.base.errors import MachineError
 from rigrun.devices.model import (
     Device,
     ask_json,
@@ -15,7 +16,6 @@ from rigrun.devices.model import (
     renumber,
     unreadable,
 )
-from rigrun.errors import MachineError
 
 TOOL = "xpu-smi"
 MASKS: tuple[str, ...] = ("ZE_AFFINITY_MASK",)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rigrun.base.errors import MachineError
 from rigrun.config.values import DeviceKind
 from rigrun.devices import amd, intel, nvidia
 from rigrun.devices.model import Device, Vendor
-from rigrun.errors import MachineError
 
 VENDORS: dict[DeviceKind, Vendor] = {"cuda": nvidia, "rocm": amd, "xpu": intel}
 

@@ -16,9 +16,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigrun import console, files, text
+from rigrun.base import console, files, text
+from rigrun.base.errors import MachineError
 from rigrun.devices.model import Device
-from rigrun.errors import MachineError
 
 INHERITED = "RIGRUN_LEASES"
 """Lists the keys that a parent rigrun holds for this process."""

@@ -6,9 +6,9 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from rigrun import commands, text
+from rigrun.base import commands, text
+from rigrun.base.errors import MachineError
 from rigrun.config.values import DeviceKind, Duration
-from rigrun.errors import MachineError
 
 T = TypeVar("T")
 

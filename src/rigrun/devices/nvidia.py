@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from rigrun.base.errors import MachineError
 from rigrun.devices.model import (
     Device,
     ask_tool,
@@ -15,7 +16,6 @@ from rigrun.devices.model import (
     optional,
     unreadable,
 )
-from rigrun.errors import MachineError
 
 TOOL = "nvidia-smi"
 MASKS: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Sequence
 
-from rigrun import console, text
+from rigrun.base import console, text
+from rigrun.base.errors import MachineError
 from rigrun.config.values import DeviceKind
 from rigrun.devices import leases
 from rigrun.devices.inventory import VENDORS, take_stock
 from rigrun.devices.model import Device
-from rigrun.errors import MachineError
 
 
 def show(kind: DeviceKind | None) -> None:

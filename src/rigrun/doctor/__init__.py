@@ -1,11 +1,11 @@
 """`rigrun doctor`: check what a run needs of this machine, and say what to do about each lack."""
 
-from rigrun import console, text
+from rigrun.base import console, text
+from rigrun.base.errors import MachineError
 from rigrun.config.schema import Config
 from rigrun.config.values import DeviceKind
 from rigrun.doctor import machine, pipelines
 from rigrun.doctor.check import guarded
-from rigrun.errors import MachineError
 
 _COLOURS = {"ok": None, "warn": "yellow", "FAIL": "red"}
 _INDENT = " " * 15

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from rigrun.errors import RigrunError
+from rigrun.base.errors import RigrunError
 
 
 @dataclass(frozen=True)

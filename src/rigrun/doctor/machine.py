@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rigrun import commands, files, text
 from rigrun.agent.health import UNCHECKED
+from rigrun.base import commands, files, text
+from rigrun.base.errors import MachineError
 from rigrun.config.schema import Config
 from rigrun.config.values import PYTHONS, DeviceKind
 from rigrun.devices import leases
 from rigrun.devices.inventory import Inventory, pin, take_stock
 from rigrun.devices.model import Device
 from rigrun.doctor.check import Check
-from rigrun.engine.site import AGENT, Site
 from rigrun.envs import choose, interpreters
 from rigrun.envs.interpreters import Interpreter
-from rigrun.errors import MachineError
+from rigrun.process.site import AGENT, Site
 
 SHM = Path("/dev/shm")
 _ENOUGH_SHM_MIB = 1024

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
+from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config
+from rigrun.containers import engine
 from rigrun.doctor.check import Check, guarded
-from rigrun.errors import MachineError
-from rigrun.pipeline import engine, plan, upload
+from rigrun.pipeline import plan
 from rigrun.pipeline.flags import flags_of
-from rigrun.plan import output_root
+from rigrun.plan.cell import output_root
+from rigrun.upload import transfer as upload
 
 _GET_AN_ENGINE = "install and start docker or podman, and let this user reach it"
 

@@ -4,15 +4,15 @@ import shutil
 from pathlib import Path
 from typing import Literal
 
+from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.flags import RunFlags
 from rigrun.config.schema import Config, Suite, Torch
 from rigrun.config.values import DeviceKind
-from rigrun.engine.site import Site
 from rigrun.envs import interpreters
 from rigrun.envs.interpreters import Interpreter
 from rigrun.envs.managed import Environment
 from rigrun.envs.torch import sources
-from rigrun.errors import MachineError, UsageError
+from rigrun.process.site import Site
 
 Managed = Literal["always", "never", "if needed"]
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from rigrun import commands, text
-from rigrun.engine.site import AGENT, Site
-from rigrun.errors import MachineError
+from rigrun.base import commands, text
+from rigrun.base.errors import MachineError
+from rigrun.process.site import AGENT, Site
 
 
 class Interpreter(msgspec.Struct, frozen=True):

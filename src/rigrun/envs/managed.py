@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigrun import commands, console, files
+from rigrun.base import commands, console, files
+from rigrun.base.errors import MachineError
 from rigrun.envs import interpreters
 from rigrun.envs.interpreters import Interpreter
 from rigrun.envs.torch import Source
-from rigrun.errors import MachineError
 
 _READY = ".rigrun-ready"
 """Written last, so an environment without it was interrupted. Holds the notice, if any."""

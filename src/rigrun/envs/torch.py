@@ -10,9 +10,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
+from rigrun.base.errors import UsageError
 from rigrun.config.schema import Torch
 from rigrun.config.values import DeviceKind
-from rigrun.errors import UsageError
 
 # Linux wheels changed ABI during 2.6, whose builds differ among themselves.
 _VERSIONS_BY_ABI = {0: "<2.6", 1: ">=2.7", None: ""}

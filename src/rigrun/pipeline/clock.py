@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rigrun import cancel, text
-from rigrun.engine.link import Deadline
+from rigrun.base import cancel, text
+from rigrun.process.connection import Deadline
 
 # GitHub kills a job 10 s after it cancels it, and the container must be gone well before that.
 _GRACE_SECONDS = 2.5

@@ -4,15 +4,16 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from rigrun import plan as cells
-from rigrun import text
+from rigrun.base import text
+from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import Step
+from rigrun.containers import container, engine
 from rigrun.devices.inventory import take_stock
 from rigrun.devices.leases import Lease
-from rigrun.engine.site import Site
-from rigrun.errors import MachineError
-from rigrun.pipeline import container, engine, rules, steps
+from rigrun.pipeline import rules, steps
 from rigrun.pipeline.plan import Plan
+from rigrun.plan import cell as cells
+from rigrun.process.site import Site
 
 ON_THE_HOST = "no image is configured, so this runs on the host"
 

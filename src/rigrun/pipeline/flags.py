@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import msgspec
 
+from rigrun.base.errors import UsageError
 from rigrun.config.flags import RunFlags, about
 from rigrun.config.pipelines import EngineName, Pipeline
 from rigrun.config.values import Duration
-from rigrun.errors import UsageError
 
 PLACEHOLDERS = ("pipeline", "pr", "commit", "branch", "scopes", "root", "out", "scratch")
 

@@ -1,12 +1,12 @@
 """The devices that a pipeline holds from its start to its end."""
 
-from rigrun import text
+from rigrun.base import text
+from rigrun.base.errors import MachineError
 from rigrun.devices import leases
 from rigrun.devices.inventory import Inventory
-from rigrun.engine.jobs import needs_of
-from rigrun.errors import MachineError
 from rigrun.pipeline.clock import Clock
 from rigrun.pipeline.plan import Plan
+from rigrun.schedule.jobs import needs_of
 
 
 def acquire(plan: Plan, inventory: Inventory, clock: Clock) -> leases.Lease:

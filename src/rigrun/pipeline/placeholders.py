@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from rigrun.base.errors import UsageError, unknown
 from rigrun.config.pipelines import Step
-from rigrun.errors import UsageError, unknown
 from rigrun.pipeline.trigger import Trigger
 
 T = TypeVar("T")

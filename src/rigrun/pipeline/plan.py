@@ -9,18 +9,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rigrun import secrets
+from rigrun.base import secrets
+from rigrun.base.errors import UsageError, unknown
 from rigrun.config.pipelines import Env, Pipeline, Upload
 from rigrun.config.schema import Config, Suite
 from rigrun.config.values import Abi, DeviceKind
-from rigrun.engine.site import Site
 from rigrun.envs import interpreters
-from rigrun.errors import UsageError, unknown
-from rigrun.pipeline import placeholders, rules, stages, stores, trigger
+from rigrun.pipeline import placeholders, rules, stages, trigger
 from rigrun.pipeline.flags import PipelineFlags
 from rigrun.pipeline.placeholders import fill
 from rigrun.pipeline.stages import Stage
-from rigrun.plan import Request
+from rigrun.plan.cell import Request
+from rigrun.process.site import Site
+from rigrun.upload import stores
 
 SCRATCH_PREFIX = "rigrun-scratch-"
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import msgspec
 
-from rigrun import commands, files, text
+from rigrun.base import commands, files, text
+from rigrun.base.errors import MachineError
 from rigrun.config.decode import FORMAT
+from rigrun.containers.container import INSIDE
 from rigrun.devices.model import Device
-from rigrun.engine.site import Site
-from rigrun.errors import MachineError
-from rigrun.pipeline.container import INSIDE
+from rigrun.model.events import Header
 from rigrun.pipeline.plan import Plan
-from rigrun.report.events import Header
-from rigrun.report.journal import encode
+from rigrun.process.site import Site
+from rigrun.results.journal import encode
 
 
 class Software(msgspec.Struct, frozen=True):

@@ -3,9 +3,8 @@
 import os
 from collections.abc import Iterator
 
-from rigrun import text
+from rigrun.base import globs, text
 from rigrun.config.pipelines import Pipeline, Rules
-from rigrun.pipeline import globs
 from rigrun.pipeline.trigger import Trigger
 
 

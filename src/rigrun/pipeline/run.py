@@ -13,15 +13,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rigrun import cancel, console, files
+from rigrun.base import cancel, console, files
+from rigrun.base.errors import MachineError, RigrunError
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config, Suite
 from rigrun.config.values import Duration
+from rigrun.containers import container, engine
 from rigrun.devices import leases, status
 from rigrun.devices.inventory import take_stock
-from rigrun.engine.site import Site
-from rigrun.errors import MachineError, RigrunError
-from rigrun.pipeline import container, engine, leasing, slurm, stores, upload
+from rigrun.gate.judge import Policy, judge
+from rigrun.gate.summary import Report, Summary, combine
+from rigrun.model.events import Case, Ended, Header, Problem, Run
+from rigrun.pipeline import leasing
 from rigrun.pipeline.clock import Clock, Grace
 from rigrun.pipeline.describe import ON_THE_HOST, describe
 from rigrun.pipeline.flags import PipelineFlags
@@ -29,14 +32,16 @@ from rigrun.pipeline.plan import Plan, make
 from rigrun.pipeline.provenance import Provenance
 from rigrun.pipeline.stages import Stage
 from rigrun.pipeline.steps import Steps, on_the_host, timed, title_of
-from rigrun.plan import output_root
-from rigrun.report import github, junit_out, output, terminal
-from rigrun.report.events import Case, Ended, Header, Problem, Run
-from rigrun.report.gate import Policy, judge
-from rigrun.report.journal import FolderBusy, Journal
-from rigrun.report.logs import Logs
-from rigrun.report.summary import Report, Summary, combine
-from rigrun.run import run_cell
+from rigrun.plan.cell import output_root
+from rigrun.process.logs import Logs
+from rigrun.process.site import Site
+from rigrun.report import github, output, terminal
+from rigrun.results import junit_out
+from rigrun.results.journal import FolderBusy, Journal
+from rigrun.run import sharded as slurm
+from rigrun.run.cell import run_cell
+from rigrun.upload import stores
+from rigrun.upload import transfer as upload
 
 
 def run_pipeline(config: Config, pipeline: Pipeline, flags: PipelineFlags) -> int:

@@ -6,16 +6,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rigrun.base.errors import UsageError, unknown
 from rigrun.config.flags import apply
 from rigrun.config.load import pick
 from rigrun.config.pipelines import Part, Pipeline, Step
 from rigrun.config.schema import Config, Suite
-from rigrun.errors import UsageError, unknown
 from rigrun.pipeline import rules
 from rigrun.pipeline.flags import PipelineFlags
 from rigrun.pipeline.placeholders import fill
 from rigrun.pipeline.trigger import Trigger
-from rigrun.plan import escape
+from rigrun.plan.cell import escape
 
 
 @dataclass(frozen=True)

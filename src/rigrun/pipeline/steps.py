@@ -11,18 +11,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigrun import cancel, console, files, secrets, text
 from rigrun.agent.scrub import scrub
+from rigrun.base import cancel, console, files, secrets, text
+from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import Step
-from rigrun.engine.link import Deadline
-from rigrun.engine.site import Site
+from rigrun.containers import container
 from rigrun.envs import interpreters
-from rigrun.errors import MachineError
-from rigrun.pipeline import container, shell, sysctl
+from rigrun.pipeline import sysctl
 from rigrun.pipeline.clock import Clock
 from rigrun.pipeline.plan import Plan
-from rigrun.pipeline.shell import Command, Ending
-from rigrun.report.logs import Logs
+from rigrun.process import shell
+from rigrun.process.connection import Deadline
+from rigrun.process.logs import Logs
+from rigrun.process.shell import Command, Ending
+from rigrun.process.site import Site
 
 _FETCH = Path(__file__).with_name("fetch.py")
 _NETWORK_RETRIES = 4

@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rigrun import cancel, commands, console
-from rigrun.errors import MachineError
+from rigrun.base import cancel, commands, console
+from rigrun.base.errors import MachineError
 
 _SECONDS = 20
 # Waits for its input to close, which even `kill -9` of rigrun brings about.

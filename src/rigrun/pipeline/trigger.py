@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rigrun import commands, console
+from rigrun.base import commands, console
+from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import EVENT_ALIASES
-from rigrun.errors import MachineError
 
 
 @dataclass(frozen=True)

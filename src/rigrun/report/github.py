@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rigrun import console, text
+from rigrun.base import console, text
+from rigrun.gate.summary import FINDINGS, Report
+from rigrun.model.events import Case, Run
 from rigrun.report import reproduce, terminal
-from rigrun.report.events import Case, Run
-from rigrun.report.summary import FINDINGS, Report
 
 _MOST_FAILURES = 10
 """GitHub shows no more error annotations for one step."""

@@ -14,11 +14,11 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from rigrun import console, files, text
+from rigrun.base import console, files, text
+from rigrun.gate.summary import FINDINGS, Finding, Report, Summary
+from rigrun.model.events import SEVERITY, Case, Run
 from rigrun.report import reproduce, terminal
-from rigrun.report.events import SEVERITY, Case, Run
-from rigrun.report.journal import encode
-from rigrun.report.summary import FINDINGS, Finding, Report, Summary
+from rigrun.results.journal import encode
 
 NAME = "report.html"
 

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import msgspec
 
-from rigrun import files
+from rigrun.base import files
 from rigrun.config.decode import FORMAT
-from rigrun.report import html, junit_out
-from rigrun.report.journal import encode
-from rigrun.report.summary import Report
+from rigrun.gate.summary import Report
+from rigrun.report import html
+from rigrun.results import junit_out
+from rigrun.results.journal import encode
 
 
 def write(report: Report, folder: Path) -> None:

@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from rigrun import console, secrets, text
-from rigrun.report.events import Began, Case, Event, Header, Note, Selected
+from rigrun.base import console, secrets, text
+from rigrun.model.events import Began, Case, Event, Header, Note, Selected
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -2,7 +2,7 @@
 
 import shlex
 
-from rigrun.report.events import Case, Header
+from rigrun.model.events import Case, Header
 
 
 def command(header: Header, case: Case) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rigrun import console, text
+from rigrun.base import console, text
+from rigrun.gate.summary import FINDINGS, Finding, Report, Summary
 from rigrun.report import reproduce
-from rigrun.report.summary import FINDINGS, Finding, Report, Summary
 
 _VERDICT_COLOURS = {"passed": "green", "skipped": "yellow"}
 _FINDING_COLOURS = {"new": "red", "missing": "red", "known": "dim", "fixed": "green"}

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from rigrun.engine.rig import Rig
 from rigrun.runners.base import Runner
 from rigrun.runners.command import CommandRunner
+from rigrun.runners.context import Rig
 from rigrun.runners.ctest import CTestRunner
 from rigrun.runners.gtest import GTestRunner
-from rigrun.runners.pytest import PytestRunner
+from rigrun.runners.pytest.runner import PytestRunner
 
 RUNNERS: dict[str, Callable[[Rig], Runner]] = {
     "pytest": PytestRunner,

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from rigrun import text
-from rigrun.engine.dispatcher import Feed
-from rigrun.engine.jobs import Test
-from rigrun.engine.rig import Rig
-from rigrun.engine.scheduler import Slot
-from rigrun.report import logs
-from rigrun.report.events import Case
+from rigrun.base import text
+from rigrun.model.events import Case
+from rigrun.process import logs
+from rigrun.runners.context import Rig
+from rigrun.schedule.dispatcher import Feed
+from rigrun.schedule.jobs import Test
+from rigrun.schedule.scheduler import Slot
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rigrun import files
-from rigrun.engine.dispatcher import Feed
-from rigrun.engine.jobs import Test
-from rigrun.engine.link import Mailbox, Overdue, Process
-from rigrun.engine.messages import Result
-from rigrun.engine.rig import Rig
-from rigrun.engine.scheduler import Slot
-from rigrun.report import junit_in, logs
-from rigrun.report.events import Case
+from rigrun.base import files
+from rigrun.model.events import Case
+from rigrun.process import logs
+from rigrun.process.connection import Mailbox, Overdue, Process
+from rigrun.process.messages import Result
+from rigrun.results import junit_in
+from rigrun.runners.attempt import Attempt
 from rigrun.runners.base import Collection
-from rigrun.runners.ranks import Attempt
+from rigrun.runners.context import Rig
+from rigrun.schedule.dispatcher import Feed
+from rigrun.schedule.jobs import Test
+from rigrun.schedule.scheduler import Slot
 
 Stamps = dict[Path, tuple[int, int, int]]
 

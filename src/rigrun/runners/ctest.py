@@ -10,15 +10,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rigrun.engine.dispatcher import Feed
-from rigrun.engine.jobs import Test
-from rigrun.engine.link import Process
-from rigrun.engine.rig import Rig
-from rigrun.engine.scheduler import Slot
-from rigrun.errors import MachineError, UsageError, unknown
-from rigrun.report import junit_in, logs
-from rigrun.report.events import SEVERITY, Case
+from rigrun.base.errors import MachineError, UsageError, unknown
+from rigrun.model.events import SEVERITY, Case
+from rigrun.process import logs
+from rigrun.process.connection import Process
+from rigrun.results import junit_in
 from rigrun.runners.base import CannotStart, Collection, ask
+from rigrun.runners.context import Rig
+from rigrun.schedule.dispatcher import Feed
+from rigrun.schedule.jobs import Test
+from rigrun.schedule.scheduler import Slot
 
 # Tests that share one of these must not run at the same time.
 _TIES = ("FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP", "RESOURCE_LOCK")

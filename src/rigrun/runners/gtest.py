@@ -12,16 +12,16 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
-from rigrun import text
-from rigrun.engine import capacity
-from rigrun.engine.dispatcher import Feed
-from rigrun.engine.jobs import Test
-from rigrun.engine.link import Deadline, Overdue, Process
-from rigrun.engine.rig import Rig
-from rigrun.engine.scheduler import Slot
-from rigrun.report import logs
-from rigrun.report.events import Case, Fault, Outcome
+from rigrun.base import text
+from rigrun.model.events import Case, Fault, Outcome
+from rigrun.process import logs
+from rigrun.process.connection import Deadline, Overdue, Process
 from rigrun.runners.base import CannotStart, Collection, ask
+from rigrun.runners.context import Rig
+from rigrun.schedule import capacity
+from rigrun.schedule.dispatcher import Feed
+from rigrun.schedule.jobs import Test
+from rigrun.schedule.scheduler import Slot
 
 _BATCH = 200
 _POLL_SECONDS = 0.05

@@ -4,9 +4,9 @@ import sys
 
 from invoke import Collection, Exit
 
-from rigrun import console
+from rigrun.base import console
+from rigrun.base.errors import RigrunError
 from rigrun.config.load import load
-from rigrun.errors import RigrunError
 from rigrun.tasks import ci, container, devices, logs, project, report, running
 
 __all__ = ["collection"]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from invoke import Collection
 
-from rigrun import console
+from rigrun.base import console
 from rigrun.config.flags import about
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config
@@ -44,7 +44,7 @@ def collection(config: Config) -> Collection:
     @task(MatrixFlags)
     def matrix(flags: MatrixFlags) -> None:
         """Print cells as a GitHub Actions matrix."""
-        from rigrun.pipeline.matrix import show
+        from rigrun.plan.matrix import show
 
         show(config, flags.suites, flags.python, flags.device, flags.abi, flags.shards)
 

@@ -5,12 +5,12 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
+from rigrun.base.errors import UsageError, unknown
 from rigrun.config.decode import INTERNAL
 from rigrun.config.flags import about
 from rigrun.config.load import load
 from rigrun.config.pipelines import EngineName, Pipeline
 from rigrun.config.values import DeviceCount, DeviceKind, Duration, Record
-from rigrun.errors import UsageError, unknown
 from rigrun.tasks.define import task
 
 _Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
@@ -37,7 +37,7 @@ class StartFlags(NameFlags, frozen=True):
 @task(StartFlags)
 def start(flags: StartFlags) -> None:
     """Start a container that keeps its devices until container.stop or --ttl."""
-    from rigrun.pipeline import standing
+    from rigrun.containers import manage as standing
 
     config = load()
     if flags.pipeline and flags.pipeline not in config.pipelines:
@@ -65,7 +65,7 @@ class ExecFlags(NameFlags, frozen=True):
 @task(ExecFlags, name="exec")
 def exec_(flags: ExecFlags) -> int:
     """Run a command in a started container: container.exec [FLAGS] -- COMMAND."""
-    from rigrun.pipeline import standing
+    from rigrun.containers import manage as standing
 
     name = flags.name or standing.default_name(load())
     return standing.execute(flags.engine, name, flags.args, flags.timeout)
@@ -74,7 +74,7 @@ def exec_(flags: ExecFlags) -> int:
 @task(NameFlags)
 def stop(flags: NameFlags) -> None:
     """Remove a started container, and free its devices."""
-    from rigrun.pipeline import standing
+    from rigrun.containers import manage as standing
 
     standing.stop(flags.engine, flags.name or standing.default_name(load()))
 
@@ -86,6 +86,6 @@ class ReapFlags(EngineFlags, frozen=True):
 @task(ReapFlags)
 def reap(flags: ReapFlags) -> None:
     """Remove rigrun's containers whose owner is dead, and no others."""
-    from rigrun.pipeline import standing
+    from rigrun.containers import manage as standing
 
     standing.reap(flags.engine, dry_run=flags.dry_run)

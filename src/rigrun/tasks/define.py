@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 from invoke import Context, Exit, Task
 from msgspec.structs import replace
 
+from rigrun.base.errors import UsageError
 from rigrun.config import flags
 from rigrun.config.values import Record
-from rigrun.errors import UsageError
 from rigrun.exits import exit_code
 
 R = TypeVar("R", bound=Record)

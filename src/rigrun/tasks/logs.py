@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-from rigrun import console
+from rigrun.base import console
+from rigrun.base.errors import UsageError
 from rigrun.config.flags import about
 from rigrun.config.pipelines import Upload
 from rigrun.config.values import Duration, Record
-from rigrun.errors import UsageError
 from rigrun.tasks.define import task
 
 
@@ -25,9 +25,10 @@ class UploadFlags(Record, frozen=True):
 @task(UploadFlags, positional=["dir"])
 def upload(flags: UploadFlags) -> None:
     """Upload a folder, and print a link for each file: logs.upload DIR --to URL."""
-    from rigrun.pipeline import placeholders, stores, trigger
+    from rigrun.pipeline import placeholders, trigger
     from rigrun.pipeline.clock import Clock
-    from rigrun.pipeline.upload import gather, send
+    from rigrun.upload import stores
+    from rigrun.upload.transfer import gather, send
 
     if not flags.to:
         raise UsageError("say where the files go, with --to")

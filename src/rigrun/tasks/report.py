@@ -22,9 +22,10 @@ class GateFlags(Record, frozen=True):
 @task(GateFlags, positional=["path"])
 def gate(flags: GateFlags) -> int:
     """Judge anyone's JUnit files: new, known, fixed, flaky and missing tests."""
-    from rigrun.report import baselines, gather, github, known, output, terminal
-    from rigrun.report.events import Header
-    from rigrun.report.gate import Policy
+    from rigrun.gate import baselines, gather, known
+    from rigrun.gate.judge import Policy
+    from rigrun.model.events import Header
+    from rigrun.report import github, output, terminal
 
     policy = Policy(
         known.load(flags.known) if flags.known else None,

@@ -1,0 +1,137 @@
+"""Report on collection as it goes, so that a crash or a hang is pinned on its file."""
+
+import sys
+import time
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest.junitxml import bin_xml_escape, mangle_test_address
+
+from ..channel import Channel, Message
+from .outcome import Outcome
+
+
+class Collecting:
+    """A pytest plugin. It leaves out the files in `skip`, which killed an earlier attempt."""
+
+    def __init__(self, channel: Channel, skip: Iterable[str]) -> None:
+        self.reports: list[pytest.CollectReport] = []
+        """Of each file that failed or skipped as a whole."""
+        self._channel = channel
+        self._skip = set(skip)
+        self._imported: set[str] = set()
+        self._last_sign = 0.0
+        self._clock = time.monotonic
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        """Finds nothing. A new import is progress: it tells a slow start from a hung one."""
+        if name not in self._imported:
+            self._imported.add(name)
+            self.pytest_itemcollected()
+
+    def pytest_itemcollected(self) -> None:
+        if self._clock() - self._last_sign > 0.5:
+            self._last_sign = self._clock()
+            self._channel.send("alive")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        # pytest takes "file::test" for a usage error when the file yields no such test.
+        args = session.config.args
+        args[:] = [a for a in args if str(Path(a.partition("::")[0]).absolute()) not in self._skip]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:
+        if _is_on_disk(collector) and str(collector.path) in self._skip:
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        return None
+
+    @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
+    def pytest_announce_file(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        announced = _is_on_disk(collector)
+        if announced:
+            test = _name(collector.config, collector.nodeid)
+            self._channel.send("collecting", path=str(collector.path), test=test)
+        made = yield
+        if announced and not made.excinfo:  # SystemExit gets past pytest, and ends the process.
+            self._channel.send("collecting")
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self.reports.append(report)
+
+    def uncollected(self) -> Iterator[Message]:
+        """A test and its result for each report."""
+        for report in self.reports:
+            outcome = Outcome()
+            outcome.add(report)
+            test = _name(self._config, report.nodeid or "collection")
+            yield {"test": test, "result": outcome.fields(test["id"])}
+
+    def explain(self, test: str, outcome: Outcome) -> None:
+        """Give the result of a test that another process collected, and this one did not."""
+        for report in self.reports:
+            if test.startswith((f"{report.nodeid}::", f"{report.nodeid}/")):
+                return outcome.add(report)
+        why = "its id varies, or its file crashed here"
+        return outcome.worsen("errored", f"this worker's collection lacks the test: {why}")
+
+    def stop(self) -> None:
+        with suppress(ValueError):
+            sys.meta_path.remove(self)
+
+
+def _is_on_disk(collector: pytest.Collector) -> bool:
+    """A file or folder, as opposed to the session or a class."""
+    return not isinstance(collector, pytest.Session) and "::" not in collector.nodeid
+
+
+def index(items: Iterable[pytest.Item]) -> dict[str, pytest.Item]:
+    """Items by id. pytest allows one node id twice, and the supervisor must tell them apart."""
+    found: dict[str, pytest.Item] = {}
+    for item in items:
+        key = name = item.nodeid.encode("utf-8", "replace").decode()
+        copies = 1
+        while key in found:
+            copies += 1
+            key = f"{name}#{copies}"
+        found[key] = item
+    return found
+
+
+def describe(key: str, item: pytest.Item) -> Message:
+    """What the supervisor needs to schedule a test, and to name it even if it never runs."""
+    test = _name(item.config, item.nodeid) | {"id": key}
+    for marker in reversed(list(item.iter_markers())):  # The closest comes last, and wins.
+        value = next(iter((*marker.args, *marker.kwargs.values())), None)
+        if marker.name in ("ranks", "devices"):
+            if type(value) is int and value > 0:
+                test[marker.name] = value
+            elif marker.name == "ranks":  # Other projects have a `devices("cuda")` of their own.
+                raise pytest.UsageError(f"{key}: the ranks marker takes a number above zero")
+        elif marker.name == "alone":
+            test["alone"] = True
+        elif marker.name in ("xdist_group", "together"):
+            test["group"] = str(value or "default")
+        elif marker.name == "timeout" and isinstance(value, int | float):
+            test["timeout"] = value * 1.1 + 30  # pytest-timeout goes first, and says more.
+    return test
+
+
+def _name(config: pytest.Config, nodeid: str) -> Message:
+    *scopes, name = mangle_test_address(nodeid)
+    if prefix := getattr(config.option, "junitprefix", None):
+        scopes.insert(0, prefix)
+    return {
+        "id": nodeid,
+        "classname": ".".join(scopes),
+        "name": bin_xml_escape(name),
+        "file": nodeid.partition("::")[0],
+    }

@@ -1,0 +1,98 @@
+"""Fold a test's reports into one result, with the outcome that pytest's `--junitxml` gives."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..channel import Message
+
+_SEVERITY = ("", "passed", "skipped", "failed", "errored")
+_TEXT_LIMIT = 32_000
+_now = time.time  # Bound early: tests freeze and patch the clock.
+
+
+@dataclass
+class Outcome:
+    outcome: str = ""
+    message: str = ""
+    details: list[str] = field(default_factory=list)
+    seconds: float = 0
+    failed_at: float = 0
+    reruns: int = 0
+    properties: dict[str, str] = field(default_factory=dict)
+    where: tuple[str, int] = ("", 0)
+
+    def add(self, report: Any) -> None:
+        if not hasattr(report, "context"):  # A subtest's time is part of its test's.
+            self.seconds += getattr(report, "duration", 0)
+        self.properties.update((str(k), str(v)) for k, v in getattr(report, "user_properties", ()))
+        if report.outcome == "rerun":  # pytest-rerunfailures: the last attempt decides.
+            self.reruns += 1
+            self.outcome, self.message, self.details = "", "", []
+        elif report.passed:
+            if report.when == "call":
+                self.worsen("passed", "")
+        elif hasattr(report, "wasxfail"):
+            self.worsen("skipped", f"expected failure: {report.wasxfail}".rstrip(": "))
+        elif report.skipped:
+            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
+            self.worsen("skipped", str(reason).removeprefix("Skipped: "))
+        else:
+            self._add_failure(report)
+
+    def _add_failure(self, report: Any) -> None:
+        detail = str(report.longrepr)
+        crash = getattr(report.longrepr, "reprcrash", None)
+        message = crash.message if crash else detail
+        if report.when == "call":
+            self.worsen("failed", message)
+        elif report.when == "collect":
+            last = detail.strip().rpartition("\n")[2].removeprefix("E").strip()
+            self.worsen("errored", f"collection failure: {last}")
+        else:
+            self.worsen("errored", f"in {report.when}: {message}")
+        if sum(map(len, self.details)) < _TEXT_LIMIT:
+            logs = (f"{title}\n{text}" for title, text in report.sections if " log " in title)
+            self.details += map(_clip, (detail, *logs))
+        self.failed_at = self.failed_at or _now()
+        if not self.where[0]:
+            self.where = _failing_line(report)
+
+    def worsen(self, outcome: str, message: str) -> None:
+        if _SEVERITY.index(outcome) > _SEVERITY.index(self.outcome):
+            self.outcome, self.message = outcome, _clip(message)
+
+    @property
+    def bad(self) -> bool:
+        return self.outcome in ("failed", "errored")
+
+    def fields(self, test: str) -> Message:
+        """As a `result` message. What is empty is left out, since most tests pass."""
+        fields = {
+            "test": test,
+            "outcome": self.outcome,
+            "message": self.message,
+            "detail": "\n\n".join(self.details),
+            "seconds": self.seconds,
+            "failed_at": self.failed_at,
+            "reruns": self.reruns,
+            "properties": self.properties,
+            "file": self.where[0],
+            "line": self.where[1],
+        }
+        return {name: value for name, value in fields.items() if value}
+
+
+def _failing_line(report: Any) -> tuple[str, int]:
+    """The last line of the test's own file in the traceback, else where it was raised."""
+    entries = getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", ())
+    places = [place for entry in entries if (place := getattr(entry, "reprfileloc", None))]
+    places = [place for place in places if place.path.endswith(Path(report.fspath).name)]
+    place = places[-1] if places else getattr(report.longrepr, "reprcrash", None)
+    return (str(place.path), place.lineno) if place else ("", 0)
+
+
+def _clip(text: str) -> str:
+    half = _TEXT_LIMIT // 2
+    return text if len(text) <= _TEXT_LIMIT else f"{text[:half]}\n[... cut ...]\n{text[-half:]}"

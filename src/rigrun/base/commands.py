@@ -1,0 +1,99 @@
+"""Run another program for its answer, with an argument list and a time limit."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rigrun.agent.tree import die_with_parent
+from rigrun.base import text
+from rigrun.base.errors import MachineError
+
+
+class Hung(MachineError):
+    """A program passed its time limit."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def complaint(self) -> str:
+        """The end of what the program said, for an error message."""
+        return text.last_lines(self.stderr.strip() or self.stdout.strip(), 12) or "no output"
+
+
+def ask(
+    argv: Sequence[str],
+    *,
+    timeout: float,
+    check: bool = True,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    pass_fds: Sequence[int] = (),
+) -> Answer:
+    """Run `argv`. It is a `MachineError` if it cannot start, hangs, or (with `check`) fails."""
+    name = Path(argv[0]).name
+    # Files, not pipes: a daemon that the program leaves behind would keep a pipe open.
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        try:
+            process = subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                env=env,
+                cwd=cwd,
+                pass_fds=pass_fds,
+                start_new_session=True,
+                preexec_fn=die_with_parent,
+            )
+        except OSError as error:
+            raise MachineError(f"cannot run {argv[0]}: {error.strerror}") from None
+        try:
+            wait(process, timeout)
+        except subprocess.TimeoutExpired:
+            raise Hung(f"{name} did not finish within {text.duration(timeout)}") from None
+        finally:
+            if process.returncode is None:
+                _abandon(process)
+        out.seek(0)
+        err.seek(0)
+        stdout, stderr = (file.read().decode(errors="replace") for file in (out, err))
+    answer = Answer(process.returncode, stdout, stderr)
+    if check and answer.status:
+        raise MachineError(f"{name} {describe(answer.status)}: {answer.complaint}")
+    return answer
+
+
+def wait(process: subprocess.Popen[bytes], timeout: float) -> None:
+    """`Popen.wait` naps for up to 50 ms at a time, which is more than most programs here take."""
+    brisk = time.monotonic() + min(timeout, 0.5)
+    while process.poll() is None and time.monotonic() < brisk:
+        time.sleep(0.001)
+    process.wait(max(0, timeout - 0.5))
+
+
+def _abandon(process: subprocess.Popen[bytes]) -> None:
+    # A process that is stuck in a driver outlives even SIGKILL, so the wait is bounded too.
+    with suppress(OSError, subprocess.TimeoutExpired):
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait(1)
+
+
+def describe(status: int) -> str:
+    """An exit status in words."""
+    if status >= 0:
+        return f"exited with status {status}"
+    try:
+        return f"was killed by {signal.Signals(-status).name}"
+    except ValueError:
+        return f"was killed by signal {-status}"

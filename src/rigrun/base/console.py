@@ -1,0 +1,92 @@
+"""Print at once, with secrets masked, in a way that no CI system takes for a command."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rigrun.base import secrets, text
+
+_COLOURS = {"red": "31", "green": "32", "yellow": "33", "bold": "1", "dim": "2"}
+# GitHub obeys "::name::" at the start of a line, and the older "##[name]" anywhere in it.
+_WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[|vso\[)", re.MULTILINE)
+
+_grouping = False
+
+
+def in_ci() -> bool:
+    flags = (os.environ.get(name, "").lower() for name in ("CI", "GITHUB_ACTIONS"))
+    return any(flag not in ("", "0", "false") for flag in flags)
+
+
+def interactive() -> bool:
+    return sys.stdout.isatty() and not in_ci() and os.environ.get("TERM") != "dumb"
+
+
+def inert(message: str) -> str:
+    """`message` as plain text that holds no secret, control code or workflow command."""
+    plain = text.clean(secrets.mask(message)).replace("\r\n", "\n").replace("\r", "\n")
+    return _WORKFLOW_COMMAND.sub(r"\1\2 ", plain)
+
+
+def write(line: str, *, to_stderr: bool = False) -> None:
+    """Print a line as it is. Text that a user or a test wrote goes through `say`."""
+    stream = sys.stderr if to_stderr else sys.stdout
+    encoding = stream.encoding or "utf-8"
+    try:
+        stream.write(line.encode(encoding, "replace").decode(encoding) + "\n")
+        stream.flush()
+    except OSError:
+        # Nobody is reading any more, which is no reason to lose the run or its reports.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def say(message: str = "", colour: str | None = None) -> None:
+    line = inert(message)
+    if colour and interactive() and not os.environ.get("NO_COLOR"):
+        line = f"\x1b[{_COLOURS[colour]}m{line}\x1b[0m"
+    write(line)
+
+
+def quote(output: str) -> None:
+    """Print what a test or a tool wrote, set off from rigrun's own words."""
+    if lines := output.strip("\n").splitlines():
+        say("\n".join(f"  | {line}" for line in lines))
+
+
+def table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def error(message: str) -> None:
+    write(inert(f"rigrun: {message}"), to_stderr=True)
+
+
+@contextmanager
+def group(title: str) -> Iterator[None]:
+    """Fold this block's output in a CI log. Groups do not nest, so an inner one is ignored."""
+    global _grouping
+    if _grouping or not in_ci():
+        yield
+        return
+    title = inert(title).replace("\n", " ")
+    gitlab = "GITLAB_CI" in os.environ
+    section = re.sub(r"[^\w.-]", "_", title, flags=re.ASCII)
+    if gitlab:
+        write(f"\x1b[0Ksection_start:{int(time.time())}:{section}[collapsed=true]\r\x1b[0K{title}")
+    else:
+        write(f"::group::{title.replace('%', '%25')}")
+    _grouping = True
+    try:
+        yield
+    finally:
+        _grouping = False
+        write(
+            f"\x1b[0Ksection_end:{int(time.time())}:{section}\r\x1b[0K"
+            if gitlab
+            else "::endgroup::"
+        )

@@ -1,0 +1,93 @@
+"""Read files as people save them, and write files whole or not at all."""
+
+import codecs
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
+
+from rigrun.base.errors import MachineError, UsageError
+
+MAX_TEXT_BYTES = 64 << 20
+
+_PACKAGE = Path(__file__).parent.parent
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, which it starts with
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def bundled() -> Path:
+    """The folder that holds `suites/` and `ci/`: inside a wheel, or the checkout's root."""
+    return _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent.parent
+
+
+def cache_dir() -> Path:
+    """Where history, bytecode and environments are kept. It may not exist yet."""
+    if chosen := os.environ.get("RIGRUN_CACHE_DIR"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rigrun"
+
+
+def expand(pattern: str, folder: Path) -> list[Path]:
+    """The paths that a glob matches. A path that exists is taken as it is, brackets and all."""
+    if (folder / pattern).exists():
+        return [folder / pattern]
+    matches = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
+    return [folder / match for match in sorted(matches)]
+
+
+def sniff_encoding(head: bytes) -> str | None:
+    """The encoding that a file's first bytes give away, if they do."""
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if head.startswith(mark):
+            return encoding
+    if len(head) > 1 and head[:2].count(0) == 1:
+        return "utf-16-be" if head[0] == 0 else "utf-16-le"
+    return None
+
+
+def read_text(path: Path) -> str:
+    """The text of a user's file, whatever its byte order mark and line endings."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    if len(data) > MAX_TEXT_BYTES:
+        raise UsageError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
+    try:
+        text = data.decode(sniff_encoding(data) or "utf-8")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}:{line}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Blame the machine, with the cause, if `path` cannot be written in this block."""
+    try:
+        yield
+    except OSError as error:
+        raise MachineError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """Write a text file that takes the place of `path` only once it is complete."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("w", encoding="utf-8", errors="replace") as file:
+                yield file
+            partial.replace(path)
+    finally:
+        with suppress(OSError):
+            partial.unlink()

@@ -1,0 +1,1 @@
+"""Batch systems that run a command as an array of jobs."""

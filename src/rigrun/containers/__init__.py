@@ -1,0 +1,1 @@
+"""Start, enter and remove docker and podman containers."""

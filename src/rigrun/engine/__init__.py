@@ -1,1 +1,0 @@
-"""Schedule jobs, supervise their workers, and remember how earlier runs went."""

@@ -1,0 +1,1 @@
+"""Judge runs: known failures, baselines, shards, and the verdict."""

@@ -1,0 +1,101 @@
+"""Known failures: tests that still run, and whose failure does not fail the gate."""
+
+import datetime
+import fnmatch
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from rigrun.config.decode import FORMAT, convert, read_toml
+from rigrun.config.values import Abi, DeviceKind, PythonVersion, Record
+from rigrun.model.events import Case, Header
+
+Words = Annotated[str, msgspec.Meta(pattern=r"\S")]
+
+_IN_TEARDOWN = re.compile(r"(rank \d+: )?(in|failed on) teardown")
+
+
+class Entry(Record, frozen=True):
+    test: Words
+    reason: Words
+    link: str = ""
+    expires: datetime.date | None = None
+    """The last day on which it holds."""
+    crash: bool = False
+    device: DeviceKind | tuple[DeviceKind, ...] = ()
+    python: PythonVersion | tuple[PythonVersion, ...] = ()
+    abi: Abi | None = None
+    torch: str | tuple[str, ...] = ()
+
+    def applies_to(self, cell: Header) -> bool:
+        scopes = ((self.device, cell.device), (self.python, cell.python), (self.torch, cell.torch))
+        return self.abi in (None, cell.abi) and all(_within(*scope) for scope in scopes)
+
+    def objection(self, case: Case) -> str:
+        """Why this entry does not excuse a failed case, or "" if it does."""
+        if case.uncollected:
+            return "a known failure cannot excuse tests that did not run"
+        if self.expires and self.expires < datetime.date.today():
+            return f"its known failure expired on {self.expires}"
+        if case.fault and not self.crash:
+            return f"it is a known failure, but not a known {case.fault}"
+        if case.outcome == "errored" and _IN_TEARDOWN.match(case.message) and not self.crash:
+            return (
+                "it is a known failure, but this error is in teardown"  # maybe a shared fixture's
+            )
+        return ""
+
+
+def _within(wanted: str | tuple[str, ...], actual: str) -> bool:
+    """3.11 covers 3.11.7, and 2.1 does not cover 2.11."""
+    choices = (wanted,) if isinstance(wanted, str) else wanted
+    return not choices or any(re.match(rf"{re.escape(one)}(?!\d)", actual) for one in choices)
+
+
+class _File(Record, frozen=True):
+    format: int = FORMAT
+    known: tuple[Entry, ...] = ()
+
+
+def load(path: str | None) -> tuple[Entry, ...]:
+    return convert(read_toml(Path(path)), _File, path).known if path else ()
+
+
+class Matcher:
+    """Finds a case's entries. A test is named by its pytest id or its JUnit name; `*` is wild."""
+
+    def __init__(self, entries: Iterable[Entry], cell: Header) -> None:
+        self._exact: dict[str, list[Entry]] = {}
+        self._wild: list[tuple[re.Pattern[str], Entry]] = []
+        for entry in (entry for entry in entries if entry.applies_to(cell)):
+            for name in {entry.test.strip(), _junit_name(entry.test.strip())}:
+                if "*" in name:
+                    pattern = fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", name))
+                    self._wild.append((re.compile(pattern), entry))
+                else:
+                    self._exact.setdefault(name, []).append(entry)
+
+    def find(self, case: Case) -> list[Entry]:
+        if not (self._exact or self._wild):
+            return []
+        # A function's name covers each of its parameters.
+        wholes = {case.id, case.key, f"{case.classname}.{case.name}"}
+        names = {name for whole in wholes for name in (whole, whole.partition("[")[0])}
+        found = [entry for name in names for entry in self._exact.get(name, ())]
+        return found + [entry for wild, entry in self._wild if any(map(wild.match, names))]
+
+    def excuses(self, case: Case) -> bool:
+        return excuse_among(self.find(case), case) is not None
+
+
+def excuse_among(entries: Iterable[Entry], case: Case) -> Entry | None:
+    return next((entry for entry in entries if not entry.objection(case)), None)
+
+
+def _junit_name(test: str) -> str:
+    path, bracket, parameters = test.partition("[")
+    path = re.sub(r"\.py(?=::|$)", "", path.replace(".py*", ".py::*"))
+    return path.replace("/", ".").replace("::", ".") + bracket + parameters

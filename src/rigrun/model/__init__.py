@@ -1,0 +1,1 @@
+"""The records that all layers share: tests, cases, problems, events and runs."""

@@ -1,0 +1,284 @@
+"""Read anyone's JUnit XML, as a stream. What is damaged is salvaged, and reported as a problem."""
+
+import codecs
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.parsers import expat
+
+import msgspec
+from msgspec.structs import replace
+
+from rigrun.base import files, secrets, text
+from rigrun.config.decode import check_format
+from rigrun.model.events import SEVERITY, Case, Fault, Header, Outcome, Problem, Run
+from rigrun.results.junit_out import PROPERTY
+
+MAX_DEPTH = 200
+MAX_TAG_CHARACTERS = 8 << 20  # expat rescans an unfinished tag, so its cost is quadratic
+# Of each failure's text. Once a file's budget is spent, later ones keep their first lines.
+_TEXT, _SHORT_TEXT, _TEXT_BUDGET = 32_000, 160, 32 << 20
+
+_RESULTS: dict[str, Outcome] = {"failure": "failed", "error": "errored", "skipped": "skipped"}
+_ATTEMPTS = {"rerun", "flakyFailure", "flakyError", "rerunFailure", "rerunError"}
+_STATUSES: dict[str, Outcome] = {
+    **dict.fromkeys(("notrun", "disabled", "skipped", "suppressed", "ignored"), "skipped"),
+    **dict.fromkeys(("fail", "failed", "failure"), "failed"),
+    **dict.fromkeys(("error", "errored"), "errored"),
+}
+_FAULTS: dict[str, Fault] = {f: f for f in ("crash", "timeout", "cancelled", "not-run")}
+# ctest files these under "skipped".
+_NEVER_RAN = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
+_CRASHED = re.compile(r"worker '\w+' crashed|CRASHED with signal")
+_ILLEGAL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_ESCAPE = re.compile(r"&#(?:x0*1[bB]|27);")
+_DECLARED = re.compile(rb"\s*<\?xml[^>]*encoding=[\"']([\w.-]+)")
+
+
+class NotJUnit(Exception): ...
+
+
+class _Refused(Exception): ...
+
+
+def read(path: Path, *, must_be_junit: bool = True) -> list[Run]:
+    """The runs in a file: one for each that rigrun wrote, and one for everything else."""
+    reader, trouble = _Reader(path), ""
+    try:
+        reader.parse()
+    except NotJUnit as error:
+        if not must_be_junit:
+            return []
+        trouble = f"is not a JUnit report: its root element is <{error}>"
+    except expat.ExpatError as error:
+        trouble = f"is cut off or malformed ({error})"
+    except (_Refused, UnicodeError) as error:
+        trouble = f"was refused: {error}"
+    except OSError as error:
+        trouble = f"cannot be read: {error.strerror}"
+    return reader.finish(trouble)
+
+
+@dataclass
+class _Suite:
+    run: Run
+    claims_failure: bool
+    failures_before: int
+    retries: bool
+    """Whether an empty case that comes again stands for an attempt."""
+    seen: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _OpenCase:
+    attributes: dict[str, str]
+    outcome: Outcome | None = None
+    message: str = ""
+    fault: Fault = ""
+    detail: str = ""
+    output: str = ""
+    earlier: tuple[str, ...] = ()
+    properties: dict[str, str] | None = None
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._foreign = Run(Header(str(path)))
+        self._own: list[Run] = []
+        self._suites: list[_Suite] = []
+        self._case: _OpenCase | None = None
+        self._depth = self._case_depth = self._failures = 0
+        self._text_budget = _TEXT_BUDGET
+        self._text = ""
+        self._parser = parser = expat.ParserCreate()
+        parser.buffer_text = True
+        parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
+        parser.EntityDeclHandler = self._refuse_entities
+
+    def parse(self) -> None:
+        with self._path.open("rb") as raw:
+            head = raw.read(200)
+        with self._path.open(encoding=_encoding(head), errors="replace", newline="") as file:
+            chunk, unparsed = file.read(1 << 20).lstrip(), 0
+            while chunk:
+                position = self._parser.CurrentByteIndex
+                self._parser.Parse(_ILLEGAL.sub("\ufffd", _ESCAPE.sub("\x1b", chunk)), False)
+                unparsed = unparsed + len(chunk) if self._parser.CurrentByteIndex == position else 0
+                if unparsed > MAX_TAG_CHARACTERS:
+                    raise _Refused(f"one tag is longer than {MAX_TAG_CHARACTERS >> 20} MiB")
+                chunk = file.read(1 << 20)
+            self._parser.Parse("", True)
+
+    def _refuse_entities(self, *_: object) -> None:
+        raise _Refused("it declares XML entities, which no JUnit writer uses")
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise _Refused(f"elements are nested more than {MAX_DEPTH} deep")
+        if self._case:
+            self._start_in_case(self._case, tag, attributes)
+        elif tag in ("testsuite", "testsuites"):
+            run = self._suites[-1].run if self._suites else self._foreign
+            claimed = any(_number(attributes.get(name, "")) for name in ("failures", "errors"))
+            # Ant, which alone writes `package`, never retries. It does repeat names.
+            self._suites.append(_Suite(run, claimed, self._failures, "package" not in attributes))
+        elif self._depth == 1:
+            raise NotJUnit(tag)
+        elif tag == "testcase":
+            self._case, self._case_depth = _OpenCase(attributes), self._depth
+        elif tag == "property" and attributes.get("name") == PROPERTY:
+            self._adopt(attributes.get("value", ""))
+        elif tag in ("error", "failure"):  # of a suite as a whole
+            self._failures += 1
+            self._complain(f"has a suite-level {tag}: {attributes.get('message', '')}")
+
+    def _adopt(self, value: str) -> None:
+        try:
+            run = msgspec.json.decode(value, type=Run)
+        except ValueError as error:
+            raise _Refused(f"its {PROPERTY} property is damaged: {error}") from None
+        check_format(run.header.format, self._path)
+        run.folder = str(self._path.parent)
+        self._suites[-1].run, self._suites[-1].retries = run, False
+        self._own.append(run)
+
+    def _start_in_case(self, case: _OpenCase, tag: str, attributes: dict[str, str]) -> None:
+        if tag == "property":
+            case.properties = case.properties or {}
+            case.properties[attributes.get("name", "")] = attributes.get("value", "")[:_TEXT]
+        elif self._depth != self._case_depth + 1:
+            return
+        elif tag in _ATTEMPTS:
+            case.earlier += (text.first_line(attributes.get("message", tag)),)
+        elif outcome := _RESULTS.get(tag):
+            message, fault = attributes.get("message", ""), _FAULTS.get(attributes.get("type", ""))
+            if outcome == "skipped" and message.startswith(_NEVER_RAN):
+                outcome, fault = "errored", "not-run"
+            elif outcome != "skipped" and _CRASHED.search(message):
+                fault = "crash"
+            if not case.outcome or SEVERITY.index(outcome) > SEVERITY.index(case.outcome):
+                case.outcome, case.message, case.fault = outcome, self._keep(message), fault or ""
+        if tag in ("failure", "error", "system-out", "system-err") and case.outcome:
+            self._parser.CharacterDataHandler = self._gather
+
+    def _gather(self, data: str) -> None:
+        self._text += data
+        if len(self._text) > 2 * _TEXT:
+            self._text = f"{self._text[: _TEXT // 2]}\n[... cut ...]\n{self._text[-_TEXT // 2 :]}"
+
+    def _keep(self, words: str) -> str:
+        words = words if self._text_budget > 0 else words[:_SHORT_TEXT]
+        self._text_budget -= len(words)
+        return secrets.mask(text.clip(words, 2 * _TEXT))
+
+    def _end(self, tag: str) -> None:
+        self._depth -= 1
+        if case := self._case:
+            if self._depth < self._case_depth:
+                self._close_case(case)
+            elif self._depth == self._case_depth:
+                self._parser.CharacterDataHandler = None
+                words, self._text = self._text.strip(), ""
+                if words and tag in ("failure", "error"):
+                    case.detail = self._keep(f"{case.detail}\n\n{words}".lstrip())
+                elif words and self._text_budget > 0:
+                    case.output = self._keep(f"{case.output}\n{words}".lstrip())
+        elif tag in ("testsuite", "testsuites"):
+            suite = self._suites.pop()
+            if suite.claims_failure and self._failures == suite.failures_before:
+                self._failures += 1
+                self._complain("claims failures in a header, but has no case that failed")
+
+    def _close_case(self, opened: _OpenCase) -> None:
+        self._case, get = None, opened.attributes.get
+        outcome = opened.outcome or _status(get("status", ""), get("result", ""))
+        classname, name = get("classname", ""), get("name", "")
+        if outcome == "passed" and not (classname or name):  # pytest, when it is interrupted
+            name, outcome = "unnamed", "errored"
+            opened.message, opened.fault = "not run: the run ended during this test", "not-run"
+        case = Case(
+            name if classname in ("", name) else f"{classname}.{name}",
+            classname,
+            name,
+            outcome,
+            _number(get("time", "")),
+            opened.message or (opened.detail and text.first_line(opened.detail)),
+            opened.detail,
+            opened.output,
+            opened.fault,
+            get("file", "") if outcome != "passed" else "",
+            earlier=opened.earlier,
+            properties=opened.properties,
+        )
+        self._failures += case.bad
+        suite = self._suites[-1]
+        cases = suite.run.cases
+        index = suite.seen.get(case.id) if suite.retries else None
+        if index is not None and (merged := _merge(cases[index], case)):
+            cases[index] = merged
+        else:
+            suite.seen[case.id] = len(cases)
+            cases.append(case)
+
+    def _complain(self, trouble: str) -> None:
+        run = self._suites[-1].run if self._suites else self._foreign
+        run.problems.append(Problem(f"{self._path} {trouble}"))
+
+    def finish(self, trouble: str) -> list[Run]:
+        if case := self._case:
+            if not case.outcome:  # Its failure may be in the part that is lost.
+                case.outcome, case.message, case.fault = "errored", "cut off", "not-run"
+            self._close_case(case)
+        foreign = self._foreign
+        if trouble:
+            self._suites.clear()  # A copy of one of our runs may be dropped. This must not be.
+            self._complain(trouble)
+        elif not (foreign.cases or foreign.problems or self._own):
+            self._complain("has no test cases")
+        foreign.seconds = sum(case.seconds for case in foreign.cases)
+        return self._own + ([foreign] if foreign.cases or foreign.problems else [])
+
+
+def _merge(first: Case, second: Case) -> Case | None:
+    """Two cases with one name, as the one test that they are; None if they are two."""
+    seconds = first.seconds + second.seconds
+    if first.outcome == "passed":  # pytest-rerunfailures writes each failed attempt as empty.
+        return replace(second, seconds=seconds, earlier=(*first.earlier, "rerun", *second.earlier))
+    if first.outcome == "failed" and second.message.startswith("failed on teardown"):
+        return replace(second, seconds=seconds, detail=f"{first.detail}\n\n{second.detail}")
+    return None
+
+
+def _status(status: str, result: str) -> Outcome:
+    if not (status or result):
+        return "passed"
+    return _STATUSES.get(status.strip().lower()) or _STATUSES.get(result.strip().lower(), "passed")
+
+
+def _number(cell: str) -> float:
+    """Reads `2,503.1`, `2.503,1` and `0,25`. Anything else that is odd, or negative, is zero."""
+    try:
+        value = float(cell)
+    except ValueError:
+        digits = re.sub(r"[\s']|s$", "", cell)
+        if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", digits):
+            digits = digits.replace(",", "")
+        elif "," in digits:
+            digits = digits.replace(".", "").replace(",", ".")
+        value = float(digits) if re.fullmatch(r"\d+\.?\d*", digits, re.ASCII) else 0
+    return value if 0 <= value < math.inf else 0
+
+
+def _encoding(head: bytes) -> str:
+    """The bytes outrank the declaration, which an editor that converts a file leaves as it was."""
+    if sniffed := files.sniff_encoding(head):
+        return sniffed
+    declared = _DECLARED.match(head)
+    try:
+        name = codecs.lookup(declared[1].decode()).name if declared else "utf-8"
+        return "utf-8" if name.startswith("utf") or b"<".decode(name) != "<" else name
+    except (LookupError, UnicodeError):
+        return "utf-8"

@@ -1,0 +1,1 @@
+"""Run one cell, or several in one flow, on this machine or on a cluster."""

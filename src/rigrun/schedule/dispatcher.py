@@ -1,0 +1,216 @@
+"""Account for every test: hand each out, take back what did not start, and give one verdict.
+
+Like the scheduler, this knows no processes, so any schedule of deaths can be played against it.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from rigrun.base import text
+from rigrun.config.schema import Suite
+from rigrun.model.events import Began, Case, Event, Note, Problem
+from rigrun.schedule.jobs import Job, Needs, Test, group_of, pack
+from rigrun.schedule.scheduler import Capacity, Scheduler, Slot
+
+_STARTS = 3
+"""This many workers in a row that run nothing, and their jobs are given up."""
+_BATCH_SECONDS = 0.1
+
+
+@dataclass
+class _Failure:
+    case: Case
+    parts: Sequence[Case]
+    after_others: bool
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        suite: Suite,
+        tests: Sequence[Test],
+        capacity: Capacity,
+        seconds: Mapping[str, float],
+        emit: Callable[[Event], None],
+        *,
+        on_cpu: bool,
+        maxfail: int = 0,
+        excused: Callable[[Case], bool] = lambda _: False,
+    ) -> None:
+        self.suite = suite
+        self.scheduler = Scheduler(capacity)
+        self.seconds = seconds
+        self.emit = emit
+        self.unanswered = len(tests)
+        self.stopped = False
+        self._on_cpu = on_cpu
+        self._maxfail = maxfail
+        self._excused = excused
+        self._failed = 0
+        self._failures: dict[str, list[_Failure]] = defaultdict(list)
+        self._crowded_out: dict[str, Case] = {}
+        self._false_starts: Counter[Needs] = Counter()
+        self._last_failure = ""
+
+        jobs = pack(suite, tests, 0 if on_cpu else capacity.devices, seconds)
+        for job in jobs:
+            if job.needs.devices > capacity.devices:
+                self._give_up([job], too_few(job.needs, capacity.devices))
+        self.scheduler.add([job for job in jobs if job.needs.devices <= capacity.devices])
+
+    def hire(self) -> "Feed | None":
+        """The feed of a worker that should start now, if one should."""
+        slot = None if self.stopped else self.scheduler.place()
+        return Feed(self, slot) if slot else None
+
+    def stop(self, why: Event) -> None:
+        """Hand out nothing more. The journal counts what has no verdict as never started."""
+        if not self.stopped and self.unanswered:
+            self.emit(why)
+        self.stopped = True
+
+    def settle(self, feed: "Feed", test: Test, case: Case, parts: Sequence[Case]) -> None:
+        """Take one attempt's result: queue another attempt, or give the verdict."""
+        needs, failures = feed.slot.needs, self._failures.get(test.id, [])
+        if case.bad and not self.stopped:
+            if feed.crowded and case.out_of_memory and not self._on_cpu:
+                self._crowded_out[test.id] = case
+                self._again(test, needs._replace(alone=True))
+                return
+            if len(failures) < self.suite.retries:
+                self._failures[test.id].append(_Failure(case, parts, feed.reported > 1))
+                self._again(test, needs._replace(fresh=True))
+                return
+        if crowded_out := self._crowded_out.get(test.id):
+            case = crowded_out if case.outcome == "skipped" else case
+            self.emit(Note(f"{test.id} ran out of memory on a shared device, and ran again alone"))
+        if failures:
+            case = _after([failure.case for failure in failures], case)
+            # It failed behind other tests, and passed as soon as it had a worker to itself.
+            dependent = len(failures) == 1 and failures[0].after_others and not case.bad
+            case = replace(case, order_dependent=dependent)
+            failed = [part for failure in failures for part in failure.parts if part.bad]
+            parts = [_after([old for old in failed if old.id == part.id], part) for part in parts]
+            if parts and not any(part.earlier or part.bad for part in parts):
+                parts.append(case)  # What was flaky is the command, and none of its tests.
+        self._answer(parts or [case])
+
+    def _again(self, test: Test, needs: Needs) -> None:
+        self.scheduler.closed.discard(needs)
+        self.scheduler.add([Job((test,), needs, self.seconds[test.id])])
+
+    def _answer(self, cases: Sequence[Case]) -> None:
+        self.unanswered -= 1
+        for case in cases:
+            self.emit(case)
+            self._failed += case.bad and case.fault != "not-run" and not self._excused(case)
+        if 0 < self._maxfail <= self._failed:
+            self.stop(Note(f"stopped after {text.plural(self._failed, 'failure')}, as asked"))
+
+    def dismiss(self, feed: "Feed", failure: str) -> None:
+        """A worker has ended. `failure` says why, if it could not start."""
+        needs = feed.slot.needs
+        self.scheduler.release(feed.slot)
+        if not feed.reported and (failure or feed.slot.has_worked):
+            self._false_starts[needs] += 1
+            self._last_failure = failure or "it ended before its first test"
+        elif feed.reported and self._false_starts[needs] < _STARTS:
+            self._false_starts[needs] = 0
+        if self._false_starts[needs] >= _STARTS:
+            # Workers that did start carry on. What they leave undone, nobody will do.
+            self.scheduler.closed.add(needs)
+            if all(slot.needs != needs for slot in self.scheduler.slots):
+                self._abandon(self.scheduler.drop(needs))
+
+    def _abandon(self, jobs: Sequence[Job]) -> None:
+        if jobs and not self.stopped:
+            self.emit(Problem(f"{_STARTS} workers could not start: {self._last_failure}", 3))
+            self._give_up(jobs, "no worker could start")
+
+    def _give_up(self, jobs: Sequence[Job], why: str) -> None:
+        for job in jobs:
+            for test in job.tests:
+                self._answer([replace(test.case("errored", f"not run: {why}"), fault="not-run")])
+
+
+def _after(failures: Sequence[Case], last: Case) -> Case:
+    """The last attempt decides, unless it skipped: a test alone may lack what it depends on."""
+    if failures and last.outcome == "skipped":
+        *failures, last = failures
+    earlier = (text.first_line(failure.message) for failure in failures)
+    return replace(last, earlier=(*earlier, *last.earlier))
+
+
+def too_few(needs: Needs, available: int) -> str:
+    hint = "; set share_devices to let ranks share one" if needs.ranks == needs.devices else ""
+    return f"it needs {needs.devices} devices, and this run can use {available}{hint}"
+
+
+@dataclass
+class Feed:
+    """One worker's view of the dispatcher."""
+
+    dispatcher: Dispatcher
+    slot: Slot
+    running: Test | None = None
+    reported: int = 0
+    _held: dict[str, Test] = field(default_factory=dict)
+    """Tests that the worker has been given and has not begun."""
+
+    @property
+    def crowded(self) -> bool:
+        capacity = self.dispatcher.scheduler.capacity
+        return not self.slot.needs.alone and min(capacity.share, capacity.workers) > 1
+
+    def take(self, most: int = 1) -> list[Test]:
+        """The worker's next tests, in place of any that it has not begun. Empty when done."""
+        dispatcher, scheduler = self.dispatcher, self.dispatcher.scheduler
+        first = next(iter(self._held.values()), None)
+        if dispatcher.stopped:
+            return []
+        if not (first and (self.slot.needs.fresh or group_of(dispatcher.suite, first))):
+            self.give_back()
+            # Batches shrink towards the end, so that no worker sits on the last tests.
+            fair = scheduler.waiting(self.slot.needs) // (4 * scheduler.capacity.workers)
+            seconds = 0.0
+            while job := scheduler.take(self.slot, nearby=bool(self._held)):
+                grouped = group_of(dispatcher.suite, job.tests[0])
+                if grouped and self._held:
+                    scheduler.put_back(self.slot, [job])
+                    break
+                self._held.update((test.id, test) for test in job.tests)
+                seconds += job.seconds
+                if grouped or len(self._held) >= min(most, fair) or seconds > _BATCH_SECONDS:
+                    break
+        return [test for test, _ in zip(self._held.values(), range(most), strict=False)]
+
+    def give_back(self) -> None:
+        """Let other workers have the tests that this one has not begun."""
+        if self._held:
+            dispatcher, needs = self.dispatcher, self.slot.needs
+            jobs = pack(dispatcher.suite, self._held.values(), 0, dispatcher.seconds)
+            dispatcher.scheduler.put_back(self.slot, [job._replace(needs=needs) for job in jobs])
+            self._held = {}
+
+    def begin(self, test: str) -> Test:
+        self.running = self._held.pop(test)
+        self.dispatcher.emit(Began(self.slot.number, test))
+        return self.running
+
+    def report(self, case: Case, parts: Sequence[Case] = ()) -> None:
+        """The result of the running test. A command's own report gives `parts` in its place."""
+        assert self.running is not None
+        test, self.running = self.running, None
+        self.reported += 1
+        self.dispatcher.settle(self, test, case, parts)
+
+    def close(self, failure: str = "") -> None:
+        """The worker is gone. Whatever became of it, its tests are accounted for."""
+        if self.running:
+            case = self.running.case("errored", failure or "its worker ended")
+            self.report(replace(case, fault="cancelled" if self.dispatcher.stopped else "crash"))
+        self.give_back()
+        self.dispatcher.dismiss(self, failure)

@@ -1,0 +1,169 @@
+"""Decide which workers to start, and which job each takes next. No processes, no clock.
+
+Wide jobs go first, so they never wait for a gap, and narrow ones fill what is left. A worker
+stays with one file while it can, because fixtures are shared there. Long work goes first.
+"""
+
+import heapq
+import itertools
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rigrun.schedule.jobs import Job, Needs
+
+# Below this, a job is not worth taking out of its file's order.
+_LONG_SECONDS = 0.1
+
+
+class Capacity(NamedTuple):
+    devices: int
+    """The CPU counts as one."""
+    share: int
+    """Workers to a device."""
+    workers: int
+
+
+@dataclass(order=True)
+class _Strand:
+    """Jobs that are best run one after another by the same worker."""
+
+    priority: tuple[float, int]
+    jobs: deque[Job] = field(compare=False)
+
+
+@dataclass(eq=False)
+class Slot:
+    """A worker's place. Its number is the lowest that was free."""
+
+    number: int
+    needs: Needs
+    devices: tuple[int, ...]
+    has_worked: bool = False
+    strand: _Strand | None = None
+
+
+@dataclass
+class _Queue:
+    waiting: int = 0
+    seconds: float = 0
+    unclaimed: list[_Strand] = field(default_factory=list)
+
+    def count(self, job: Job, sign: int) -> None:
+        self.waiting += sign
+        self.seconds += sign * job.seconds
+
+
+class Scheduler:
+    def __init__(self, capacity: Capacity) -> None:
+        self.capacity = capacity
+        self.slots: list[Slot] = []
+        self.closed: set[Needs] = set()
+        """Needs for which no more workers are to be started."""
+        self._queues: dict[Needs, _Queue] = {}
+        self._order = itertools.count()
+
+    def add(self, jobs: Sequence[Job]) -> None:
+        parallel = self.capacity.workers > 1
+        long = max(_LONG_SECONDS, sum(job.seconds for job in jobs) / 50 / self.capacity.workers)
+        runs: dict[Needs, list[list[Job]]] = {}
+        apart = []
+        for job in jobs:
+            self._queues.setdefault(job.needs, _Queue()).count(job, +1)
+            files = runs.setdefault(job.needs, [])
+            if parallel and job.seconds >= long:
+                apart.append([job])
+            elif files and files[-1][0].tests[0].file == job.tests[0].file:
+                files[-1].append(job)
+            else:
+                files.append([job])
+        for run in itertools.chain(apart, *runs.values()):
+            heapq.heappush(self._queues[run[0].needs].unclaimed, self._strand(run))
+
+    def _strand(self, jobs: Iterable[Job]) -> _Strand:
+        jobs = deque(jobs)
+        # A lone worker keeps the order of collection, as plain pytest would.
+        seconds = sum(job.seconds for job in jobs) if self.capacity.workers > 1 else 0
+        return _Strand((-seconds, next(self._order)), jobs)
+
+    def waiting(self, needs: Needs) -> int:
+        return self._queues[needs].waiting
+
+    def place(self) -> Slot | None:
+        """A slot for one more worker, if there is both room and work for it."""
+        if len(self.slots) >= self.capacity.workers:
+            return None
+        for needs in sorted((n for n in self._queues if n not in self.closed), key=self._urgency):
+            if self.waiting(needs) > self._starting(needs) and (devices := self._room(needs)):
+                taken = {slot.number for slot in self.slots}
+                number = next(n for n in itertools.count() if n not in taken)
+                self.slots.append(Slot(number, needs, devices))
+                return self.slots[-1]
+        return None
+
+    def _starting(self, needs: Needs) -> int:
+        return sum(slot.needs == needs and not slot.has_worked for slot in self.slots)
+
+    def _urgency(self, needs: Needs) -> tuple[bool, bool, bool, int, int]:
+        full_width = needs.devices == self.capacity.devices
+        return needs.alone, not full_width, not self._is_late(needs), -needs.devices, -needs.ranks
+
+    def _is_late(self, needs: Needs) -> bool:
+        """Whether a narrow job is so long that it would end the run if it waited for wide ones."""
+        starting = self._starting(needs)
+        strands = heapq.nsmallest(starting + 1, self._queues[needs].unclaimed)[starting:]
+        work = sum(other.devices * queue.seconds for other, queue in self._queues.items())
+        left = work / (self.capacity.devices * self.capacity.share)
+        return any(strand.jobs[0].seconds >= max(left / 2, _LONG_SECONDS) for strand in strands)
+
+    def _room(self, needs: Needs) -> tuple[int, ...]:
+        load = [0] * self.capacity.devices
+        for slot in self.slots:
+            for device in slot.devices:
+                load[device] += self.capacity.share if slot.needs.alone else 1
+        limit = 1 if needs.alone else self.capacity.share
+        free = sorted((d for d in range(len(load)) if load[d] < limit), key=load.__getitem__)
+        return tuple(sorted(free[: needs.devices])) if len(free) >= needs.devices else ()
+
+    def take(self, slot: Slot, *, nearby: bool = False) -> Job | None:
+        """The slot's next job. With `nearby`, only one from the file that it is on."""
+        if slot.needs.fresh and slot.has_worked:
+            return None
+        queue = self._queues[slot.needs]
+        if not (slot.strand and slot.strand.jobs):
+            if nearby:
+                return None
+            slot.strand = heapq.heappop(queue.unclaimed) if queue.unclaimed else self._steal(slot)
+        if not slot.strand:
+            return None
+        job = slot.strand.jobs.popleft()
+        queue.count(job, -1)
+        slot.has_worked = True
+        return job
+
+    def _steal(self, thief: Slot) -> _Strand | None:
+        """The later half of the longest strand that another worker is on."""
+        strands = (s.strand.jobs for s in self.slots if s.needs == thief.needs and s.strand)
+        jobs = max(strands, key=len, default=None)
+        if not jobs:
+            return None
+        return self._strand(reversed([jobs.pop() for _ in range((len(jobs) + 1) // 2)]))
+
+    def put_back(self, slot: Slot, jobs: Sequence[Job]) -> None:
+        """Return jobs that the slot took but did not start."""
+        assert slot.strand is not None
+        slot.strand.jobs.extendleft(reversed(jobs))
+        for job in jobs:
+            self._queues[slot.needs].count(job, +1)
+
+    def release(self, slot: Slot) -> None:
+        self.slots.remove(slot)
+        if slot.strand and slot.strand.jobs:
+            heapq.heappush(self._queues[slot.needs].unclaimed, slot.strand)
+
+    def drop(self, needs: Needs) -> list[Job]:
+        """Remove and return every waiting job with these needs, once no slot has them."""
+        jobs = [job for strand in self._queues[needs].unclaimed for job in strand.jobs]
+        self._queues[needs] = _Queue()
+        return jobs

@@ -1,0 +1,1 @@
+"""Run one cell: lease its devices, check them, and keep its workers going."""

@@ -1,0 +1,1 @@
+"""Send reports and logs to a folder or a bucket."""

@@ -1,0 +1,183 @@
+"""The places that files can go: a folder, or S3, GCS and Azure through obstore."""
+
+import itertools
+import mimetypes
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import quote, unquote, urlsplit
+
+from rigrun.base import files, text
+from rigrun.base.errors import MachineError, UsageError, unknown
+from rigrun.config.pipelines import Upload
+
+CHUNK = 8 << 20
+
+_RETRIES = 4
+_CREDENTIALS = {
+    "s3": "AWS_ACCESS_KEY_ID|AWS_WEB_IDENTITY_TOKEN_FILE|AWS_CONTAINER_CREDENTIALS_.*",
+    "gs": "GOOGLE_APPLICATION_CREDENTIALS|GOOGLE_SERVICE_ACCOUNT.*",
+    "az": "AZURE_STORAGE_.*(KEY|TOKEN)|AZURE_CLIENT_SECRET|AZURE_FEDERATED_TOKEN_FILE",
+}
+_ENDPOINTS = {
+    "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
+    "gs": (),
+    "az": ("AZURE_STORAGE_ENDPOINT",),
+}
+
+
+class Store(Protocol):
+    def put(self, key: str, pieces: Iterator[bytes]) -> None: ...
+
+    def delete(self, key: str) -> None: ...
+
+    def link(self, key: str) -> str: ...
+
+
+def validate(upload: Upload) -> None:
+    """Refuse a wrong address before the tests run, rather than after."""
+    scheme, found, rest = upload.to.partition("://")
+    if found and scheme not in (*_CREDENTIALS, "file"):
+        raise UsageError(f"{upload.to}: {unknown('scheme', scheme, (*_CREDENTIALS, 'file'))}")
+    if found and scheme != "file" and not re.match(r"[\w.-]+(/|$)", rest):
+        raise UsageError(f"{upload.to}: write {scheme}://BUCKET/PREFIX")
+    if upload.endpoint and not re.match(r"https?://\w|https?://\[", upload.endpoint):
+        raise UsageError(f"the endpoint {upload.endpoint} must start with https:// or http://")
+
+
+def local_path(path: str, base: str = os.curdir) -> Path:
+    # Unlike Path's, this expanduser does not raise for a user that it does not know.
+    return Path(base, os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
+def folder_of(upload: Upload) -> Path | None:
+    if upload.to.startswith("file://"):
+        return Path(unquote(urlsplit(upload.to).path))
+    return None if "://" in upload.to else local_path(upload.to)
+
+
+def connect(upload: Upload) -> Store:
+    validate(upload)
+    if folder := folder_of(upload):
+        return _Folder(folder, upload.link or folder.as_uri())
+    scheme, _, rest = upload.to.partition("://")
+    bucket, _, prefix = rest.strip("/").partition("/")
+    # Without credentials, the library would spend minutes on a metadata service that may not exist.
+    present = (name for name, value in os.environ.items() if value)
+    if not (
+        upload.machine_credentials or any(re.fullmatch(_CREDENTIALS[scheme], n) for n in present)
+    ):
+        example = _CREDENTIALS[scheme].partition("|")[0].replace(".*(KEY", "ACCOUNT_KEY")
+        raise MachineError(
+            f"upload: no credentials for {scheme}:// are set, such as {example};"
+            " to use the machine's own identity, set machine_credentials"
+        )
+    endpoint = upload.endpoint or next(filter(None, map(os.environ.get, _ENDPOINTS[scheme])), "")
+    endpoint = endpoint.rstrip("/")
+    with _blamed():
+        client, base = _client(scheme, bucket, endpoint)
+    return _Bucket(client, prefix, upload.link or f"{base}/{quote(prefix)}")
+
+
+def _client(scheme: str, bucket: str, endpoint: str) -> tuple[Any, str]:
+    """obstore's client, and the bucket's web address."""
+    try:
+        from obstore import store
+    except ImportError:
+        raise MachineError(f"{scheme}:// needs obstore: pip install 'rigrun[upload]'") from None
+    backoff = {"init_backoff": timedelta(seconds=0.25), "max_backoff": timedelta(seconds=15)}
+    settings: dict[str, Any] = {
+        "client_options": {"allow_http": endpoint.startswith("http://"), "timeout": "5m"},
+        "retry_config": {
+            "max_retries": _RETRIES,
+            "retry_timeout": timedelta(minutes=3),
+            "backoff": backoff | {"base": 3},
+        },
+    }
+    if endpoint:
+        settings["base_url" if scheme == "gs" else "endpoint"] = endpoint
+    if scheme == "s3":
+        hosted = os.environ.get("AWS_VIRTUAL_HOSTED_STYLE_REQUEST", "").lower() in ("true", "1")
+        own = endpoint if hosted else f"{endpoint}/{bucket}"
+        public = f"https://{bucket}.s3.amazonaws.com"
+        return store.S3Store(bucket, **settings), own if endpoint else public
+    if scheme == "gs":
+        base = endpoint or "https://storage.cloud.google.com"
+        return store.GCSStore(bucket, **settings), f"{base}/{bucket}"
+    base = (
+        endpoint or f"https://{os.environ.get('AZURE_STORAGE_ACCOUNT_NAME')}.blob.core.windows.net"
+    )
+    return store.AzureStore(bucket, **settings), f"{base}/{bucket}"
+
+
+@contextmanager
+def _blamed() -> Iterator[None]:
+    """obstore raises many kinds of exception, with its debugging output after the first line."""
+    try:
+        yield
+    except MachineError:
+        raise
+    except Exception as error:
+        said = " ".join(str(error).partition("\n\nDebug source")[0].split())
+        # A signed address holds its signature, and must not look like a link to the file.
+        raise MachineError(text.first_line(re.sub(r" \w+://\S+", "", said), 400)) from None
+
+
+@dataclass(frozen=True)
+class _Bucket:
+    client: Any
+    prefix: str
+    base: str
+
+    def put(self, key: str, pieces: Iterator[bytes]) -> None:
+        kind = "text/plain" if key.endswith((".log", ".jsonl")) else mimetypes.guess_type(key)[0]
+        charset = "; charset=utf-8" if kind and kind.startswith("text/") else ""
+        attributes = {"Content-Type": (kind or "application/octet-stream") + charset}
+        head = list(itertools.islice(pieces, 2))
+        # A stream is sent in parts, which takes three requests or more.
+        body = b"".join(head) if len(head) < 2 else itertools.chain(head, pieces)
+        with _blamed():
+            self.client.put(
+                self._path(key), body, attributes=attributes, chunk_size=CHUNK, max_concurrency=2
+            )
+
+    def delete(self, key: str) -> None:
+        with _blamed():
+            self.client.delete(self._path(key))
+
+    def link(self, key: str) -> str:
+        return f"{self.base.rstrip('/')}/{quote(key)}"
+
+    def _path(self, key: str) -> str:
+        return f"{self.prefix}/{key}".lstrip("/")
+
+
+@dataclass(frozen=True)
+class _Folder:
+    path: Path
+    base: str
+
+    def put(self, key: str, pieces: Iterator[bytes]) -> None:
+        target = self.path / key
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        with files.writing(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with partial.open("wb") as file:
+                    file.writelines(pieces)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def delete(self, key: str) -> None:
+        with files.writing(self.path / key):
+            (self.path / key).unlink()
+
+    def link(self, key: str) -> str:
+        return f"{self.base.rstrip('/')}/{quote(key)}"

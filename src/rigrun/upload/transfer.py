@@ -1,0 +1,145 @@
+"""Upload files, several at once, and print a link for each one that arrived."""
+
+import os
+import queue
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rigrun.agent.scrub import blot
+from rigrun.base import console, globs, secrets, text
+from rigrun.base.errors import MachineError
+from rigrun.config.pipelines import Upload
+from rigrun.gate.summary import Report
+from rigrun.pipeline.clock import Clock
+from rigrun.pipeline.plan import Plan
+from rigrun.process.connection import Deadline
+from rigrun.results import journal
+from rigrun.upload import stores
+
+_AT_ONCE = 8
+_MOST_FAILURES = 16
+"""With no success before them, these mean that the rest would fail too, each after its retries."""
+
+
+def gather(folder: Path, upload: Upload, prefix: str = "") -> dict[str, Path]:
+    """The files under `folder` by their keys. What is left out, unless by `exclude`, is named."""
+    patterns, inside = [_at_any_depth(p) for p in upload.exclude if p], folder.resolve()
+    target = stores.folder_of(upload)
+    found = {}
+
+    def leave_out(path: object, why: object) -> None:
+        console.say(f"left out {path}: {why}", "yellow")
+
+    for parent, inner, names in os.walk(
+        folder, onerror=lambda e: leave_out(e.filename, e.strerror)
+    ):
+        links = [name for name in inner if Path(parent, name).is_symlink()]
+        for name in set(inner).difference(links):
+            if target and Path(parent, name).resolve() == target.resolve():
+                inner.remove(name)
+                leave_out(Path(parent, name), "the upload goes there")
+        for path in sorted(Path(parent, name) for name in (*names, *links)):
+            key = path.relative_to(folder).as_posix()
+            if globs.matches(key, patterns):
+                continue
+            if not path.is_file():
+                leave_out(path, "a link to a folder" if path.name in links else "not a file")
+            elif not path.resolve().is_relative_to(inside):
+                # A test could otherwise publish any file on the machine.
+                leave_out(path, f"a link to a file outside {folder}")
+            else:
+                found[text.clean(secrets.mask(f"{prefix}/{key}".lstrip("/")))] = path
+    return found
+
+
+def _at_any_depth(pattern: str) -> str:
+    """That is where a pattern without a slash applies."""
+    return pattern if "/" in pattern.rstrip("/") else re.sub(r"^!?", r"\g<0>**/", pattern)
+
+
+def gather_run(plan: Plan, reports: Sequence[Report]) -> dict[str, Path]:
+    """A pipeline's `folders`, and its output apart from other runs' cells."""
+    ours = {plan.out, *(Path(run.folder) for report in reports for run in report.runs)}
+    others = {path.parent for path in plan.out.glob(f"*/{journal.NAME}")} - ours
+    found = gather(plan.out, plan.upload)
+    found = {key: path for key, path in found.items() if others.isdisjoint(path.parents)}
+    for prefix, folder in plan.upload.folders.items():
+        found = gather(Path(folder), plan.upload, prefix) | found
+    return found
+
+
+def absent(upload: Upload) -> list[str]:
+    """A note for each of `folders` that is missing. No fault, since tests may not have made it."""
+    return [
+        f"upload.folders.{prefix} was not uploaded: {folder} is not a folder"
+        for prefix, folder in upload.folders.items()
+        if upload.to and not os.path.isdir(folder)  # noqa: PTH112
+    ]
+
+
+def check(upload: Upload) -> str:
+    """Write and delete a small file there. Returns the place, or raises what is wrong."""
+    store, key = stores.connect(upload), f".rigrun-check-{os.getpid()}"
+    store.put(key, iter([b"rigrun\n"]))
+    with suppress(MachineError):  # Many CI accounts may add files and not delete them.
+        store.delete(key)
+    return upload.to
+
+
+def send(found: Mapping[str, Path], upload: Upload, clock: Clock, timeout: float) -> None:
+    """Raises `MachineError` if any file did not arrive. The local files are never touched."""
+    store, deadline = stores.connect(upload), Deadline.after(timeout)
+    # The reports go first, in case there is no time for more.
+    waiting = sorted(found, key=lambda key: key in journal.REPORTS)
+    results: queue.SimpleQueue[tuple[str, str]] = queue.SimpleQueue()
+
+    def work() -> None:
+        with suppress(IndexError):
+            while key := waiting.pop():
+                try:
+                    store.put(key, _masked(found[key]))
+                    results.put((key, ""))
+                except (MachineError, OSError) as error:
+                    results.put((key, str(error)))
+
+    # Daemons, because a transfer cannot be interrupted and must not hold up a cancellation.
+    for _ in range(_AT_ONCE):
+        threading.Thread(target=work, daemon=True).start()
+    faults: list[str] = []
+    sent, stopped = 0, ""
+    try:
+        while sent + len(faults) < len(found) and not (stopped := clock.overdue(deadline)):
+            with suppress(queue.Empty):
+                key, fault = results.get(timeout=0.1)
+                if fault:
+                    faults.append(f"{key}: {fault}")
+                else:
+                    sent += 1
+                    console.say(f"{key}: {store.link(key)}")
+            if not sent and len(faults) >= _MOST_FAILURES:
+                break
+    finally:
+        waiting.clear()
+    if sent < len(found):
+        why = "; ".join(filter(None, [stopped, *faults[:1]]))
+        lost = f"{len(found) - sent} of {text.plural(len(found), 'file')}"
+        raise MachineError(f"upload: {lost} did not arrive: {why}")
+    console.say(f"uploaded {text.plural(sent, 'file')}")
+
+
+def _masked(path: Path) -> Iterator[bytes]:
+    """A file in pieces, without secrets: rigrun has cleaned only the logs that it wrote itself."""
+    hidden, held = secrets.values(), b""
+    overlap = max((len(os.fsencode(secret)) for secret in hidden), default=0)
+    with path.open("rb") as file:
+        while data := file.read(stores.CHUNK):
+            data = blot(held + data, hidden)
+            if not file.peek(1):
+                yield data
+                return
+            cut = max(0, len(data) - overlap)
+            held = data[cut:]
+            yield data[:cut]
