@@ -2,22 +2,30 @@
 
 import atexit
 import gc
-import traceback
 from collections.abc import Callable
+from typing import NamedTuple
 
-from rigrun.base import cancel, console
-from rigrun.base.errors import MachineError, RigrunError
+from rigrun.base import console, deadlines
+from rigrun.model.problem import Problem
 
 
-def exit_code(action: Callable[[], int | None]) -> int:
+class Ending(NamedTuple):
+    code: int
+    cancelled: bool
+    """Whether a signal arrived, even if it came too late to change the verdict."""
+
+
+def perform(action: Callable[[], int | None]) -> Ending:
+    """An action that returns a code has reported it, so a later signal does not change it."""
     atexit.register(gc.freeze)  # The interpreter's last collections cost a fifth of our overhead.
-    try:
-        with cancel.on_signals():
-            return action() or 0
-    except (RigrunError, cancel.Cancelled) as error:
-        console.error(str(error))
-        return error.exit_code
-    except Exception:
-        # Python's own status would be 1, which says that tests failed.
-        console.error(f"internal error; please report it\n{traceback.format_exc()}")
-        return MachineError.exit_code
+    console.replace_closed_streams()
+    with deadlines.on_signals():
+        try:
+            if (code := action()) is None:
+                deadlines.check()
+        except (Exception, deadlines.Stopped) as error:
+            problem = Problem.of(error)
+            with deadlines.cleaning_up():
+                console.error(problem.text)
+            code = problem.exit_code
+        return Ending(code or 0, bool(deadlines.cancelled()))

@@ -1,21 +1,36 @@
-"""A pytest process's line to the supervisor: JSON lines over a socket that the agent relays."""
+"""A pytest process's line to the supervisor: JSON lines over a socket that the agent relays.
+
+The names that the agent, its pytest processes and the supervisor must agree on are here too.
+"""
 
 import json
 import os
+import signal
 import socket
+import tempfile
 from array import array
 from collections import deque
+from pathlib import Path
 from typing import Any
 
 Message = dict[str, Any]
 
 VARIABLE = "RIGRUN_CHANNEL"
 WORKER = "RIGRUN_WORKER"
-"""Named here because the supervisor needs it too, and its environment has no pytest."""
+SCRATCH = "RIGRUN_SCRATCH"
+
+UNWIND_SIGNAL = signal.SIGRTMAX - 7
+"""Tells a pytest process that its time is up."""
+UNWIND_SECONDS = 2
 
 _ROOM_FOR_DESCRIPTORS = socket.CMSG_LEN(8 * array("i").itemsize)
 # Bound early: tests patch json's functions.
 _dumps, _loads = json.JSONEncoder(ensure_ascii=False).encode, json.JSONDecoder().decode
+
+
+def scratch_folder(token: int) -> Path:
+    """An agent's own folder, which goes when the agent does."""
+    return Path(tempfile.gettempdir(), f"rigrun-{token:x}")
 
 
 def encode(message: Message) -> bytes:
@@ -24,6 +39,8 @@ def encode(message: Message) -> bytes:
 
 
 class Channel:
+    """The pytest process's end of the socket. Sending and receiving both block."""
+
     def __init__(self, descriptor: int) -> None:
         self._buffer = b""
         self.descriptors: deque[int] = deque()

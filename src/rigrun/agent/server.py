@@ -1,7 +1,8 @@
 """The agent: starts processes for the supervisor, relays their messages, and outlives them all.
 
-Commands arrive on stdin as JSON lines. Each line on stdout is a process's number and one message.
-When stdin closes, for whatever reason, the agent kills everything that it started.
+Commands arrive on stdin as JSON lines. Each line on stdout is a process's number and one message;
+the agent's own number is 0. When stdin closes, for whatever reason, the agent kills everything
+that it started.
 """
 
 import json
@@ -12,58 +13,86 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
-from collections.abc import Callable
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from . import channel, tree
-from .channel import Message, encode
+from . import channel, memory, tree
+from .channel import SCRATCH, UNWIND_SECONDS, UNWIND_SIGNAL, Message, encode
 from .scrub import scrub
 
-SCRATCH = "RIGRUN_SCRATCH"
+_PULSE_SECONDS = 0.5
 
 
-@dataclass
+@dataclass(eq=False)
 class Child:
+    """A process that the supervisor asked for, and knows by its number."""
+
     number: int
+    isolated: bool = False
+    """Whether what it leaves running must end with it, even if it ends well."""
+    collector: bool = False
+    """A pytest process that collects and forks workers, and has not become one."""
     pid: int | None = None
     """Unknown for a fork until it has sent its first line."""
     line: socket.socket | None = None
     partial: bytearray = field(default_factory=bytearray)
     handle: "subprocess.Popen[bytes] | None" = None
+    status: int | None = None
+    peak_mib: int = 0
+    out_of_memory: bool = False
 
-    def owns(self, process: tree.Process) -> bool:
-        related = self.pid in (process.pid, process.session)
-        return related or process.variable(tree.OWNER) == str(self.number)
+
+@dataclass
+class _Unwinding:
+    """Children that have been interrupted, and are killed unless they have ended in time."""
+
+    victims: Sequence[Child]
+    until: float
+    extended: bool = False
 
 
 class Agent:
-    def __init__(self) -> None:
+    """One loop without threads. It is a subreaper, so every descendant stays its own."""
+
+    def __init__(self, token: int) -> None:
+        self._token = token
         self._children: dict[int, Child] = {}
+        self._unwinding: list[_Unwinding] = []
         self._logs: set[str] = set()
         self._secrets: list[str] = []
         self._leases: list[int] = []
         self._input = bytearray()
         self._output = bytearray()
         self._selector = selectors.DefaultSelector()
-        self._scratch = tempfile.mkdtemp(prefix="rigrun-")
+        self._scratch = channel.scratch_folder(token)
+        self._kills_at_start = self._kills_explained = memory.kills()
 
     def serve(self) -> None:
         tree.adopt_orphans()
+        tree.Mark(self._token, 0).apply()
         wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
         self._selector.register(wakeups, selectors.EVENT_READ, partial(self._on_signals, wakeups))
         self._selector.register(0, selectors.EVENT_READ, self._on_input)
+        self._scratch.mkdir(mode=0o700)
+        next_pulse = 0.0
         try:
             while True:
-                for key, _ in self._selector.select():
-                    key.data()
+                if time.monotonic() >= next_pulse:
+                    next_pulse = time.monotonic() + _PULSE_SECONDS
+                    self._tell(0, {"kind": "pulse"})
                 self._flush()
+                for key, _ in self._selector.select(0.05 if self._unwinding else _PULSE_SECONDS):
+                    key.data()
+                for unwinding in list(self._unwinding):
+                    self._follow(unwinding)
         except (EOFError, BrokenPipeError):
             pass
         finally:
@@ -73,18 +102,32 @@ class Agent:
         running = list(self._children.values())
         if not running:
             tree.wait(tree.descendants, 0.3)  # Helpers such as compile pools follow their parent.
-        strays = [p for p in tree.descendants() if not any(child.owns(p) for child in running)]
-        self._tell(0, {"kind": "exit", "status": 0, "strays": [p.describe() for p in strays]})
+        expected = {process.pid for process in self._processes_of(running)}
+        strays = [p.describe() for p in tree.descendants() if p.pid not in expected]
         # Interrupted, pytest still tears down its fixtures and finishes its session.
         pytests = {child.pid for child in running if child.line}
         tree.end(tree.descendants, lambda p: signal.SIGINT if p.pid in pytests else signal.SIGTERM)
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
-        scrub(self._logs, self._secrets)
+        kills = memory.kills() - self._kills_at_start
+        self._tell(0, {"kind": "swept", "strays": strays, "kills": kills})
         with suppress(BrokenPipeError):
             self._flush()
         shutil.rmtree(self._scratch, ignore_errors=True)
+        for log in self._logs:
+            deque(scrub(Path(log), self._secrets), maxlen=0)
+
+    def _processes_of(self, children: Sequence[Child]) -> list[tree.Process]:
+        """These children, and all that they have started. A collector's forks are not its own."""
+        sessions = {child.pid: child for child in (*self._children.values(), *children)}
+        marks = {tree.Mark(self._token, child.number) for child in children}
+
+        def is_theirs(process: tree.Process) -> bool:
+            leader = sessions.get(process.pid) or sessions.get(process.session)
+            return leader in children if leader else process.mark() in marks
+
+        return tree.descendants(is_theirs)
 
     # Commands.
 
@@ -104,21 +147,39 @@ class Agent:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-        os.environ[SCRATCH] = self._scratch
+        os.environ[SCRATCH] = str(self._scratch)
         # As if the environment were activated: tests run `python`, `torchrun` and `ninja`.
         scripts, path = str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)
         if scripts not in path.split(os.pathsep):
             os.environ["PATH"] = scripts + os.pathsep + path
 
+    def do_close(self) -> None:
+        """The supervisor masks the logs itself. The agent does so only if that one has died."""
+        self._logs.clear()
+        raise EOFError
+
     def do_spawn(
-        self, number: int, argv: list[str], env: Message, cwd: str, log: str, talks: bool
+        self,
+        number: int,
+        argv: list[str],
+        env: Message,
+        cwd: str,
+        log: str,
+        collector: bool,
+        isolated: bool,
     ) -> None:
-        child = self._children[number] = Child(number)
+        child = self._children[number] = Child(number, isolated, collector)
         self._logs.add(log)
-        lines = [self._open_line(child)] if talks else []
-        env = {**os.environ, **env, tree.OWNER: str(number)}
-        if talks:
+        mark, lines = tree.Mark(self._token, number), []
+        env = {**os.environ, **env, **mark.env}
+        if collector:
+            lines.append(self._open_line(child))
             env[channel.VARIABLE] = str(lines[0])
+
+        def prepare() -> None:
+            mark.apply()
+            tree.signal_when_parent_dies()
+
         try:
             with Path(log).open("ab") as output:
                 child.handle = subprocess.Popen(
@@ -130,7 +191,7 @@ class Agent:
                     env=env,
                     pass_fds=[*lines, *self._leases],
                     start_new_session=True,
-                    preexec_fn=tree.die_with_parent,
+                    preexec_fn=prepare,
                 )
             child.pid = child.handle.pid
         except (OSError, ValueError) as error:
@@ -138,29 +199,57 @@ class Agent:
         for line in lines:
             os.close(line)
 
-    def do_send(self, number: int, message: Message, fork: int | None = None) -> None:
-        """Pass a message on. With `fork`, it carries the line for the fork of that number."""
-        if "log" in message:
-            self._logs.add(message["log"])
-        lines = []
-        if fork:
-            self._children[fork] = Child(fork)
-            lines.append(self._open_line(self._children[fork]))
+    def do_fork(self, number: int, fork: int, isolated: bool, order: Message) -> None:
+        """Have a collector fork a worker. The message carries the worker's line with it."""
+        self._logs.add(order["log"])
+        child = self._children[fork] = Child(fork, isolated)
+        line = self._open_line(child)
+        self.do_send(number, {"kind": "fork", "mark": (self._token, fork), **order}, [line])
+        os.close(line)
+
+    def do_convert(self, number: int, isolated: bool, order: Message) -> None:
+        """Have a collector become a worker itself."""
+        self._logs.add(order["log"])
+        if child := self._children.get(number):
+            child.collector, child.isolated = False, isolated
+            self.do_send(number, {"kind": "work", **order})
+
+    def do_send(self, number: int, message: Message, descriptors: Sequence[int] = ()) -> None:
         if (child := self._children.get(number)) and child.line:
             data = json.dumps(message).encode() + b"\n"
             with suppress(OSError):  # A dead or stopped process is reported by other means.
-                child.line.sendall(data[socket.send_fds(child.line, [data], lines) :])
-        for line in lines:
-            os.close(line)
+                child.line.sendall(data[socket.send_fds(child.line, [data], descriptors) :])
 
-    def do_kill(self, numbers: list[int], stacks: bool) -> None:
-        """With `stacks`, abort first: faulthandler then prints them, even if the GIL is held."""
+    def do_kill(self, numbers: list[int], unwind: bool) -> None:
+        """With `unwind`, interrupt first, so that `finally` blocks release what they hold."""
         victims = [self._children[number] for number in numbers if number in self._children]
-        find = partial(tree.descendants, lambda process: any(v.owns(process) for v in victims))
-        tree.end(find, (lambda _: signal.SIGABRT) if stacks else None)
+        if not unwind:
+            self._kill(victims, None)
+            return
+        pytests = {child.pid for child in victims if child.line}
+        found = self._processes_of(victims)
+        tree.send(found, lambda p: UNWIND_SIGNAL if p.pid in pytests else signal.SIGINT)
+        self._unwinding.append(_Unwinding(victims, time.monotonic() + UNWIND_SECONDS))
+
+    def _follow(self, unwinding: _Unwinding) -> None:
+        """What has not unwound gets SIGABRT, on which faulthandler prints Python's stacks."""
+        left = self._processes_of(unwinding.victims)
+        if left and time.monotonic() < unwinding.until:
+            return
+        tops = {child.pid for child in unwinding.victims}
+        below = [process for process in left if process.pid not in tops]
+        if below and not unwinding.extended:  # Their parents may only be waiting for them.
+            tree.send(below, lambda _: signal.SIGABRT)
+            unwinding.until, unwinding.extended = time.monotonic() + UNWIND_SECONDS, True
+        else:
+            self._unwinding.remove(unwinding)
+            self._kill(unwinding.victims, lambda _: signal.SIGABRT)
+
+    def _kill(self, victims: Sequence[Child], warning: Callable[[tree.Process], int] | None) -> None:
+        tree.end(partial(self._processes_of, victims), warning)
         self._reap()
-        for victim in victims:
-            self._retire(victim, -signal.SIGKILL)  # One that is stuck in a driver, if any.
+        for victim in victims:  # One without a status is stuck in a driver, or never started.
+            self._retire(victim, -signal.SIGKILL if victim.status is None else victim.status)
 
     # What the children say and do.
 
@@ -202,11 +291,25 @@ class Agent:
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            while (change := os.wait4(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                pid, status, usage = change
                 for child in list(self._children.values()):
                     self._relay(child)  # Its last words, or a fork's pid, may be on the way.
-                    if child.pid == ended[0]:
-                        self._retire(child, os.waitstatus_to_exitcode(ended[1]))
+                    if child.pid != pid:
+                        continue
+                    if not os.WIFSTOPPED(status):
+                        self._ended(child, os.waitstatus_to_exitcode(status), usage.ru_maxrss >> 10)
+                    elif child.collector:  # Every later worker would wait for it.
+                        os.kill(pid, signal.SIGCONT)
+
+    def _ended(self, child: Child, status: int, peak_mib: int) -> None:
+        child.status, child.peak_mib = status, peak_mib
+        # A shell reports its child's signal as 128 and the signal's number.
+        if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+            child.out_of_memory = memory.kills() > self._kills_explained
+            self._kills_explained += child.out_of_memory
+        if not any(child in unwinding.victims for unwinding in self._unwinding):
+            self._retire(child, status)
 
     def _retire(self, child: Child, status: int, error: str = "") -> None:
         if not self._children.pop(child.number, None):
@@ -216,11 +319,17 @@ class Agent:
         self._close_line(child)
         # What a healthy process leaves, such as a server that later tests share, lives until the
         # sweep. What a failed one leaves may hold device memory, and goes now.
-        strays = [p.describe() for p in tree.descendants(child.owns)] if status else []
-        if strays:
-            tree.end(partial(tree.descendants, child.owns))
+        strays = []
+        if status or child.isolated:
+            find = partial(self._processes_of, [child])
+            if not status:
+                tree.wait(find, 0.3)  # Helpers such as compile pools follow their parent.
+            strays = [process.describe() for process in find()]
+            tree.end(find)
+        facts = {"peak_mib": child.peak_mib, "out_of_memory": child.out_of_memory}
         self._tell(
-            child.number, {"kind": "exit", "status": status, "strays": strays, "error": error}
+            child.number,
+            {"kind": "exit", "status": status, "strays": strays, "error": error, **facts},
         )
 
     def _tell(self, number: int, message: Message) -> None:
@@ -239,6 +348,6 @@ def _complete_lines(buffer: bytearray, data: bytes) -> list[bytearray]:
     return lines
 
 
-def main(_args: list[str]) -> int:
-    Agent().serve()
+def main(args: list[str]) -> int:
+    Agent(int(args[0])).serve()
     return 0

@@ -1,4 +1,4 @@
-"""Find and end this process's descendants. No other process is ever signalled."""
+"""Find and end the processes that a run started. No other process is ever signalled."""
 
 import ctypes
 import os
@@ -11,28 +11,72 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-OWNER = "RIGRUN_PROCESS"
-"""Inherited by everything that a worker starts, so it marks those that leave its session."""
+Finder = Callable[[], list["Process"]]
+
+_MARK_VARIABLE = "RIGRUN_PROCESS"
+_RLIMIT_LOCKS = 10
+_MARKED = 1 << 62
+_NUMBER_BITS = 24
+TOKEN_BITS = 62 - _NUMBER_BITS
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None)
 
 
+class Mark(NamedTuple):
+    """Tells which agent, and which of its children, a process comes from.
+
+    A daemon leaves its parent and its session, and may clear its environment. So the mark is kept
+    in RLIMIT_LOCKS, which every child inherits and Linux does not enforce. It is in a variable
+    too, for sandboxes that do not let that limit be set.
+    """
+
+    token: int
+    number: int
+    """Zero for the agent itself."""
+
+    @property
+    def _value(self) -> int:
+        return _MARKED | self.token << _NUMBER_BITS | self.number
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {_MARK_VARIABLE: str(self._value)}
+
+    def apply(self) -> None:
+        """Mark this process, and all that it starts from now on."""
+        os.environ.update(self.env)
+        with suppress(OSError, ValueError):
+            resource.setrlimit(_RLIMIT_LOCKS, (self._value, resource.RLIM_INFINITY))
+
+
 class Process(NamedTuple):
+    """A living process, as /proc shows it."""
+
     pid: int
+    started: int
+    """In clock ticks. With it, a pid that is used again is not taken for this process."""
     parent: int
     session: int
 
-    def variable(self, name: str) -> str:
+    def mark(self) -> Mark | None:
+        with suppress(OSError, ValueError):
+            value = resource.prlimit(self.pid, _RLIMIT_LOCKS)[0]
+            if value < _MARKED:
+                value = int(self._variable(_MARK_VARIABLE))
+            return Mark(*divmod(value - _MARKED, 1 << _NUMBER_BITS))
+        return None
+
+    def describe(self) -> dict[str, object]:
+        """Nothing is cut here: only the supervisor can tell whether a cut splits a secret."""
+        test = self._variable("PYTEST_CURRENT_TEST").rpartition(" (")[0]
+        return {"pid": self.pid, "command": " ".join(self._read("cmdline")).strip(), "test": test}
+
+    def _variable(self, name: str) -> str:
         prefix = f"{name}="
         entries = (entry for entry in self._read("environ") if entry.startswith(prefix))
         return next(entries, "").removeprefix(prefix)
-
-    def describe(self) -> str:
-        command = " ".join(" ".join(self._read("cmdline")).split())[:120]
-        test = self.variable("PYTEST_CURRENT_TEST").rpartition(" (")[0]
-        return f"pid {self.pid} ({command})" + (f" from {test}" if test else "")
 
     def _read(self, name: str) -> list[str]:
         try:
@@ -46,21 +90,35 @@ def adopt_orphans() -> None:
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def die_with_parent() -> None:
-    _libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+def signal_when_parent_dies(number: int = signal.SIGKILL) -> None:
+    _libc.prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
 
 
 def descendants(is_root: Callable[[Process], bool] = lambda _: True) -> list[Process]:
-    """The living descendants that `is_root` accepts, and all of theirs."""
-    try:  # Usually there is no child at all, and a busy host has thousands of processes to read.
+    """The descendants of this process that `is_root` accepts, and all of theirs."""
+    try:  # Usually there is no child at all, and a busy machine has thousands of processes to read.
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return []
+    living = list(_living())
+    return _subtrees(living, [p for p in living if p.parent == os.getpid()], is_root)
+
+
+def anywhere(is_root: Callable[[Process], bool]) -> list[Process]:
+    """The processes that `is_root` accepts, whoever their parent is, and all their descendants."""
+    living = list(_living())
+    pids = {process.pid for process in living}
+    return _subtrees(living, [p for p in living if p.parent not in pids], is_root)
+
+
+def _subtrees(
+    living: Iterable[Process], tops: Iterable[Process], is_root: Callable[[Process], bool]
+) -> list[Process]:
     children = defaultdict(list)
-    for process in _living():
+    for process in living:
         children[process.parent].append(process)
     found = []
-    stack = [(child, False) for child in children[os.getpid()]]
+    stack = [(top, False) for top in tops]
     while stack:
         process, inside = stack.pop()
         if inside := inside or is_root(process):
@@ -70,40 +128,43 @@ def descendants(is_root: Callable[[Process], bool] = lambda _: True) -> list[Pro
 
 
 def _living() -> Iterable[Process]:
-    for entry in Path("/proc").glob("[0-9]*"):
+    for entry in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
         with suppress(OSError, ValueError, IndexError):
-            fields = (entry / "stat").read_bytes().rpartition(b")")[2].split()
-            state, parent, session, threads = fields[0], fields[1], fields[3], fields[17]
+            fields = Path(f"/proc/{entry}/stat").read_bytes().rpartition(b")")[2].split()
+            state, parent, session, threads, started = (fields[n] for n in (0, 1, 3, 17, 19))
             if state != b"Z" or int(threads) > 1:
-                yield Process(int(entry.name), int(parent), int(session))
+                yield Process(int(entry), int(started), int(parent), int(session))
 
 
-def end(find: Callable[[], list[Process]], warning: Callable[[Process], int] | None = None) -> None:
+def end(find: Finder, warning: Callable[[Process], int] | None = None) -> None:
     """Kill what `find` finds. With `warning`, send each that signal first, and allow a second."""
-    warned = find()
+    if not (found := find()):
+        return
     if warning:
-        _signal(warned, warning)
+        send(found, warning)
         wait(find, 1)
     # Repeat, because a process may fork while we look. One stuck in a driver never goes.
     deadline = time.monotonic() + 2
     while time.monotonic() < deadline:
-        # Once its parent is dead, nothing but its pid ties a warned process to the rest.
-        pids = {process.pid for process in (*warned, *find())}
-        if not (warned := descendants(lambda process: process.pid in pids)):  # noqa: B023
+        # `find` may lose sight of a process once its parent is dead.
+        known = {(process.pid, process.started) for process in (*found, *find())}
+        if not (found := anywhere(lambda p: (p.pid, p.started) in known)):  # noqa: B023
             return
-        _signal(warned, lambda _: signal.SIGKILL)
+        send(found, lambda _: signal.SIGKILL)
         time.sleep(0.005)
 
 
-def wait(find: Callable[[], list[Process]], seconds: float) -> None:
+def wait(find: Finder, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while find() and time.monotonic() < deadline:
         time.sleep(0.02)
 
 
-def _signal(processes: Iterable[Process], choose: Callable[[Process], int]) -> None:
+def send(processes: Iterable[Process], choose: Callable[[Process], int]) -> None:
+    """Signal each process, and continue it, since a stopped one would not act on the signal."""
     for process in processes:
         with suppress(OSError):  # SIGABRT is sent for the stacks, not for a 10 GB core file.
             resource.prlimit(process.pid, resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):
             os.kill(process.pid, choose(process))
+            os.kill(process.pid, signal.SIGCONT)

@@ -1,17 +1,19 @@
 """Run another program for its answer, with an argument list and a time limit."""
 
 import os
+import shlex
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigrun.agent.tree import die_with_parent
-from rigrun.base import text
+from rigrun.agent.tree import signal_when_parent_dies
+from rigrun.base import deadlines, text
+from rigrun.base.decisions import log
+from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError
 
 
@@ -21,6 +23,8 @@ class Hung(MachineError):
 
 @dataclass(frozen=True)
 class Answer:
+    """How a program ended, and what it printed."""
+
     status: int
     stdout: str
     stderr: str
@@ -54,14 +58,13 @@ def ask(
                 cwd=cwd,
                 pass_fds=pass_fds,
                 start_new_session=True,
-                preexec_fn=die_with_parent,
+                preexec_fn=signal_when_parent_dies,
             )
         except OSError as error:
             raise MachineError(f"cannot run {argv[0]}: {error.strerror}") from None
         try:
-            wait(process, timeout)
-        except subprocess.TimeoutExpired:
-            raise Hung(f"{name} did not finish within {text.duration(timeout)}") from None
+            if not wait(process, timeout):
+                raise Hung(f"{name} did not finish within {text.duration(timeout)}")
         finally:
             if process.returncode is None:
                 _abandon(process)
@@ -69,17 +72,19 @@ def ask(
         err.seek(0)
         stdout, stderr = (file.read().decode(errors="replace") for file in (out, err))
     answer = Answer(process.returncode, stdout, stderr)
+    log.info("%s %s", text.head(shlex.join(argv), 500), describe(answer.status))
     if check and answer.status:
         raise MachineError(f"{name} {describe(answer.status)}: {answer.complaint}")
     return answer
 
 
-def wait(process: subprocess.Popen[bytes], timeout: float) -> None:
-    """`Popen.wait` naps for up to 50 ms at a time, which is more than most programs here take."""
-    brisk = time.monotonic() + min(timeout, 0.5)
-    while process.poll() is None and time.monotonic() < brisk:
-        time.sleep(0.001)
-    process.wait(max(0, timeout - 0.5))
+def wait(process: subprocess.Popen[bytes], timeout: float) -> bool:
+    """Whether it ended in time. Naps start short, since most programs here take milliseconds."""
+    deadline, nap = Deadline.after(timeout), 0.001
+    while process.poll() is None and not deadline.passed:
+        deadlines.sleep(nap)
+        nap = min(nap * 1.05, 0.05)
+    return process.returncode is not None
 
 
 def _abandon(process: subprocess.Popen[bytes]) -> None:

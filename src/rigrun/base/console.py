@@ -2,18 +2,31 @@
 
 import os
 import re
+import select
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TextIO
 
-from rigrun.base import secrets, text
+from rigrun.base import deadlines, secrets, text
 
 _COLOURS = {"red": "31", "green": "32", "yellow": "33", "bold": "1", "dim": "2"}
 # GitHub obeys "::name::" at the start of a line, and the older "##[name]" anywhere in it.
 _WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[|vso\[)", re.MULTILINE)
 
+# A pipe that has any room takes PIPE_BUF bytes without blocking, and a character is at most four.
+_PIECE = select.PIPE_BUF // 4
+_PATIENCE_SECONDS = 0.25
+
 _grouping = False
+
+
+def replace_closed_streams() -> None:
+    """Call this before any file is opened, which would otherwise take a closed stream's number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115
 
 
 def in_ci() -> bool:
@@ -35,12 +48,24 @@ def write(line: str, *, to_stderr: bool = False) -> None:
     """Print a line as it is. Text that a user or a test wrote goes through `say`."""
     stream = sys.stderr if to_stderr else sys.stdout
     encoding = stream.encoding or "utf-8"
+    line = line.encode(encoding, "replace").decode(encoding) + "\n"
+    size = len(line) if stream.isatty() else _PIECE
     try:
-        stream.write(line.encode(encoding, "replace").decode(encoding) + "\n")
-        stream.flush()
+        for start in range(0, len(line), size):
+            _wait_for_reader(stream)
+            stream.write(line[start : start + size])
+            stream.flush()
     except OSError:
         # Nobody is reading any more, which is no reason to lose the run or its reports.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _wait_for_reader(stream: TextIO) -> None:
+    """A slow reader is waited for, but must not hold up a cancellation."""
+    with suppress(ValueError):  # A stream without a descriptor never blocks.
+        while not select.select([], [stream], [], _PATIENCE_SECONDS)[1]:
+            if deadlines.cancelled():
+                raise TimeoutError
 
 
 def say(message: str = "", colour: str | None = None) -> None:

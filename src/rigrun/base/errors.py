@@ -1,4 +1,4 @@
-"""The failures that rigrun expects, each with its exit code. Anything else is a bug."""
+"""The failures that rigrun expects. Anything else is a bug."""
 
 import difflib
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 class RigrunError(Exception):
     """A failure that is shown as one message, without a traceback."""
 
-    exit_code = 1
+    exit_code: int
 
 
 class UsageError(RigrunError):

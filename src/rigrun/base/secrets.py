@@ -16,6 +16,8 @@ _SHORTEST_GUESS = 8
 _SHORTEST_TOKEN = 16
 _URL_LOGIN = re.compile(r"""(https?)?://(([^/\s:?#"']*)(?::([^/\s]+))?@[\w.-]*)""")
 
+MASK = "***"
+
 _values: list[str] = []
 
 
@@ -63,7 +65,12 @@ def values() -> list[str]:
     return list(_values)
 
 
+def longest() -> int:
+    """The length of the longest secret, and so the margin that a cut must keep to see it whole."""
+    return len(_values[0]) if _values else 0
+
+
 def mask(text: str) -> str:
     for value in _values:
-        text = text.replace(value, "***")
+        text = text.replace(value, MASK)
     return text

@@ -21,11 +21,24 @@ def clip(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     half = limit // 2
-    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters cut ...]\n{text[-half:]}"
+    start, end = head(text, half), _blotted(text[-half - secrets.longest() :])[-half:]
+    return f"{start}\n[... {len(text) - 2 * half:,} characters cut ...]\n{end}"
+
+
+def head(text: str, limit: int) -> str:
+    """The start of a text. Cut any text with this or `clip`, which split no secret."""
+    return text if len(text) <= limit else _blotted(text[: limit + secrets.longest()])[:limit]
+
+
+def _blotted(text: str) -> str:
+    """With a star for each character of a secret, so that nothing moves across the cut."""
+    for secret in secrets.values():
+        text = text.replace(secret, "*" * len(secret))
+    return text
 
 
 def first_line(text: str, limit: int = 200) -> str:
-    line = secrets.mask(text.strip().partition("\n")[0])  # before a cut can split a secret
+    line = secrets.mask(text.strip().partition("\n")[0])  # Half a secret would not be masked.
     return line if len(line) <= limit else f"{line[: limit - 3]}..."
 
 

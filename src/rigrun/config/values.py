@@ -67,5 +67,9 @@ class Shard(Parsed):
             raise ValueError(f"{value!r} is not a shard; write I/N with I from 1 to N, such as 2/4")
         self.index, self.count = int(match[1]), int(match[2])
 
+    @property
+    def pair(self) -> tuple[int, int]:
+        return self.index, self.count
+
     def __str__(self) -> str:
         return f"{self.index}/{self.count}"

@@ -9,14 +9,12 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from rigrun.base import files
+from rigrun.base import files, secrets
 from rigrun.config.decode import FORMAT, convert, read_json
 from rigrun.config.values import Record
-from rigrun.model.events import Case, Header, Run
-
-PREFIX = "metric:"
-"""A test records a metric as a JUnit property: `record_property("metric:loss", value)`."""
-_RANK = " on rank "
+from rigrun.model import metrics
+from rigrun.model.events import Header
+from rigrun.model.run import Run
 
 Margin = Annotated[float, msgspec.Meta(ge=0)]
 
@@ -38,8 +36,8 @@ class Rule(Record, frozen=True, omit_defaults=True):
 
     def __str__(self) -> str:
         sign = {"higher": "-", "lower": "+", None: "±"}[self.better]
-        margins = [f"{self.absolute:g}"] * bool(self.absolute)
-        margins += [f"{100 * self.relative:g}%"] * bool(self.relative)
+        spelt = ((self.absolute, f"{self.absolute:g}"), (self.relative, f"{100 * self.relative:g}%"))
+        margins = [words for margin, words in spelt if margin]
         return sign + " and ".join(margins) if margins or self.better else "exact"
 
 
@@ -51,6 +49,8 @@ _DEFAULT_RULES = {
 
 
 class Baselines(Record, frozen=True):
+    """A file of baselines."""
+
     format: int = FORMAT
     rules: dict[str, Rule] = {}
     values: dict[str, dict[str, dict[str, float]]] = {}
@@ -58,11 +58,13 @@ class Baselines(Record, frozen=True):
 
     def rule(self, metric: str) -> Rule:
         rules = (*self.rules.items(), *_DEFAULT_RULES.items())
-        name = metric.partition(_RANK)[0]
+        name = metrics.without_rank(metric)
         return next(rule for pattern, rule in rules if fnmatch.fnmatchcase(name, pattern))
 
 
 class Comparison(msgspec.Struct, frozen=True):
+    """One metric of one test, beside its baseline."""
+
     cell: str
     test: str
     metric: str
@@ -78,11 +80,6 @@ def load(path: str | None) -> Baselines:
     return convert(read_json(Path(path)), Baselines, path) if path and exists else Baselines()
 
 
-def of_rank(name: str, rank: int) -> str:
-    """A property's name, such that each rank's value of a metric is judged."""
-    return f"{name}{_RANK}{rank}" if rank and name.startswith(PREFIX) else name
-
-
 def setting(header: Header) -> str:
     """Two suites may run one test under different variables, so each has its own values."""
     where = f"{header.model or 'unknown device'}, torch {header.torch or 'none'}"
@@ -94,7 +91,8 @@ def compare(run: Run, baselines: Baselines) -> Iterator[Comparison]:
     for case in run.cases:
         if case.outcome != "passed" or not (case.properties or stored):
             continue
-        values, expected = _metrics(case), stored.get(case.key, {})
+        values = metrics.of(case)
+        expected = stored.get(case.key) or stored.get(secrets.mask(case.key), {})
         for metric in values | expected:
             value, baseline, rule = values.get(metric), expected.get(metric), baselines.rule(metric)
             found = Comparison(
@@ -112,17 +110,14 @@ def compare(run: Run, baselines: Baselines) -> Iterator[Comparison]:
 
 def update(run: Run, path: str) -> int:
     """Store the metrics of the tests that passed, keep all else, and say how many were stored."""
-    from filelock import FileLock
-
-    from rigrun.devices.leases import lock_dir
-
-    with FileLock(lock_dir() / "baselines.lock", mode=0o666):
+    with files.locked(Path(path).parent):
         baselines = load(path)
         stored, count = baselines.values.setdefault(setting(run.header), {}), 0
         for case in (case for case in run.cases if case.outcome == "passed"):
-            stored.pop(case.key, None)
-            if finite := {k: v for k, v in _metrics(case).items() if math.isfinite(v)}:
-                stored[case.key] = finite
+            key = secrets.mask(case.key)  # The file is usually committed.
+            stored.pop(key, None)
+            if finite := {k: v for k, v in metrics.of(case).items() if math.isfinite(v)}:
+                stored[key] = finite
                 count += len(finite)
         if count or Path(path).exists():
             data = msgspec.to_builtins(baselines)
@@ -130,15 +125,3 @@ def update(run: Run, path: str) -> int:
             with files.replacing(Path(path)) as file:
                 file.write(json.dumps(data, indent=2) + "\n")
     return count
-
-
-def _metrics(case: Case) -> dict[str, float]:
-    properties = (case.properties or {}).items()
-    return {k.removeprefix(PREFIX): _float(v) for k, v in properties if k.startswith(PREFIX)}
-
-
-def _float(value: str) -> float:
-    try:
-        return float(value)
-    except ValueError:
-        return math.nan

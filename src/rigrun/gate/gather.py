@@ -1,5 +1,6 @@
-"""Gate reports that lie on disk: find them, count each once, and put shards together."""
+"""Gate reports that lie on disk: find them, count each once, and judge them together."""
 
+import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -7,10 +8,16 @@ from msgspec.structs import replace
 
 from rigrun.base import files, text
 from rigrun.base.errors import UsageError
-from rigrun.gate.judge import Policy, judge
+from rigrun.gate import shards
+from rigrun.gate.judge import judge
+from rigrun.gate.policy import Policy
 from rigrun.gate.summary import Report, combine
-from rigrun.model.events import Case, Header, Note, Problem, Run, Selected
+from rigrun.model.events import Header
+from rigrun.model.problem import Problem, decisive
+from rigrun.model.run import Run
 from rigrun.results import journal, junit_in
+
+_JUNIT = "junit.xml"
 
 
 def gate(pattern: str, policy: Policy, foreign: Header, out: Path | None = None) -> Report:
@@ -19,24 +26,29 @@ def gate(pattern: str, policy: Policy, foreign: Header, out: Path | None = None)
     `foreign` stands for the cell that other tools' files came from, and has the limits on counts.
     `out` is where the caller will write the merged report.
     """
-    runs = list(find(pattern, out))
-    if not runs:
-        runs = [Run(foreign, problems=[Problem(f"no report found at {pattern}")])]
-    commands = [run for run in runs if run.header.runner == "command"]
-    others = [r for r in runs if not (r.header.run or any(_holds(c, r) for c in commands))]
-    runs = join_shards([run for run in runs if run.header.run])
-    if others:
-        runs.append(_join(replace(foreign, min_tests=0, max_skipped=None), others))
-    reports = [judge(run, policy) for run in runs]
-    whole = reports[0] if len(reports) == 1 else combine(foreign.cell, reports)
+    runs = find(pattern, out) or [Run(foreign, problems=[Problem(f"no report found at {pattern}")])]
+    own = [run for run in runs if run.header.run]
+    roots = [_with_its_parts(run, own) for run in own if run.header.root]
+    cause = decisive(problem for root in roots for problem in root.problems)
+    cells = shards.join([run for run in own if not run.header.root], cause)
+    commands = [run for run in own if run.header.runner == "command"]
+    if others := [r for r in runs if not (r.header.run or any(_holds(c, r) for c in commands))]:
+        cells.append(shards.concatenate(replace(foreign, min_tests=0), others))
+    parts = [judge(run, policy) for run in (*cells, *roots)]
 
-    summary, counts = whole.summary, whole.summary.counts
-    executed = counts.total - counts.skipped - len(summary.missing)
+    executed = sum(part.summary.executed for part in parts)
     if 0 < executed < foreign.min_tests:
-        ran = text.plural(executed, "test")
-        summary.problems.append(Problem(f"only {ran} ran, and --min-tests is {foreign.min_tests}"))
-        summary.decide()
-    return whole
+        too_few = f"only {text.plural(executed, 'test')} ran, and --min-tests is {foreign.min_tests}"
+        header = Header(foreign.cell, run=uuid.uuid4().hex, root=True)
+        parts.append(judge(Run(header, problems=[Problem(too_few)]), policy))
+    return Report.of(parts[0]) if len(parts) == 1 else combine(foreign.cell, parts)
+
+
+def _with_its_parts(root: Run, runs: Sequence[Run]) -> Run:
+    """A flow's own record holds no test, so it is no pass without those of its cells."""
+    if not (absent := set(root.parts) - {run.header.run for run in runs}) or root.problems:
+        return root
+    return replace(root, problems=[Problem(f"the reports of {len(absent)} of its cells are missing")])
 
 
 def _holds(command: Run, other: Run) -> bool:
@@ -46,88 +58,50 @@ def _holds(command: Run, other: Run) -> bool:
     return beside and bool(theirs) and theirs <= {case.key for case in command.cases}
 
 
-def find(pattern: str, out: Path | None = None) -> Iterator[Run]:
-    """Each run once, although a pipeline's merged report repeats those of its cells."""
-    seen = set()
-    paths = _paths(pattern)
+def find(pattern: str, out: Path | None = None) -> list[Run]:
+    """Each run once, although a flow's merged report repeats those of its cells."""
+    runs, seen, paths = [], set(), _paths(pattern)
     for path, named in paths:
-        if out and path.resolve() == (out / "junit.xml").resolve():
+        if out and path.resolve() == (out / _JUNIT).resolve():
             if len(paths) > 1 and journal.has_summary(out) and not (out / journal.NAME).exists():
-                continue  # the last merged report
+                continue  # It is what the last gate wrote there.
             raise UsageError(f"--out would overwrite {path}, which is being judged")
-        is_journal = path.name == journal.NAME
-        for run in [journal.read(path)] if is_journal else junit_in.read(path, must_be_junit=named):
+        for run in _read(path, named):
             if not run.header.run or run.header.run not in seen:
                 seen.add(run.header.run)
-                yield run
+                runs.append(run)
+    replaced = {shard for run in runs for shard in run.replaces}
+    return [run for run in runs if run.header.run not in replaced]
+
+
+def _read(path: Path, named: bool) -> Iterator[Run]:
+    if path.name != journal.NAME:
+        yield from junit_in.read(path, must_be_junit=named)
+    elif (run := journal.read(path)).header.root and path.with_name(_JUNIT).exists():
+        yield from junit_in.read(path.with_name(_JUNIT))  # It has the cells too.
+    else:
+        yield run
 
 
 def _paths(pattern: str) -> list[tuple[Path, bool]]:
-    """Files, deepest first, and whether each was named outright rather than found in a folder."""
+    """Files, and whether each was named outright rather than found in a folder.
+
+    Of several copies of a run, the first counts. So those that a run wrote itself come before
+    those that a gate wrote, and a cell's own before its flow's.
+    """
     found: dict[Path, tuple[Path, bool]] = {}
     for match in files.expand(pattern, Path()):
         if not match.is_dir():
             found[match.resolve()] = match, True
             continue
         # The journal speaks for a run that was killed before it wrote its report.
-        journals = (p for p in match.rglob(journal.NAME) if not p.with_name("junit.xml").exists())
+        journals = (p for p in match.rglob(journal.NAME) if not p.with_name(_JUNIT).exists())
         for path in (*match.rglob("*.[xX][mM][lL]"), *journals):
             if path.is_file():
                 found.setdefault(path.resolve(), (path, False))
-    return sorted(found.values(), key=lambda entry: (-len(entry[0].parts), entry[0]))
 
+    def order(entry: tuple[Path, bool]) -> tuple[bool, int, Path]:
+        path = entry[0]
+        return not path.with_name(journal.NAME).exists(), -len(path.parts), path
 
-def join_shards(runs: Sequence[Run]) -> list[Run]:
-    """Make one run of each cell's shards. It has a problem unless they add up to the whole."""
-    # A shard that found no device or interpreter could not learn its cell's full name.
-    named = {r.header.suite: r.header.cell for r in runs if r.header.shard and r.header.interpreter}
-    cells: dict[str, list[Run]] = {}
-    for run in runs:
-        header = run.header
-        cell = header.cell if header.interpreter else named.get(header.suite, header.cell)
-        cells.setdefault(cell if header.shard else header.run, []).append(run)
-    return [_whole(parts) if parts[0].header.shard else parts[0] for parts in cells.values()]
-
-
-def _whole(shards: Sequence[Run]) -> Run:
-    lead = max(shards, key=lambda shard: bool(shard.selected.digest))
-    first = lead.header
-    # It keeps a shard's id, so that `find` drops a copy of it that lies beside the shards.
-    run = _join(replace(first, shard=None), shards)
-    run.seconds = max(shard.seconds for shard in shards)
-    # Each shard saw the same exclusions, and the same files that could not be collected.
-    partial = any(shard.selected.partial for shard in shards)
-    run.selected = replace(lead.selected, digest="", partial=partial, elsewhere=0)
-    owners = {c.id: n for n, shard in enumerate(shards) for c in shard.cases if c.bad}
-    copies = (c.bad and owners[c.id] != n for n, shard in enumerate(shards) for c in shard.cases)
-    run.cases = [case for case, copy in zip(run.cases, copies, strict=True) if not copy]
-    numbers = [shard.header.shard for shard in shards if shard.header.shard]
-    count = max(count for _, count in numbers)
-    for index in range(1, count + 1):
-        if (times := numbers.count((index, count))) != 1:
-            what = f"is there {times} times" if times else "is missing"
-            run.problems.append(Problem(f"shard {index}/{count} {what}"))
-    if len({shard.selected.digest for shard in shards if shard.selected.digest}) > 1:
-        why = "give each the same tests, shard count and durations file"
-        run.problems.append(Problem(f"the shards divided the tests differently; {why}"))
-    return run
-
-
-def _join(header: Header, runs: Sequence[Run]) -> Run:
-    notes: dict[Note, None] = dict.fromkeys(note for run in runs for note in run.notes)
-    return Run(
-        header,
-        Selected(),
-        [case for run in runs for case in _with_full_log_paths(run)],
-        list(notes),
-        list(dict.fromkeys(problem for run in runs for problem in run.problems)),
-        sum(run.seconds for run in runs),
-        excused={test: reason for run in runs for test, reason in run.excused.items()},
-        regressions=[regression for run in runs for regression in run.regressions],
-    )
-
-
-def _with_full_log_paths(run: Run) -> Iterator[Case]:
-    for case in run.cases:
-        logs = tuple(str(Path(run.folder, log).absolute()) for log in case.logs)
-        yield replace(case, logs=logs) if logs else case
+    return sorted(found.values(), key=order)

@@ -1,24 +1,20 @@
 """The gate: judge a run. Every run passes through it, and so can anyone's JUnit files."""
 
-from dataclasses import dataclass
+from msgspec.structs import replace
 
 from rigrun.base import text
 from rigrun.gate import baselines
 from rigrun.gate.baselines import Baselines
-from rigrun.gate.known import Entry, Matcher, excuse_among
-from rigrun.gate.summary import CellSummary, Counts, Finding, Report, Summary
-from rigrun.model.events import Case, Problem, Run
+from rigrun.gate.known import Matcher, excuse_among
+from rigrun.gate.policy import Policy
+from rigrun.gate.summary import CellSummary, Counts, Finding, Judged, Summary
+from rigrun.model.case import Case, Excuse
+from rigrun.model.problem import Problem, decisive
+from rigrun.model.run import Run
 
 
-@dataclass(frozen=True)
-class Policy:
-    """Where a part is None, a run keeps what it was judged by before."""
-
-    known: tuple[Entry, ...] | None = None
-    baselines: Baselines | None = None
-
-
-def judge(run: Run, policy: Policy) -> Report:
+def judge(run: Run, policy: Policy) -> Judged:
+    """`run` is left as it is. The result holds a copy that has the excuses and the regressions."""
     summary = Summary(
         name=run.header.cell,
         counts=Counts.of(run.cases),
@@ -27,33 +23,37 @@ def judge(run: Run, policy: Policy) -> Report:
         problems=list(run.problems),
         notes=[note.text for note in run.notes if not note.minor],
     )
-    _sort_cases(run, policy, summary)
+    cases = _sort_cases(run, policy, summary)
     _check_counts(run, summary)
-    _check_metrics(run, policy, summary)
-    summary.decide()
-    if not (summary.exit_code or run.cases):
-        summary.verdict = "skipped"  # Only a shard that was left without tests gets here.
+    regressions = _check_metrics(run, policy, summary)
+    # A failed test outranks a faulty machine, and any problem explains the tests that did not run.
+    failed = Problem("tests failed, or did not run")
+    cause = decisive([*summary.problems, *([failed] if summary.new else [])])
+    cause = cause or (failed if summary.missing else None)
+    summary.conclude(cause, skipped=run.skipped or not (run.cases or run.header.root))
     summary.cells = [CellSummary(run.header, summary.verdict, summary.counts, run.seconds)]
-    return Report(summary, [run])
+    return Judged(replace(run, cases=cases, regressions=regressions), summary, cause)
 
 
-def _sort_cases(run: Run, policy: Policy, summary: Summary) -> None:
-    before = (Entry(test=test, reason=reason, crash=True) for test, reason in run.excused.items())
-    known = before if policy.known is None else policy.known
-    matcher = Matcher(known, run.header)
-    run.excused = {}
+def _sort_cases(run: Run, policy: Policy, summary: Summary) -> list[Case]:
+    """List the cases that deserve a look, and return all with the excuses that hold now."""
+    matcher = Matcher(policy.known or (), run.header)
 
     def finding(case: Case, message: str, link: str = "") -> Finding:
         return Finding(run.header.cell, case.id, text.first_line(message), link)
 
+    cases = []
     for case in run.cases:
-        entries = matcher.find(case)
+        entries, excuse = matcher.find(case), None
         if case.missing:
             summary.missing.append(finding(case, case.message))
         elif case.bad:
-            if excuse := excuse_among(entries, case):
+            if policy.known is None:
+                excuse = case.excuse
+            elif entry := excuse_among([*entries, *matcher.behind(case.excuse)], case):
+                excuse = Excuse(entry.test, entry.reason, entry.link)
+            if excuse:
                 summary.known.append(finding(case, excuse.reason, excuse.link))
-                run.excused[case.key] = excuse.reason
             else:
                 why = f"({entries[0].objection(case)}) " if entries else ""
                 summary.new.append(finding(case, why + case.message))
@@ -63,28 +63,31 @@ def _sort_cases(run: Run, policy: Policy, summary: Summary) -> None:
                 summary.order_dependent.append(finding(case, "failed after others, passed alone"))
         elif entries and case.outcome == "passed":
             summary.fixed.append(finding(case, entries[0].reason, entries[0].link))
+        cases.append(case if excuse == case.excuse else replace(case, excuse=excuse))
+    return cases
 
 
 def _check_counts(run: Run, summary: Summary) -> None:
     header, counts = run.header, summary.counts
-    executed = counts.total - counts.skipped - len(summary.missing)
     # A shard's minimum is checked when the shards are gated together.
     least = 0 if header.shard or run.selected.partial else header.min_tests
     if summary.problems or summary.missing:
         pass  # These already say why too little ran.
+    elif run.skipped or run.parts:
+        pass  # A flow has no tests of its own.
     elif not counts.total and run.selected.elsewhere:
         tests = text.plural(run.selected.elsewhere, "test")
         summary.notes.append(f"nothing to run: the suite's {tests} went to other shards")
     elif not counts.total:
         left_out = f" ({summary.excluded} excluded by a list)" if summary.excluded else ""
         summary.problems.append(Problem(f"no tests ran: the selection is empty{left_out}"))
-    elif not executed:
+    elif not summary.executed:
         reason = text.first_line(run.cases[0].message) or "no reason given"
         summary.problems.append(
             Problem(f"no tests ran: all {counts.total} were skipped ({reason})")
         )
-    elif executed < least:
-        ran = text.plural(executed, "test")
+    elif summary.executed < least:
+        ran = text.plural(summary.executed, "test")
         summary.problems.append(Problem(f"only {ran} ran, and min_tests is {least}"))
     if header.max_skipped is not None and counts.skipped > header.max_skipped:
         skipped = text.plural(counts.skipped, "test")
@@ -100,19 +103,22 @@ def _check_counts(run: Run, summary: Summary) -> None:
         )
 
 
-def _check_metrics(run: Run, policy: Policy, summary: Summary) -> None:
-    if policy.baselines or not run.header.run:
+def _check_metrics(run: Run, policy: Policy, summary: Summary) -> list[str]:
+    """Returns the regressions. Without baselines, those that an earlier gate found still hold."""
+    regressions = list(run.regressions or ())
+    if policy.baselines or run.regressions is None:
         summary.metrics = list(baselines.compare(run, policy.baselines or Baselines()))
-        run.regressions = [
+        regressions = [
             f"{found.test}: {found.metric} is"
             f" {'not recorded' if found.value is None else found.value};"
             f" its baseline is {found.baseline} ({found.rule})"
             for found in summary.metrics
             if found.status in ("regressed", "not recorded")
         ]
-    summary.problems += map(Problem, run.regressions)
+    summary.problems += map(Problem, regressions)
     if unchecked := sum(found.status == "no baseline" for found in summary.metrics):
         summary.notes.append(
             f"{text.plural(unchecked, 'metric')} not checked: no baseline for"
             f" {baselines.setting(run.header)}; --update-baseline stores one"
         )
+    return regressions

@@ -10,11 +10,21 @@ import msgspec
 
 from rigrun.config.decode import FORMAT
 from rigrun.gate.baselines import Comparison
-from rigrun.model.events import Case, Header, Problem, Run
+from rigrun.model.case import Case
+from rigrun.model.events import Header
+from rigrun.model.problem import Problem, ProblemKind, decisive
+from rigrun.model.run import Run
 
 Verdict = Literal["passed", "failed", "cancelled", "broken", "skipped"]
 
 FINDINGS = ("new", "known", "fixed", "flaky", "order_dependent", "missing")
+
+_VERDICTS: dict[ProblemKind, Verdict] = {
+    "cancelled": "cancelled",
+    "failure": "failed",
+    "usage": "broken",
+    "machine": "broken",
+}
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -45,6 +55,8 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Summary(msgspec.Struct, kw_only=True):
+    """summary.json. docs/reports.md describes each key."""
+
     format: int = FORMAT
     name: str
     verdict: Verdict = "passed"
@@ -63,19 +75,15 @@ class Summary(msgspec.Struct, kw_only=True):
     metrics: list[Comparison] = []
     cells: list["CellSummary"] = []
 
-    def decide(self) -> None:
-        """Set the verdict. A failed test outranks a faulty machine, which explains missing ones."""
-        codes = {problem.exit_code for problem in self.problems}
-        if cancelled := [code for code in codes if code > 128]:
-            self.verdict, self.exit_code = "cancelled", cancelled[0]
-        elif self.new or 1 in codes:
-            self.verdict, self.exit_code = "failed", 1
-        elif codes:
-            self.verdict, self.exit_code = "broken", min(codes)
-        elif self.missing:
-            self.verdict, self.exit_code = "failed", 1
-        else:
-            self.verdict, self.exit_code = "passed", 0
+    @property
+    def executed(self) -> int:
+        return self.counts.total - self.counts.skipped - len(self.missing)
+
+    def conclude(self, cause: Problem | None, *, skipped: bool) -> None:
+        if cause:
+            self.verdict, self.exit_code = _VERDICTS[cause.kind], cause.exit_code
+        elif skipped:
+            self.verdict = "skipped"
 
 
 class CellSummary(msgspec.Struct, frozen=True):
@@ -86,47 +94,59 @@ class CellSummary(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
+class Judged:
+    """One run, and what the gate made of it."""
+
+    run: Run
+    summary: Summary
+    cause: Problem | None
+    """What gives the verdict, unless that is passed or skipped."""
+
+
+@dataclass(frozen=True)
 class Report:
-    """All that a reporter reads. `summary.cells` and `runs` are in the same order."""
+    """All that a view reads. `summary.cells` and `parts` are in the same order."""
 
     summary: Summary
-    runs: Sequence[Run] = ()
+    parts: Sequence[Judged] = ()
+    quiet_roots: Sequence[Judged] = ()
+    """The runs of flows in which nothing went wrong. They add only their notes."""
+
+    @classmethod
+    def of(cls, only: Judged) -> "Report":
+        return cls(only.summary, [only])
+
+    @property
+    def runs(self) -> list[Run]:
+        return [part.run for part in self.parts]
 
     def new_failures(self, most: int) -> Iterator[tuple[Run, Case]]:
         """The first cases that fail the gate."""
-        new = {(finding.cell, finding.test) for finding in self.summary.new[:most]}
-        cases = ((run, case) for run in self.runs if new for case in run.cases if case.bad)
-        return islice(((r, c) for r, c in cases if (r.header.cell, c.id) in new), most)
-
-    def problems_beyond(self, parts: Sequence["Report"]) -> list[Problem]:
-        """The problems of a combined report that none of these parts of it has."""
-        theirs = {_within(part.summary, p.text) for part in parts for p in part.summary.problems}
-        return [problem for problem in self.summary.problems if problem.text not in theirs]
+        cases = ((p.run, case) for p in self.parts if p.summary.new for case in p.run.cases)
+        return islice(((r, c) for r, c in cases if c.bad and not (c.missing or c.excuse)), most)
 
 
-def combine(
-    name: str,
-    reports: Sequence[Report],
-    problems: Sequence[Problem] = (),
-    notes: Sequence[str] = (),
-) -> Report:
-    """One report for many, with what went wrong or was noticed between them."""
-    total = Summary(name=name, problems=list(problems), notes=list(notes))
-    for part in (report.summary for report in reports):
-        total.problems += [Problem(_within(part, p.text), p.exit_code) for p in part.problems]
-        total.notes += [_within(part, note) for note in part.notes]
-        total.excluded += part.excluded
-        total.seconds += part.seconds
+def combine(name: str, judged: Sequence[Judged]) -> Report:
+    """One report for many runs."""
+    total, parts, quiet_roots = Summary(name=name), [], []
+    for each in sorted(judged, key=lambda each: not each.run.header.root):
+        own = each.summary
+        total.notes += own.notes if own.name == name else [_within(own, n) for n in own.notes]
+    for each in judged:
+        if each.run.header.root and each.summary.verdict == "passed":
+            quiet_roots.append(each)
+            continue
+        parts.append(each)
+        own = each.summary
+        total.problems += [p.causing(_within(own, p.text)) for p in own.problems]
+        total.excluded += own.excluded
+        total.seconds += own.seconds
         for field in (*FINDINGS, "metrics", "cells"):
-            getattr(total, field).extend(getattr(part, field))
-    runs = [run for report in reports for run in report.runs]
-    total.counts = Counts.of(case for run in runs for case in run.cases)
-    total.decide()
-    if total.verdict == "broken" and any(report.summary.exit_code == 1 for report in reports):
-        total.verdict, total.exit_code = "failed", 1  # One cell's fault excuses no other cell.
-    if not total.exit_code and {report.summary.verdict for report in reports} == {"skipped"}:
-        total.verdict = "skipped"
-    return Report(total, runs)
+            getattr(total, field).extend(getattr(own, field))
+    total.counts = Counts.of(case for part in parts for case in part.run.cases)
+    cause = decisive(filter(None, (part.cause for part in parts)))
+    total.conclude(cause, skipped=all(part.summary.verdict == "skipped" for part in parts))
+    return Report(total, parts, quiet_roots)
 
 
 def _within(part: Summary, text: str) -> str:

@@ -1,32 +1,20 @@
 """What happens in a run. The journal stores these, and every report is made from them."""
 
-import re
-from typing import Literal, get_args
+from collections.abc import Callable
 
-import msgspec
+from rigrun.model.case import Case, Excuse
+from rigrun.model.event import BaseEvent
+from rigrun.model.problem import Problem
 
-from rigrun.config.decode import FORMAT
-
-Outcome = Literal["passed", "skipped", "failed", "errored"]
-Fault = Literal["", "crash", "timeout", "cancelled", "not-run"]
-
-SEVERITY: tuple[Outcome, ...] = get_args(Outcome)
-UNCOLLECTED = "collection failure"
-"""How the message starts, in pytest's JUnit files and in ours."""
-
-_OUT_OF_MEMORY = re.compile(
-    r"OutOfMemory|out of (\w+ )?memory|OUT_OF_\w*MEMORY|_ALLOC_FAILED", re.I
-)
+RUN_FORMAT = 2
+"""The version of a journal, and of the same records in junit.xml. Other files have their own."""
 
 
-class _Event(msgspec.Struct, frozen=True, tag_field="event", tag=str.lower, omit_defaults=True): ...
-
-
-class Header(_Event, frozen=True, omit_defaults=False):
+class Header(BaseEvent, frozen=True, omit_defaults=False):
     """Opens a journal. What could not be found out, or another tool's report lacks, is empty."""
 
     cell: str
-    format: int = FORMAT
+    format: int = RUN_FORMAT
     run: str = ""
     """Unique, so that a report which is found twice is counted once."""
     suite: str = ""
@@ -50,9 +38,11 @@ class Header(_Event, frozen=True, omit_defaults=False):
     cwd: str = ""
     host: str = ""
     started: float = 0
+    root: bool = False
+    """The journal is that of a flow of several cells, each of which has a journal of its own."""
 
 
-class Selected(_Event, frozen=True):
+class Selected(BaseEvent, frozen=True):
     """The tests that must each get a verdict."""
 
     tests: list[tuple[str, str, str]] = []
@@ -70,68 +60,14 @@ class Selected(_Event, frozen=True):
     """How many tests went to other shards."""
 
 
-class Began(_Event, frozen=True):
+class Began(BaseEvent, frozen=True):
     """For live progress. Not stored."""
 
     worker: int
     test: str
 
 
-class Case(_Event, frozen=True, gc=False):
-    """One test's verdict."""
-
-    id: str
-    classname: str
-    name: str
-    outcome: Outcome
-    seconds: float = 0
-    message: str = ""
-    detail: str = ""
-    output: str = ""
-    fault: Fault = ""
-    file: str = ""
-    line: int = 0
-    earlier: tuple[str, ...] = ()
-    """How each attempt before this one failed."""
-    order_dependent: bool = False
-    properties: dict[str, str] | None = None
-    parent: str = ""
-    """The command whose report held this case."""
-    worker: int | None = None
-    devices: tuple[str, ...] = ()
-    start: float = 0
-    logs: tuple[str, ...] = ()
-    """Relative to the cell's folder, one for each rank."""
-
-    @property
-    def bad(self) -> bool:
-        return self.outcome in ("failed", "errored")
-
-    @property
-    def missing(self) -> bool:
-        """It was selected, but did not get to show whether it passes."""
-        return self.fault in ("not-run", "cancelled")
-
-    @property
-    def uncollected(self) -> bool:
-        """It stands for a file or a folder whose tests could not even be listed."""
-        return self.outcome == "errored" and self.message.startswith(UNCOLLECTED)
-
-    @property
-    def flaky(self) -> bool:
-        return bool(self.earlier) and self.outcome == "passed"
-
-    @property
-    def out_of_memory(self) -> bool:
-        return self.bad and bool(_OUT_OF_MEMORY.search(self.message))
-
-    @property
-    def key(self) -> str:
-        """The name that it has in any JUnit file."""
-        return self.name if self.classname in ("", self.name) else f"{self.classname}.{self.name}"
-
-
-class Note(_Event, frozen=True):
+class Note(BaseEvent, frozen=True):
     """Something that the reader should know, and that fails nothing."""
 
     text: str
@@ -139,38 +75,79 @@ class Note(_Event, frozen=True):
     """Shown as it happens, but not again beside the verdict."""
 
 
-class Problem(_Event, frozen=True):
-    """Something other than a test's result that keeps a run from passing."""
+class Observed(BaseEvent, frozen=True):
+    """What the history is to keep, apart from the cases. None leaves it as it is."""
 
-    text: str
-    exit_code: int = 1
+    forks: bool | None = None
+    """Whether workers could be forked from a collecting process."""
+    reads: tuple[str, ...] | None = None
+    """The variables that differ between workers, and that collection read."""
+    device_mib: int | None = None
+    """The most device memory that a worker held."""
+    host_mib: int | None = None
+    """The most host memory that one of a worker's processes held."""
 
 
-class Wrote(_Event, frozen=True):
+class Planned(BaseEvent, frozen=True):
+    """The suites that a flow must each run."""
+
+    suites: tuple[str, ...]
+
+
+class Finished(BaseEvent, frozen=True):
+    """A flow has run one of its suites."""
+
+    suite: str
+    runs: tuple[str, ...]
+    """The ids of the runs that hold the results."""
+
+
+class Abandoned(BaseEvent, frozen=True):
+    """A flow will not run the suites that have not finished."""
+
+    why: Problem
+
+
+class Skipped(BaseEvent, frozen=True):
+    """A rule says that the flow is to run nothing."""
+
+
+class Merged(BaseEvent, frozen=True):
+    """A flow has merged these runs of its shards, which a later gate is therefore to pass over."""
+
+    runs: tuple[str, ...]
+
+
+class Wrote(BaseEvent, frozen=True):
     """A file that the next run into this folder may delete."""
 
     path: str
 
 
-class Ended(_Event, frozen=True):
+class Ended(BaseEvent, frozen=True):
+    """Closes a journal, with what the gate took from files that a later gate may lack."""
+
     seconds: float
+    excuses: dict[int, Excuse] = {}
+    """By the case's place in the run."""
+    regressions: tuple[str, ...] = ()
 
 
-Event = Header | Selected | Began | Case | Note | Problem | Wrote | Ended
+Event = (
+    Header
+    | Selected
+    | Began
+    | Case
+    | Note
+    | Problem
+    | Observed
+    | Wrote
+    | Planned
+    | Finished
+    | Abandoned
+    | Skipped
+    | Merged
+    | Ended
+)
 
-
-class Run(msgspec.Struct):
-    """All that one journal, or one JUnit file, holds."""
-
-    header: Header
-    selected: Selected = msgspec.field(default_factory=Selected)
-    cases: list[Case] = []
-    notes: list[Note] = []
-    problems: list[Problem] = []
-    seconds: float = 0
-    folder: str = ""
-    """Where its logs are."""
-    # What the gate made of it. Its JUnit file keeps these for a later gate that lacks the files.
-    excused: dict[str, str] = {}
-    """The reason for each known failure, by `Case.key`."""
-    regressions: list[str] = []
+Emit = Callable[[Event], None]

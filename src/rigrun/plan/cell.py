@@ -18,11 +18,12 @@ from rigrun.devices.inventory import Inventory, pin, take_stock
 from rigrun.envs.choose import Managed, choose, verify
 from rigrun.envs.interpreters import Interpreter
 from rigrun.envs.managed import Environment
-from rigrun.plan import name_lists as lists
-from rigrun.plan.selection import read_durations
-from rigrun.process.site import Site
+from rigrun.plan import name_lists
+from rigrun.results import durations
+from rigrun.process.site import Local, Site
 from rigrun.schedule import capacity
-from rigrun.schedule.jobs import Test, needs_of
+from rigrun.model.case import Test
+from rigrun.schedule.jobs import needs_of
 
 LISTED_FILES = "{listed_files}"
 """An argument that stands for the files which the suite's `skip_dict` lists name."""
@@ -37,14 +38,16 @@ def escape(value: str) -> str:
 
 @dataclass(frozen=True)
 class Request:
+    """What was asked for: a suite, the flags, and where it is to run."""
+
     config: Config
     suite: Suite
     """With the flags applied."""
     flags: RunFlags
     managed: Managed = "if needed"
-    site: Site = field(default_factory=Site)
-    several: bool = False
-    """Whether other cells share `--out`, so that each needs a folder there."""
+    site: Site = field(default_factory=Local)
+    parent: Path | None = None
+    """The folder that it shares with other cells, each in a folder of its own."""
     command: tuple[str, ...] = ()
     """How a user runs this suite by itself, if not with `rigrun run NAME`."""
 
@@ -53,10 +56,10 @@ class Request:
         return "-".join(filter(None, parts))
 
     def folder(self, name: str) -> Path:
-        if self.flags.out and not self.several:
+        if self.flags.out and not self.parent:
             return Path(self.flags.out).absolute()
         shard = f"-shard{self.flags.shard.index}" if self.flags.shard else ""
-        return output_root(self.flags) / (name + shard)
+        return (self.parent or output_root(self.flags)) / (name + shard)
 
 
 def output_root(flags: RunFlags) -> Path:
@@ -65,6 +68,8 @@ def output_root(flags: RunFlags) -> Path:
 
 @dataclass(frozen=True)
 class Cell:
+    """One suite on one kind of device, Python and ABI, with all that it needs found."""
+
     name: str
     suite: Suite
     flags: RunFlags
@@ -73,9 +78,11 @@ class Cell:
     interpreter: Interpreter
     abi: int | None
     out: Path
-    exclude: lists.TestList
-    include: lists.TestList
+    exclude: name_lists.TestList
+    include: name_lists.TestList
     durations: dict[str, float]
+    free_mib: int
+    """Of host memory, where its tests run."""
     notices: tuple[str, ...]
 
     @property
@@ -110,11 +117,11 @@ class Cell:
 def make(request: Request) -> Cell:
     """Find the devices and the interpreter. This may build an environment."""
     suite, flags, site = request.suite, request.flags, request.site
-    if not (site.prefix or Path(suite.cwd).is_dir()):
+    if isinstance(site, Local) and not Path(suite.cwd).is_dir():
         raise UsageError(f"suite {suite.name}: cwd: {suite.cwd} is not a folder")
-    exclude, include = lists.read(suite.exclude), lists.read(suite.include)
-    durations = read_durations(flags.durations_file, suite.name)
-    inventory = _inventory(request)
+    exclude, include = name_lists.read(suite.exclude), name_lists.read(suite.include)
+    seconds = durations.read(flags.durations_file, suite.name)
+    inventory = inventory_for(request)
     chosen = choose(request.config, suite, flags, inventory.kind, site, request.managed)
     interpreter, notice = chosen.ensure() if isinstance(chosen, Environment) else (chosen, "")
     verify(interpreter, suite, flags, inventory.kind)
@@ -137,15 +144,21 @@ def make(request: Request) -> Cell:
         out=request.folder(name),
         exclude=exclude,
         include=include,
-        durations=durations,
+        durations=seconds,
+        free_mib=site.memory_mib(interpreter.path),
         notices=tuple(notices),
     )
 
 
-def _inventory(request: Request) -> Inventory:
+def inventory_for(request: Request) -> Inventory:
     suite, lease = request.suite, request.site.lease
     if lease and lease.devices and suite.device in (None, lease.devices[0].kind):
         return Inventory(lease.devices[0].kind, lease.devices, automatic=not suite.device)
+    if lease and suite.device not in (None, "cpu"):
+        raise UsageError(
+            f"suite {suite.name} needs {suite.device}, but its pipeline holds"
+            f" {lease.devices[0].kind} devices; run it in a pipeline of its own"
+        )
     return take_stock(suite.device, inherit_mask=suite.inherit_mask)
 
 
@@ -156,52 +169,3 @@ def model_of(inventory: Inventory) -> str:
         if name := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
             return name[1]
     return platform.machine()
-
-
-def describe(request: Request) -> Iterator[str]:
-    """The plan in words. Nothing is installed, leased or written."""
-    suite, flags = request.suite, request.flags
-    try:
-        inventory = _inventory(request)
-        devices = ", ".join(device.label for device in inventory.devices) or "cpu"
-        devices += ", chosen automatically" if inventory.automatic else ""
-    except MachineError as error:
-        inventory, devices = Inventory(suite.device or "cpu"), f"would fail here: {error}"
-    python, where = flags.python, "the container's"
-    abi: int | None = flags.abi
-    if not request.site.prefix:
-        chosen = choose(request.config, suite, flags, inventory.kind, request.site, request.managed)
-        if isinstance(chosen, Environment):
-            needs = [*(source.requirement for source in chosen.torch[:1]), *chosen.requirements]
-            python, where = chosen.python, f"{chosen.folder}, managed, with {', '.join(needs)}"
-            abi = 1 if abi is None and suite.torch else abi
-        else:
-            python, where = chosen.minor, f"{chosen.path}, torch {chosen.torch or 'not installed'}"
-            abi = chosen.abi if abi is None and suite.torch else abi
-    name = request.name(inventory.kind, python, abi)
-    job, room = needs_of(suite, len(inventory.devices)), capacity.choose(suite, inventory.devices)
-    limits = {"a test": suite.timeout, "silence": suite.silence, "the suite": suite.suite_timeout}
-    rows = {
-        suite.runner: shlex.join([*_runner_words(suite), *flags.args]),
-        "cwd": suite.cwd,
-        "python": where,
-        "devices": devices,
-        "workers": f"{room.workers}, each with {text.plural(job.ranks or 1, 'rank')}"
-        + (f" and {text.plural(job.devices, 'device')}" if inventory.devices else ""),
-        "env": shlex.join(f"{key}={value}" for key, value in suite.env.items()),
-        "limits": ", ".join(f"{text.duration(s)} for {what}" for what, s in limits.items() if s),
-        "exclude": ", ".join(suite.exclude),
-        "known": suite.known,
-        "shard": flags.shard,
-        "out": request.folder(name),
-    }
-    yield name
-    yield from (f"  {label:8} {value}" for label, value in rows.items() if value)
-
-
-def _runner_words(suite: Suite) -> Iterable[str]:
-    if suite.ctest:
-        return (suite.ctest.dir, *suite.ctest.args, *(suite.ctest.tests or ()), *suite.ctest.alone)
-    if suite.gtest:
-        return (*suite.gtest.binaries, *suite.gtest.args)
-    return suite.pytest or suite.command or ()

@@ -1,41 +1,68 @@
-"""Narrow what was collected to what this run is to do: lists, `--last-failed`, and shards."""
+"""Narrow what was collected to what this run is to do: lists, `--only`, shards, `--last-failed`."""
 
 import hashlib
 import heapq
 import zlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import dataclass
 
-from rigrun.config.decode import FORMAT, convert, read_json
+from rigrun.base import secrets
 from rigrun.config.schema import Suite
-from rigrun.config.values import Record, Shard
-from rigrun.model.events import Case
-from rigrun.results.history import History, Seconds
-from rigrun.schedule.jobs import Test, group_of, scopes
+from rigrun.config.values import Shard
+from rigrun.model.case import Case, Test
+from rigrun.plan.cell import Cell
+from rigrun.results.history import History
+from rigrun.schedule.jobs import group_of
 
 
-class Durations(Record, frozen=True):
-    """durations.json: seconds for each test of each suite."""
+@dataclass(frozen=True)
+class Selection:
+    """The fields that are not described here are those of the `Selected` event."""
 
-    format: int = FORMAT
-    suites: dict[str, dict[str, Seconds]] = {}
-
-
-def read_durations(path: str | None, suite: str) -> dict[str, float]:
-    if path is None:
-        return {}
-    return convert(read_json(Path(path)), Durations, path).suites.get(suite, {})
-
-
-def last_failed(tests: Sequence[Test], failed: set[str]) -> list[Test]:
-    """A file or a folder that could not be collected stands for all its tests."""
-    return [test for test in tests if not failed.isdisjoint({test.file, *scopes(test.id)})]
+    tests: list[Test]
+    cases: list[Case]
+    """Those of collection's own results that belong to this run."""
+    excluded: int
+    digest: str
+    partial: bool
+    elsewhere: int
+    note: str
 
 
-def is_named(name: str, test: Test | Case) -> bool:
+def select(
+    cell: Cell, collected: Sequence[Test], uncollected: Sequence[Case], history: History
+) -> Selection:
+    tests = [test for test in collected if cell.wants(test)]
+    # What a broken file holds is unknown, so only a list that names it whole leaves it out.
+    cases = [
+        case
+        for case in uncollected
+        if not cell.exclude.has_name_of(Test(case.id, case.classname, case.name, case.file))
+    ]
+    excluded = len(collected) - len(tests) + len(uncollected) - len(cases)
+    digest, partial, elsewhere, note = "", False, 0, ""
+    if only := cell.flags.only:
+        tests, partial = [test for test in tests if _is_named(only, test.case("passed"))], True
+        # With no such test, what could not be collected may be the reason.
+        cases = [case for case in cases if _is_named(only, case)] or ([] if tests else cases)
+    if cell.flags.shard:
+        whole = [test.id for test in tests]
+        tests, digest = shard(cell.suite, tests, cell.flags.shard, cell.durations)
+        elsewhere = len(whole) - len(tests)
+        # Every shard reports a broken file. Only the one with the first test reports skipped ones.
+        if whole and min(whole) not in {test.id for test in tests}:
+            cases = [case for case in cases if case.bad]
+    if cell.flags.last_failed:
+        if failed := [test for test in tests if history.has_failed(test)]:
+            tests, partial = failed, True
+        else:
+            note = "no failure of these tests is on record, so all of them run"
+    return Selection(tests, cases, excluded, digest, partial, elsewhere, note)
+
+
+def _is_named(name: str, case: Case) -> bool:
     """Whether `name` is the test's id, its file, or its name in a JUnit report."""
-    case = test if isinstance(test, Case) else test.case("passed")
-    return name in (case.id, case.file, case.key)
+    return name in (case.id, case.file, case.key, secrets.mask(case.id))
 
 
 def shard(
@@ -54,7 +81,8 @@ def shard(
     for test in sorted(tests, key=lambda test: test.id):
         units.setdefault(group_of(suite, test) or test.id, []).append(test.id)
     weights = {unit: sum(seconds[id_] + 1e-4 for id_ in ids) for unit, ids in units.items()}
-    # Or every small suite of a pipeline would go to its first shards.
+    # A suite too small for all shards starts at one of its own, so that a pipeline's small suites
+    # do not all go to the first.
     first = zlib.crc32(suite.name.encode()) if len(units) < which.count else 0
     used = range(first, first + min(which.count, len(units)))
     loads = sorted((0.0, number % which.count + 1) for number in used)

@@ -1,212 +1,112 @@
-"""The supervisor's end of the pipe to an agent: start processes, hear from them, end them."""
+"""The supervisor's end of the pipe to one agent."""
 
 import asyncio
 import itertools
 import json
 import os
+import random
+import signal
 import subprocess
 import tempfile
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from rigrun.agent.scrub import scrub
-from rigrun.base import commands, secrets, text
+from rigrun.agent import tree
+from rigrun.base import commands, deadlines, secrets, text
+from rigrun.base.decisions import log
 from rigrun.base.errors import MachineError
 from rigrun.process import messages
-from rigrun.process.messages import Exit, Message
-from rigrun.process.site import AGENT, Site
+from rigrun.process.mailbox import Process
+from rigrun.process.messages import Exit, Pulse, Stray, Swept
+from rigrun.process.site import AGENT, Local, Site
 
 _CLOSING_SECONDS = 4
+_RESCUE_SECONDS = 10
+_WATCH_SECONDS = 0.25
+_STALL_SECONDS = 1.5
+"""An agent sends a pulse three times in this long."""
+_RECOVERY_SECONDS = 2
+_LOST_SECONDS = 60
 
 
-class Overdue(Exception):
-    """A time limit passed. The text says which, and reads on from a test's name."""
+class AgentLost(MachineError):
+    """The agent was killed, or its container or node went away."""
 
 
-@dataclass(frozen=True)
-class Deadline:
-    at: float
-    why: str
+class Connection(asyncio.Protocol):
+    """Sends commands to an agent, hands its processes' messages to their mailboxes, and watches it.
 
-    @classmethod
-    def after(cls, seconds: float, why: str = "timed out after {}") -> "Deadline":
-        return cls(time.monotonic() + seconds, why.format(text.duration(seconds)))
+    An agent that goes silent is continued, in case it was stopped, and at last given up.
+    """
 
-    def or_sooner(self, other: "Deadline | None") -> "Deadline":
-        return other if other and other.at < self.at else self
-
-
-@dataclass(eq=False)
-class Process:
-    number: int
-    log: Path
-    mailbox: "Mailbox" = field(init=False)
-    exit: Exit | None = None
-
-    def __post_init__(self) -> None:
-        self.mailbox = Mailbox([self])
-
-    @property
-    def fate(self) -> str:
-        assert self.exit is not None
-        return self.exit.error or commands.describe(self.exit.status)
-
-    def written(self) -> int:
-        try:
-            return self.log.stat().st_size
-        except OSError:
-            return 0
-
-
-class Mailbox:
-    """The messages of one process, or of the ranks of one worker, in the order they came."""
-
-    def __init__(self, processes: Sequence[Process]) -> None:
-        self.processes = processes
-        self._letters: deque[tuple[Process, Message] | MachineError] = deque()
-        self._bell = asyncio.Event()
-        for process in processes:
-            if earlier := getattr(process, "mailbox", None):
-                self._letters += earlier._letters
-            process.mailbox = self
-
-    @property
-    def pending(self) -> bool:
-        return bool(self._letters)
-
-    def deliver(self, letter: tuple[Process, Message] | MachineError) -> None:
-        self._letters.append(letter)
-        self._bell.set()
-
-    async def receive(
-        self, deadline: Deadline, silence: float | None = None
-    ) -> tuple[Process, Message]:
-        """The next message. `Overdue` at the deadline, or after `silence` seconds of no output."""
-        heard, written = time.monotonic(), -1
-        while not self._letters:
-            now = time.monotonic()
-            if now >= deadline.at:
-                raise Overdue(deadline.why)
-            nap = deadline.at - now
-            if silence:
-                if written != (written := sum(process.written() for process in self.processes)):
-                    heard = now
-                elif now - heard >= silence:
-                    raise Overdue(f"timed out: printed nothing for {text.duration(silence)}")
-                nap = min(nap, silence / 8)
-            self._bell.clear()
-            alarm = asyncio.get_running_loop().call_later(nap, self._bell.set)
-            try:
-                await self._bell.wait()
-            finally:
-                alarm.cancel()
-        letter = self._letters.popleft()
-        if isinstance(letter, MachineError):
-            raise letter
-        return letter
-
-
-class Link(asyncio.Protocol):
-    def __init__(self) -> None:
-        self.strays: list[str] = []
+    def __init__(self, site: Site, python: str, node: int) -> None:
+        self.site = site
+        self.strays: list[Stray] = []
         """Processes that tests left behind, and that the agent killed."""
-        self.logs: set[str] = set()
-        self.pipe: asyncio.WriteTransport | None = None
+        self.swept: Swept | None = None
         self.hung_up = asyncio.Event()
-        self.swept = False
+        self._python, self._node = python, node
+        self._token = random.SystemRandom().getrandbits(tree.TOKEN_BITS)
+        self._pipe: asyncio.WriteTransport | None = None
         self._processes: dict[int, Process] = {}
         self._numbers = itertools.count(1)
-        self._partial = b""
+        self._partial = bytearray()
+        self._heard: float | None = None
+        self._watched = time.monotonic()
+        self._stalled = self._woken = 0.0
 
-    def spawn(
-        self,
-        argv: Sequence[str],
-        env: Mapping[str, str],
-        cwd: str,
-        log: Path,
-        *,
-        talks: bool = False,
-    ) -> Process:
-        process = self._track(log)
-        details = {"argv": argv, "env": env, "cwd": cwd, "log": str(log), "talks": talks}
-        self.command("spawn", number=process.number, **details)
-        return process
-
-    def fork(self, host: Process, env: Mapping[str, str], log: Path) -> Process:
-        """Have a collected pytest process fork a worker."""
-        process = self._track(log)
-        message = {"kind": "fork", "number": process.number, "env": env, "log": str(log)}
-        self.command("send", number=host.number, message=message, fork=process.number)
-        return process
-
-    def convert(self, host: Process, env: Mapping[str, str], log: Path) -> Process:
-        """Have a collected pytest process become a worker itself."""
-        host.log = log
-        self.logs.add(str(log))
-        self.send(host, kind="work", env=env, log=str(log))
-        return host
-
-    def send(self, process: Process, **message: object) -> None:
-        self.command("send", number=process.number, message=message)
-
-    async def kill(self, mailbox: Mailbox, *, stacks: bool = False) -> None:
-        """End a mailbox's processes and all theirs. With `stacks`, Python logs those first."""
-        if living := [process for process in mailbox.processes if not process.exit]:
-            self.order_kill(living, stacks)
-        patience = Deadline.after(60)
-        try:
-            while not all(process.exit for process in living):
-                await mailbox.receive(patience)
-        except Overdue:
-            raise MachineError("the agent has stopped answering") from None
-
-    def order_kill(self, processes: Sequence[Process], stacks: bool) -> None:
-        self.command("kill", numbers=[process.number for process in processes], stacks=stacks)
-
-    def hang_up(self) -> None:
-        """The agent then ends all that it started."""
-        if self.pipe and not self.pipe.is_closing():
-            self.pipe.abort()
-
-    def command(self, kind: str, **fields: object) -> None:
-        assert self.pipe is not None
-        if not self.pipe.is_closing():
-            self.pipe.write(json.dumps({"kind": kind, **fields}).encode() + b"\n")
-
-    def _track(self, log: Path) -> Process:
-        process = Process(next(self._numbers), log)
+    def track(self, log: Path) -> Process:
+        """The record for a process that the next command starts."""
+        process = Process(next(self._numbers), log, self._node, self._is_heard)
         self._processes[process.number] = process
-        self.logs.add(str(log))
         if self.hung_up.is_set():
             self.connection_lost(None)
         return process
 
+    def command(self, kind: str, **fields: object) -> None:
+        if self._pipe and not self._pipe.is_closing():
+            self._pipe.write(json.dumps({"kind": kind, **fields}).encode() + b"\n")
+
+    def hang_up(self) -> None:
+        """The agent then ends all that it started."""
+        self.command("close")
+        if self._pipe and not self._pipe.is_closing():
+            self._pipe.abort()
+
     def data_received(self, data: bytes) -> None:
-        *lines, self._partial = (self._partial + data).split(b"\n")
+        self._partial += data
+        if b"\n" not in data:
+            return
+        *lines, self._partial = self._partial.split(b"\n")
         for line in lines:
             number, _, body = line.partition(b" ")
             if number.isdigit():  # Anything else is a banner from sitecustomize or an engine.
                 self._route(int(number), body)
 
-    def _route(self, number: int, body: bytes) -> None:
+    def _route(self, number: int, body: bytearray) -> None:
         process = self._processes.get(number)
         try:
-            message: Message = messages.decode(body)
-        except ValueError:
-            if process:  # A test wrote to descriptors that it does not own.
-                self.command("kill", numbers=[number], stacks=False)
+            message = messages.decode(body)
+        except ValueError as error:
+            if process and not process.garbled:
+                process.garbled = str(error)
+                self.command("kill", numbers=[number], unwind=False)
             return
-        if isinstance(message, Exit):
+        if isinstance(message, Pulse):
+            self._heard = time.monotonic()
+        elif isinstance(message, Swept):
+            self.swept = message
             self.strays += message.strays
-            self.swept |= number == 0
-            if process:
-                process.exit = message
-                del self._processes[number]
-        if process:
+        elif process and isinstance(message, Exit):
+            process.exit = message
+            self.strays += message.strays
+            del self._processes[number]
+            log.info("%s %s", process.log.stem, process.fate)
+            process.mailbox.deliver((process, message))
+        elif process and not process.garbled:
             process.mailbox.deliver((process, message))
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -214,49 +114,102 @@ class Link(asyncio.Protocol):
         for process in self._processes.values():
             process.mailbox.deliver(AgentLost("the agent ended before the run did"))
 
+    def _is_heard(self) -> bool:
+        now = time.monotonic()
+        recent = now - min(self._watched, self._heard or now) < _STALL_SECONDS
+        return recent and now - self._stalled > _RECOVERY_SECONDS
 
-class AgentLost(MachineError): ...
+    async def _watch(self, client: "subprocess.Popen[bytes]") -> None:
+        while not self.hung_up.is_set():
+            await asyncio.sleep(_WATCH_SECONDS)
+            now = time.monotonic()
+            if now - self._watched > _STALL_SECONDS:  # It is this process that was held up.
+                self._stalled, self._heard = now, self._heard and now
+            self._watched, silence = now, now - (self._heard or now)
+            if silence > _LOST_SECONDS:
+                log.warning("the agent has been silent for %s, and is killed", text.duration(silence))
+                client.kill()
+                self.connection_lost(None)
+            elif silence > _STALL_SECONDS or not self._heard:
+                self._wake(client, silence)
 
+    def _wake(self, client: "subprocess.Popen[bytes]", silence: float) -> None:
+        client.send_signal(signal.SIGCONT)
+        if silence > _STALL_SECONDS:
+            self._stalled = time.monotonic()
+            if self._stalled - self._woken > _RESCUE_SECONDS:
+                log.warning("the agent has gone silent, and is continued in case it was stopped")
+                if not isinstance(self.site, Local):  # The client is not the agent itself there.
+                    self._rescue("wake")
+                self._woken = self._watched = time.monotonic()
 
-@asynccontextmanager
-async def connect(
-    site: Site, python: str, env: Mapping[str, str | None], leases: Iterable[int] = ()
-) -> AsyncIterator[Link]:
-    """Start an agent. When the block ends, nothing that the agent started is left."""
-    loop, link, leases = asyncio.get_running_loop(), Link(), list(leases)
-    with tempfile.TemporaryFile() as complaints:
+    def _rescue(self, action: str) -> None:
         try:
-            agent = subprocess.Popen(
-                [*site.prefix, python, str(AGENT), "server"],
+            with deadlines.cleaning_up(grace=2.5):
+                argv = self._argv("rescue", action)
+                commands.ask(argv, timeout=_RESCUE_SECONDS, env=self.site.client_env())
+        except (MachineError, deadlines.OutOfTime) as error:  # Its container or node may be gone.
+            log.warning("could not %s for the agent: %s", action, error)
+
+    def _argv(self, *args: str) -> list[str]:
+        return self.site.command(self._python, str(AGENT), *args, str(self._token))
+
+    @asynccontextmanager
+    async def open(
+        self, env: Mapping[str, str | None], leases: Sequence[int] = ()
+    ) -> AsyncIterator[None]:
+        """Start the agent. When the block ends, nothing that the agent started is left."""
+        loop = asyncio.get_running_loop()
+        with tempfile.TemporaryFile() as complaints:
+            client = self._start(complaints.fileno(), leases)
+            reader, _ = await loop.connect_read_pipe(lambda: self, client.stdout)
+            self._pipe, _ = await loop.connect_write_pipe(asyncio.BaseProtocol, client.stdin)
+            # Elsewhere, it is the client that holds the leases for the agent.
+            inherited = leases if isinstance(self.site, Local) else []
+            env = {**self.site.env, **env}
+            self.command("configure", secrets=secrets.values(), leases=inherited, env=env)
+            watching = asyncio.ensure_future(self._watch(client))
+            try:
+                yield
+            except AgentLost as lost:
+                if not self.hung_up.is_set():
+                    raise  # It was another node's.
+                said = os.pread(complaints.fileno(), 1 << 20, 0).decode(errors="replace")
+                why = text.last_lines(said, 8) or "it was killed"
+                raise MachineError(f"{lost}: {why}") from None
+            finally:
+                try:
+                    self.hang_up()
+                    client.send_signal(signal.SIGCONT)
+                    with suppress(asyncio.TimeoutError):
+                        await asyncio.wait_for(self.hung_up.wait(), _CLOSING_SECONDS)
+                finally:
+                    watching.cancel()
+                    reader.close()
+                    self._finish(client)
+
+    def _start(self, stderr: int, leases: Sequence[int]) -> "subprocess.Popen[bytes]":
+        log.info("starting an agent: %s", " ".join(self._argv("server")))
+        try:
+            return subprocess.Popen(
+                self._argv("server"),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=complaints,
+                stderr=stderr,
                 pass_fds=leases,
                 start_new_session=True,  # A signal to our group must not stop it from cleaning up.
-                env=site.client_env(),
+                env=self.site.client_env(),
+                # If we are killed while it is stopped, it must still go on to clean up.
+                preexec_fn=partial(tree.signal_when_parent_dies, signal.SIGCONT),
             )
         except OSError as error:
             raise MachineError(f"cannot start the agent: {error}") from None
-        reader, _ = await loop.connect_read_pipe(lambda: link, agent.stdout)
-        link.pipe, _ = await loop.connect_write_pipe(asyncio.BaseProtocol, agent.stdin)
-        # In a container, the engine's client holds the leases for the agent.
-        inherited = [] if site.prefix else leases
-        link.command(
-            "configure", secrets=secrets.values(), leases=inherited, env={**site.env, **env}
-        )
-        try:
-            yield link
-        except AgentLost as lost:
-            if not link.hung_up.is_set():
-                raise  # It was another node's.
-            said = os.pread(complaints.fileno(), 1 << 16, 0).decode(errors="replace")
-            raise MachineError(f"{lost}: {text.last_lines(said, 8) or 'it was killed'}") from None
-        finally:
-            link.hang_up()
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(link.hung_up.wait(), _CLOSING_SECONDS)
-            reader.close()
-            with suppress(subprocess.TimeoutExpired):
-                commands.wait(agent, 1 if link.hung_up.is_set() else 0)
-            if not link.swept:
-                scrub(link.logs, secrets.values())
+
+    def _finish(self, client: "subprocess.Popen[bytes]") -> None:
+        with deadlines.cleaning_up():
+            if not (self.swept and commands.wait(client, 1)):
+                client.kill()
+                commands.wait(client, 1)
+            if not self.swept:
+                log.warning("the agent did not clean up, so what it started is killed from outside")
+                self._rescue("sweep")

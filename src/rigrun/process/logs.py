@@ -1,35 +1,44 @@
 """Name log files, and read parts of them without ever holding a whole one."""
 
 import itertools
+import math
 import os
 import re
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rigrun.agent.scrub import blot
-from rigrun.base import files, secrets, text
+from rigrun.agent.scrub import blot, scrub
+from rigrun.base import deadlines, files, secrets, text
 from rigrun.model.events import Wrote
 
 _EXCERPT = 32_000
 _BRIEF_EXCERPT = 2_000
 _CHUNK = 1 << 20
 _LONGEST_LINE = 1 << 16
+_MASKING_SECONDS = 6
+"""How long after a cancellation logs may still be masked. CI services send the next signal at 7.5."""
 
 
 class Logs:
+    """The `logs` folder of one journal. Processes write to these files directly."""
+
     def __init__(self, out: Path, emit: Callable[[Wrote], None]) -> None:
         self._folder = out / "logs"
         self._emit = emit
         self._counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        self._clean: dict[Path, int] = {}
+        """For each file, the offset up to which it holds none of `_secrets`."""
+        self._secrets: list[str] = []
 
     def unique(self, stem: str) -> str:
         return f"{stem}-{next(self._counters[f'{stem}-'])}"
 
     def new(self, name: str, suffix: str = ".log") -> Path:
         """A new, empty file. It gets a number if the name is taken, by us or by the user."""
-        stem = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[-120:]
+        stem = re.sub(r"[^\w.-]", "_", secrets.mask(name), flags=re.ASCII)[-120:]
         with files.writing(self._folder):
             self._folder.mkdir(exist_ok=True)
             while True:
@@ -38,7 +47,48 @@ class Logs:
                 with suppress(FileExistsError):
                     path.touch(exist_ok=False)
                     self._emit(Wrote(f"logs/{path.name}"))
+                    self._clean[path] = 0
                     return path
+
+    def mask(self, grace: float = 0.5) -> None:
+        """Overwrite the secrets that are in the files so far. A later call goes on from there.
+
+        A cancellation ends this after `grace` seconds, since the reports are more urgent.
+        """
+        if self._secrets != secrets.values():
+            self._secrets, self._clean = secrets.values(), dict.fromkeys(self._clean, 0)
+        with deadlines.cleaning_up(grace):
+            for path in sorted(self._clean, key=self._unmasked) if self._secrets else ():
+                for self._clean[path] in scrub(path, self._secrets, self._clean[path]):  # noqa: B020
+                    if self._unmasked(path) and deadlines.stopped():
+                        return
+
+    def finish_masking(self) -> None:
+        """Leave no secret. What there is no time to mask after a cancellation is cut out."""
+        cancelled = deadlines.cancelled()
+        used = time.monotonic() - cancelled.at if cancelled else 0
+        self.mask(max(0.1, _MASKING_SECONDS - used))
+        for path, offset in self._clean.items() if self._secrets else ():
+            if self._unmasked(path) > _CHUNK:
+                _cut_out(path, offset)
+        self.mask(math.inf)
+
+    def _unmasked(self, path: Path) -> int:
+        try:
+            return max(0, path.stat().st_size - self._clean[path])
+        except OSError:
+            return 0
+
+
+def _cut_out(log: Path, offset: int) -> None:
+    """Replace all from `offset` on with a notice and the log's end."""
+    with suppress(OSError), log.open("r+b") as file:
+        start, margin = file.seek(-_CHUNK, os.SEEK_END), 4 * secrets.longest()
+        tail = blot(file.read(), secrets.values())[margin:]
+        file.seek(offset)
+        lost = f"{start + margin - offset:,} bytes cut: the run was cancelled before they were masked"
+        file.write(f"\n[... {lost} ...]\n".encode() + tail)
+        file.truncate()
 
 
 def excerpt(log: Path, start: int = 0, end: int | None = None, *, brief: bool = False) -> str:
@@ -55,7 +105,7 @@ def excerpt(log: Path, start: int = 0, end: int | None = None, *, brief: bool = 
             else:
                 cut = f"\n[... {size - limit:,} bytes cut; all are in logs/{log.name} ...]\n"
                 # A secret that a cut runs through is whole in the margin, and is masked there.
-                margin = min(half, 4 * max(map(len, secrets.values()), default=0))
+                margin = min(half, 4 * secrets.longest())
                 places = start, end - half - margin
                 head, tail = (os.pread(file.fileno(), half + margin, at) for at in places)
                 head, tail = (blot(piece, secrets.values()) for piece in (head, tail))

@@ -2,23 +2,57 @@
 
 import msgspec
 
-from rigrun.model.events import Outcome
-from rigrun.schedule.jobs import Test
+from rigrun.base import text
+from rigrun.model.case import Outcome, Phase, Test
 
 
 class _Message(msgspec.Struct, frozen=True, tag_field="kind", tag=str.lower): ...
 
 
+class Stray(msgspec.Struct, frozen=True):
+    """A process that was left running, and that the agent killed."""
+
+    pid: int
+    command: str
+    test: str
+
+    def __str__(self) -> str:
+        command = " ".join(text.head(self.command, 120).split())
+        return f"pid {self.pid} ({command})" + (f" from {self.test}" if self.test else "")
+
+
+# From the agent.
+
+
+class Pulse(_Message, frozen=True):
+    """The agent is still running."""
+
+
+class Swept(_Message, frozen=True):
+    """The agent has ended all that it started."""
+
+    strays: tuple[Stray, ...]
+    kills: int
+    """How many processes the kernel killed for lack of memory while the agent ran."""
+
+
 class Exit(_Message, frozen=True):
+    """A process has ended."""
+
     status: int
-    strays: tuple[str, ...] = ()
-    """The processes that it left behind, and that were killed."""
+    strays: tuple[Stray, ...] = ()
     error: str = ""
     """Why it never started."""
+    peak_mib: int = 0
+    out_of_memory: bool = False
+    """The kernel killed it, or the child whose death it passes on, for lack of memory."""
+
+
+# From a pytest process.
 
 
 class Alive(_Message, frozen=True):
-    """Collection is making progress."""
+    """Collection is making progress, or a fork has started."""
 
 
 class Collecting(_Message, frozen=True):
@@ -29,6 +63,8 @@ class Collecting(_Message, frozen=True):
 
 
 class Collected(_Message, frozen=True):
+    """Collection is over, and the process awaits orders."""
+
     objection: str
     """Why the process must not be forked, if so."""
     reads: tuple[str, ...]
@@ -37,10 +73,14 @@ class Collected(_Message, frozen=True):
 
 
 class Page(_Message, frozen=True):
+    """Some of the collected tests."""
+
     tests: list[Test]
 
 
 class Want(_Message, frozen=True):
+    """A worker asks for its next tests."""
+
     idle: bool
     """False while a test is still being torn down."""
 
@@ -50,11 +90,19 @@ class Start(_Message, frozen=True):
     offset: int
 
 
+class SharedTeardown(_Message, frozen=True):
+    """The teardown of a fixture that outlives one test begins, or is over."""
+
+    running: bool
+
+
 class Result(_Message, frozen=True):
+    """What became of a test in one process."""
+
     test: str
     outcome: Outcome
     message: str = ""
-    detail: str = ""
+    details: tuple[str, ...] = ()
     seconds: float = 0
     failed_at: float = 0
     reruns: int = 0
@@ -67,9 +115,15 @@ class Result(_Message, frozen=True):
     """False for early word of a failure or a skip, before teardown."""
     spent: bool = False
     """The process can run no more tests."""
+    leaks: bool = False
+    """The process has grown so much that it should be replaced."""
+    phase: Phase = ""
+    out_of_host_memory: bool = False
 
 
 class Uncollected(msgspec.Struct, frozen=True):
+    """A file that failed or skipped as a whole."""
+
     test: Test
     result: Result
 
@@ -77,6 +131,8 @@ class Uncollected(msgspec.Struct, frozen=True):
 class Listed(_Message, frozen=True):
     """Ends the pages, with the suite's own pytest options that the supervisor must honour."""
 
+    count: int
+    """How many tests the pages must have held."""
     uncollected: list[Uncollected]
     root: str
     maxfail: int = 0
@@ -87,9 +143,11 @@ class Listed(_Message, frozen=True):
 
 
 class Leaving(_Message, frozen=True):
-    peak_mib: int
+    """A worker has run its last test."""
+
+    device_mib: int
 
 
-Message = Exit | Alive | Collecting | Collected | Page | Listed | Want | Start | Result | Leaving
+Message = Pulse | Swept | Exit | Alive | Collecting | Collected | Page | Listed | Want | Start | SharedTeardown | Result | Leaving
 
 decode = msgspec.json.Decoder(Message).decode

@@ -1,24 +1,25 @@
 """Run one command through an agent, and show its output as it comes."""
 
-import asyncio
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rigrun.base import cancel, console, text
-from rigrun.pipeline.clock import Clock
-from rigrun.process import connection as link
-from rigrun.process.connection import Deadline, Overdue
+from rigrun.base import console, deadlines, secrets
+from rigrun.base.deadlines import Deadline
+from rigrun.process.agents import Agents, run_until_stopped
 from rigrun.process.site import Site
 
 _POLL_SECONDS = 0.1
 _CHUNK = 1 << 20
+_TIMED_OUT = 124
+_UNWINDING_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Command:
+    """What to run, where, and what to do with each piece of its output."""
+
     argv: Sequence[str]
     cwd: str
     env: Mapping[str, str] = field(default_factory=dict)
@@ -33,31 +34,31 @@ class Ending:
     """Empty if the command succeeded."""
 
 
-def run(
-    command: Command, site: Site, python: str, log: Path, clock: Clock, deadline: Deadline | None
-) -> Ending:
-    """Nothing that the command started outlives this. A signal is left for the caller to raise."""
-    with cancel.deferred():
-        return asyncio.run(_run(command, site, python, log, clock, deadline))
+def run(command: Command, site: Site, python: str, log: Path, deadline: Deadline) -> Ending:
+    """Nothing that the command started outlives this."""
+    deadline = deadline.or_sooner(deadlines.limit())
+    agents, echo = Agents(site, python), _Echo(log, command.show)
 
+    async def follow() -> Ending:
+        lease = site.lease
+        async with agents.running(lease.env if lease else {}, lease.descriptors if lease else ()):
+            process = agents.spawn(command.argv, command.env, command.cwd, log)
+            while not (process.exit or deadline.passed):
+                await process.mailbox.poll(_POLL_SECONDS)
+                echo.show()
+            if not process.exit:
+                await agents.kill(process.mailbox, unwind=True)
+                return Ending(_TIMED_OUT, deadline.why)
+            return Ending(process.exit.status, process.fate if process.exit.status else "")
 
-async def _run(
-    command: Command, site: Site, python: str, log: Path, clock: Clock, deadline: Deadline | None
-) -> Ending:
-    leases = site.lease.descriptors if site.lease else ()
-    echo, stopped = _Echo(log, command.show), ""
-    async with link.connect(site, python, site.lease.env if site.lease else {}, leases) as agent:
-        process = agent.spawn(command.argv, command.env, command.cwd, log)
-        while not process.exit and not (stopped := clock.overdue(deadline)):
-            with suppress(Overdue):
-                await process.mailbox.receive(Deadline(time.monotonic() + _POLL_SECONDS, ""))
-            echo.show()
-        echo.show(to_the_end=not stopped)
-    if agent.strays:
-        console.say(f"killed what it left running: {text.sample(agent.strays, 20, '; ')}")
-    if stopped or not process.exit:
-        return Ending(124, stopped)
-    return Ending(process.exit.status, process.fate if process.exit.status else "")
+    try:
+        ending = run_until_stopped(follow, overrun=_UNWINDING_SECONDS)
+        while echo.show(ended=True) and not deadlines.stopped():
+            pass
+        return ending
+    finally:
+        if agents.strays:
+            console.say(f"killed what it left running: {agents.strays}")
 
 
 class _Echo:
@@ -65,16 +66,21 @@ class _Echo:
 
     def __init__(self, log: Path, show: Callable[[str], None]) -> None:
         self._log, self._show, self._offset = log, show, log.stat().st_size
+        self._held = ""
 
-    def show(self, *, to_the_end: bool = False) -> None:
+    def show(self, *, ended: bool = False) -> bool:
+        """Show the next piece, and say whether there was one."""
+        data = b""
         with suppress(OSError), self._log.open("rb") as file:
             file.seek(self._offset)
-            while data := file.read(_CHUNK):
-                whole = data[: data.rfind(b"\n") + 1]
-                data = whole or (data if to_the_end or len(data) == _CHUNK else b"")
-                self._offset += len(data)
-                if data:
-                    self._show(data.decode(errors="replace").removesuffix("\n"))
-                if not to_the_end:
-                    return
-                file.seek(self._offset)
+            data = file.read(_CHUNK)
+        endless = len(data) == _CHUNK and b"\n" not in data
+        data = data[: data.rfind(b"\n") + 1] or (data if ended or endless else b"")
+        self._offset += len(data)
+        if not (data or (ended and self._held)):
+            return False
+        words, self._held = secrets.mask(self._held + data.decode(errors="replace")), ""
+        if endless and (margin := secrets.longest()):  # Its end may be the start of a secret.
+            words, self._held = words[:-margin], words[-margin:]
+        self._show(words.removesuffix("\n"))
+        return True

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from rigrun.base import console, text
 from rigrun.gate.summary import FINDINGS, Report
-from rigrun.model.events import Case, Run
+from rigrun.model.case import Case
+from rigrun.model.run import Run
 from rigrun.report import reproduce, terminal
 
 _MOST_FAILURES = 10
@@ -24,16 +25,16 @@ _PYTEST_OR_GTEST_PLACE = re.compile(r"^([^\s:]{1,300}):(\d{1,9}):", re.MULTILINE
 _PYTHON_PLACE = re.compile(r'^ *File "([^"\n]{1,300})", line (\d{1,9})', re.MULTILINE)
 
 
-def publish(report: Report, shown: Sequence[Report] = ()) -> None:
-    """`shown` are the parts of a merged report that were published, and are not repeated."""
+def publish(report: Report, news: Report) -> None:
+    """`news` is the part of the report that has not been published by itself."""
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return
-    failures = [] if shown else list(report.new_failures(_MOST_FAILURES))
+    failures = list(news.new_failures(_MOST_FAILURES))
     for run, case in failures:
         console.write(_annotation(run, case))
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
-            _append(Path(path), list(_blocks(report, shown, failures)))
+            _append(Path(path), list(_blocks(report, news, failures)))
         except OSError as error:
             console.say(f"note: no step summary: cannot write {path}: {error.strerror}", "yellow")
 
@@ -85,13 +86,13 @@ def _candidates(case: Case) -> Iterator[tuple[str, str]]:
 
 
 def _blocks(
-    report: Report, shown: Sequence[Report], failures: Sequence[tuple[Run, Case]]
+    report: Report, news: Report, failures: Sequence[tuple[Run, Case]]
 ) -> Iterator[str]:
     """Each is HTML on one line. Markdown is not read there, and only a blank line would end it."""
     summary = report.summary
     mark = _MARKS.get(summary.verdict, _WARNING_SIGN)
     yield f"<h3>{mark} {_code(terminal.verdict_line(summary))}</h3>"
-    for problem in report.problems_beyond(shown)[:_MOST_PROBLEMS]:
+    for problem in news.summary.problems[:_MOST_PROBLEMS]:
         yield _pre(text.clip(problem.text, 2000))
     if len(summary.cells) > 1:
         rows = ((c.header.cell, c.verdict, str(c.counts)) for c in summary.cells)
@@ -102,11 +103,9 @@ def _blocks(
         parts = (case.detail or case.message, case.output, reproduce.command(run.header, case))
         body = "".join(_pre(text.clip(part, 4000)) for part in parts if part.strip())
         yield f"<details><summary>{title}</summary>{body}</details>"
-    kinds = FINDINGS if len(summary.new) > len(failures) else FINDINGS[1:]
-    lines = [] if shown else [line for _, line in terminal.finding_lines(summary, kinds)]
-    # A merged report has its parts' notes too, each after the part's name.
-    theirs = tuple(note for part in shown for note in part.summary.notes)
-    lines += [f"note: {note}" for note in summary.notes if not note.endswith(theirs)]
+    kinds = FINDINGS if len(news.summary.new) > len(failures) else FINDINGS[1:]
+    lines = [line for _, line in terminal.finding_lines(news.summary, kinds)]
+    lines += [f"note: {note}" for note in news.summary.notes]
     if lines:
         yield _pre("\n".join(lines))
 

@@ -16,9 +16,10 @@ from msgspec.structs import replace
 
 from rigrun.base import console, files, text
 from rigrun.gate.summary import FINDINGS, Finding, Report, Summary
-from rigrun.model.events import SEVERITY, Case, Run
+from rigrun.model.case import SEVERITY, Case
+from rigrun.model.run import Run
 from rigrun.report import reproduce, terminal
-from rigrun.results.journal import encode
+from rigrun.results.masked_json import encode
 
 NAME = "report.html"
 
@@ -57,6 +58,8 @@ class _Place(msgspec.Struct):
 
 
 class _Cell(msgspec.Struct):
+    """What the page needs of a run, besides its entry in the summary."""
+
     command: tuple[str, str]
     places: list[_Place]
     rows: list[_Row]
@@ -100,6 +103,8 @@ def _plain_lines(summary: Summary) -> Iterator[str]:
 
 
 class _Cells:
+    """Turns runs into `_Cell`s, within one budget of text for the whole page."""
+
     def __init__(self, summary: Summary, folder: Path) -> None:
         self._folder = folder
         self._budget = _TEXT_BUDGET

@@ -4,8 +4,9 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from rigrun.base import console, secrets, text
-from rigrun.model.events import Began, Case, Event, Header, Note, Selected
+from rigrun.base import console, text
+from rigrun.model.case import Case
+from rigrun.model.events import Began, Event, Header, Note, Selected
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -29,6 +30,8 @@ def announce(header: Header) -> None:
 
 
 class Lines:
+    """Prints a line for each test, or in a large suite for each failure and every few seconds."""
+
     def __init__(self) -> None:
         self.total = 0
         self.counts: Counter[str] = Counter()
@@ -53,8 +56,7 @@ class Lines:
     def _describe(self, case: Case) -> str:
         done = self.counts.total()
         word = "flaky" if case.flaky else case.outcome
-        # Masked before it is cut: the first half of a secret would no longer be recognised.
-        why = f": {text.first_line(secrets.mask(case.message), 120)}" if case.message else ""
+        why = f": {text.first_line(case.message, 120)}" if case.message else ""
         place = f"[{done}/{max(done, self.total)}]"
         return f"{place} {word.upper():7} {case.id} ({text.duration(case.seconds)}){why}"
 

@@ -2,7 +2,8 @@
 
 import shlex
 
-from rigrun.model.events import Case, Header
+from rigrun.model.case import Case
+from rigrun.model.events import Header
 
 
 def command(header: Header, case: Case) -> str:
@@ -26,7 +27,6 @@ def selector(header: Header, case: Case) -> str:
 
     A pytest id would not do: pytest adds it to the suite's own paths, and `-k` matches substrings.
     """
-    at_exit = case.classname == header.suite and case.name.endswith(" exit")
-    if header.runner == "command" or at_exit or case.id == "collection":
+    if header.runner == "command" or case.phase in ("start-up", "exit"):
         return ""
     return f" --only={shlex.quote(case.id)}"

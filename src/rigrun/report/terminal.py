@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rigrun.base import console, text
 from rigrun.gate.summary import FINDINGS, Finding, Report, Summary
+from rigrun.model.problem import Problem
 from rigrun.report import reproduce
 
 _VERDICT_COLOURS = {"passed": "green", "skipped": "yellow"}
@@ -26,8 +27,8 @@ def show_failures(report: Report) -> None:
             console.say(f"  reproduce: {command}")
 
 
-def show_verdict(report: Report, folder: Path | None, shown: Sequence[Report] = ()) -> None:
-    """`shown` are the parts of a merged report that have had their own last screen."""
+def show_verdict(report: Report, folder: Path | None, problems: Sequence[Problem]) -> None:
+    """`problems` are those that no part's own last screen has shown."""
     summary = report.summary
     console.say()
     if len(summary.cells) > 1:
@@ -44,7 +45,7 @@ def show_verdict(report: Report, folder: Path | None, shown: Sequence[Report] = 
         console.say(f"metrics: {matched:,} of {len(summary.metrics):,} match their baselines")
     for note in summary.notes:
         console.say(f"note: {note}", "yellow")
-    for problem in report.problems_beyond(shown):
+    for problem in problems:
         console.error(problem.text)
     if folder:
         console.say(f"reports: {folder}")

@@ -1,4 +1,4 @@
-"""What earlier runs of a suite taught. It is a cache: losing it costs only time."""
+"""What earlier runs of a cell taught. It is a cache: losing it costs only time."""
 
 import hashlib
 import statistics
@@ -9,12 +9,13 @@ from typing import Annotated
 
 import msgspec
 
-from rigrun.base import files
+from rigrun.base import files, secrets
+from rigrun.base.decisions import log
 from rigrun.base.errors import MachineError
 from rigrun.config.decode import FORMAT
 from rigrun.config.values import Count
-from rigrun.model.events import Case
-from rigrun.schedule.jobs import scopes
+from rigrun.model.case import Test, scopes
+from rigrun.model.run import Run
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
@@ -22,35 +23,54 @@ _UNKNOWN_SECONDS = 0.001
 _MOST_TESTS = 500_000
 
 
-class History(msgspec.Struct):
+class History(msgspec.Struct, frozen=True):
+    """Tests are stored under their ids with secrets masked."""
+
     format: int = FORMAT
     durations: dict[str, Seconds] = {}
-    failed: set[str] = set()
+    failed: frozenset[str] = frozenset()
     forks: bool | None = None
-    """Whether workers could be forked from a collected process."""
     reads: tuple[str, ...] = ()
-    """The variables that differ between workers and were read during collection."""
+    """These two are as the `Observed` event describes them."""
     peak_mib: Count = 0
+    """Of device memory."""
+    host_mib: Count = 0
 
     def estimate(self, tests: Iterable[str]) -> dict[str, float]:
         """Each test's duration. A new test is taken for an average one."""
         usual = statistics.fmean(self.durations.values() or [_UNKNOWN_SECONDS])
-        return {test: self.durations.get(test, usual) for test in tests}
+        return {test: self.durations.get(secrets.mask(test), usual) for test in tests}
 
-    def learn(self, cases: Iterable[Case]) -> None:
-        failed = set()
-        for case in cases:
-            test = case.parent or case.id
+    def has_failed(self, test: Test) -> bool:
+        """A file or a folder that could not be collected stands for all its tests."""
+        return not self.failed.isdisjoint({test.file, *scopes(secrets.mask(test.id))})
+
+    def after(self, run: Run) -> "History":
+        """This history with a run added. Tests that the run did not have keep their record."""
+        durations, failed, ran = dict(self.durations), set(), set()
+        for case in run.cases:
+            test = secrets.mask(case.parent or case.id)
             if self.failed:
-                self.failed -= {case.file, *scopes(test)}
+                ran |= {case.file, *scopes(test)}
             if case.bad:
                 failed.add(test)
             if not (case.missing or case.parent):
-                self.durations.pop(test, None)  # The oldest are the first to be forgotten.
-                self.durations[test] = round(case.seconds, 4)
-        self.failed |= failed
-        if len(self.durations) > _MOST_TESTS:
-            self.durations = dict(list(self.durations.items())[-_MOST_TESTS:])
+                durations.pop(test, None)  # The oldest are the first to be forgotten.
+                durations[test] = max(0, round(case.seconds, 4))
+        seen = run.observed
+        return History(
+            durations=dict(list(durations.items())[-_MOST_TESTS:]),
+            failed=self.failed - ran | failed,
+            forks=self.forks if seen.forks is None else seen.forks,
+            reads=self.reads if seen.reads is None else seen.reads,
+            peak_mib=_peak(self.peak_mib, seen.device_mib),
+            host_mib=_peak(self.host_mib, seen.host_mib),
+        )
+
+
+def _peak(before: int, seen: int | None) -> int:
+    """It falls slowly, so that a run of a few small tests does not crowd the next full run."""
+    return before if seen is None else max(seen, before * 9 // 10)
 
 
 def locate(*identity: object) -> Path:
@@ -66,6 +86,10 @@ def load(path: Path) -> History:
     return History()
 
 
-def save(history: History, path: Path) -> None:
-    with suppress(MachineError), files.replacing(path) as file:
-        file.write(msgspec.json.encode(history).decode())
+def record(run: Run, path: Path) -> None:
+    """Add a run to what is stored now, which another shard may have changed since it was loaded."""
+    try:
+        with files.locked(path.parent), files.replacing(path) as file:
+            file.write(msgspec.json.encode(load(path).after(run)).decode())
+    except (MachineError, UnicodeError) as error:
+        log.warning("the history was not saved: %s", error)

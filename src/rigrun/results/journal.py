@@ -1,124 +1,169 @@
-"""The journal: one JSON line for each event, written as it happens.
+"""The journal: one JSON line for each event, written as it happens, with secrets masked.
 
-Reports are made by reading it back, so a run that was killed yields one the same way.
+A run is assembled from these events, so one that was killed still yields a report.
 """
 
 import fcntl
 import os
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
-from rigrun.base import files, secrets, text
-from rigrun.base.errors import UsageError
-from rigrun.config.decode import check_format
-from rigrun.model.events import (
-    Began,
-    Case,
-    Ended,
-    Event,
-    Header,
-    Note,
-    Problem,
-    Run,
-    Selected,
-    Wrote,
-)
+from rigrun.base import deadlines, files
+from rigrun.base.decisions import log
+from rigrun.base.errors import MachineError, UsageError
+from rigrun.model.case import Case
+from rigrun.model.events import Began, Ended, Event, Header, Note, Wrote
+from rigrun.model.problem import Problem
+from rigrun.model.run import Run
+from rigrun.results import format1
+from rigrun.results.assembly import Assembly
+from rigrun.results.masked_json import encode
 
 NAME = "journal.jsonl"
-REPORTS = ("junit.xml", "summary.json", "report.html", "durations.json")
+SUMMARY = "summary.json"
+REPORTS = ("junit.xml", "durations.json", "report.html", SUMMARY)
+
+_LONGEST_LINE = 64 << 20
+_GROWING_WITH_THE_SUITE = (b'{"event":"selected"', b'{"event":"ended"')
 
 _decode = msgspec.json.Decoder(Event).decode
 
 
-class FolderBusy(UsageError): ...
+class FolderBusy(UsageError):
+    """Another run holds the output folder."""
 
 
 class Journal:
-    """Takes over an output folder: locks it, and removes what an earlier run wrote there."""
+    """Takes over an output folder: locks it, and removes what an earlier run wrote there.
+
+    It keeps the events in memory too. That copy is not masked, and is the one that is judged.
+    """
 
     def __init__(self, folder: Path, header: Header) -> None:
-        self.path = folder / NAME
+        self.folder, self.header = folder, header
+        self.assembly = Assembly(header, str(folder))
+        self._path = folder / NAME
         with files.writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(folder, os.O_RDONLY)
         try:
-            self._claim(folder)
-            stale = _written(self.path)
-            # The old reports go only once this folder has shown that it can take new ones.
-            with files.replacing(self.path) as file:
+            self._claim()
+            stale = _written(self._path)
+            # On a folder that cannot be written, this first removal fails, and the rest stays.
+            remove_reports(folder, ours=stale is not None)
+            with files.replacing(self._path) as file:
                 file.write(encode(header).decode() + "\n")
             with files.writing(folder):
-                remove_reports(folder, ours=stale is not None)
                 for path in stale or ():
                     path.unlink(missing_ok=True)
-                self._file = self.path.open("ab", buffering=0)
+                self._file = self._path.open("ab", buffering=0)
         except BaseException:
             os.close(self._lock)
             raise
 
-    def _claim(self, folder: Path) -> None:
+    def _claim(self) -> None:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise FolderBusy(f"another run is writing to {folder}; choose another --out") from None
+            message = f"another run is writing to {self.folder}; choose another --out"
+            raise FolderBusy(message) from None
         except OSError:
             pass  # Some network file systems cannot lock a folder.
 
     def write(self, event: Event) -> None:
-        if not isinstance(event, Began):
-            line = encode(event) + b"\n"
-            with files.writing(self.path):
-                while line:
-                    line = line[self._file.write(line) :]
+        """The event counts in this process's verdict even if it cannot be stored."""
+        if isinstance(event, Began):
+            return
+        self.assembly.add(event)
+        if isinstance(event, Problem | Note):
+            log.info("%s: %s", type(event).__name__.lower(), event.text)
+        line = encode(event) + b"\n"
+        with files.writing(self._path):
+            while line:
+                line = line[self._file.write(line) :]
 
-    def __enter__(self) -> "Journal":
-        return self
+    def blame(self, problem: Problem) -> None:
+        """Record a problem. This never raises, since the problem may be a full disk."""
+        if problem not in self.assembly.problems:
+            with suppress(MachineError):
+                self.write(problem)
 
-    def __exit__(self, *_: object) -> None:
+    @contextmanager
+    def blaming(self, prefix: str = "") -> Iterator[None]:
+        """An error or a stop ends this block, and becomes a problem of the run."""
+        try:
+            yield
+        except (Exception, deadlines.Stopped) as error:
+            problem = Problem.of(error)
+            self.blame(problem.causing(prefix + problem.text))
+
+    def as_ended(self) -> Run:
+        """The run as it is if it ends now."""
+        return self.assembly.run(round(time.time() - self.header.started, 3))
+
+    def end(self, judged: Run) -> None:
+        """`judged` is the gate's copy of `as_ended`."""
+        excuses = {index: case.excuse for index, case in enumerate(judged.cases) if case.excuse}
+        self.write(Ended(judged.seconds, excuses, tuple(judged.regressions or ())))
+
+    def close(self) -> None:
         self._file.close()
         os.close(self._lock)
 
 
-def encode(value: object) -> bytes:
-    """JSON that holds no secret."""
+def read(path: Path) -> Run:
     try:
-        data = msgspec.json.encode(value)
-        if not any(msgspec.json.encode(secret)[1:-1] in data for secret in secrets.values()):
-            return data
-    except UnicodeEncodeError:  # a path or an argument that is not UTF-8
-        pass
-    return msgspec.json.encode(_cleaned(msgspec.to_builtins(value)))
+        with path.open("rb") as file:
+            events = _events(file)
+            header = next(events, None)
+            if not isinstance(header, Header):
+                raise UsageError(f"{path}: not a rigrun journal")
+            old = format1.applies_to(header, path)
+            assembly = Assembly(format1.header(header), str(path.parent))
+            for event in events:
+                if old and isinstance(event, Case):
+                    event = format1.case(event, header.suite)
+                elif old and isinstance(event, Problem):
+                    event = format1.problem(event)
+                assembly.add(event or Problem(f"{path} is damaged: a line cannot be read"))
+            return assembly.run()
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
 
 
-def _cleaned(value: object, key: str = "") -> object:
-    if isinstance(value, dict):
-        return {text.clean(name): _cleaned(item, name) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_cleaned(item) for item in value]
-    if isinstance(value, str) and key not in ("event", "outcome", "fault", "verdict"):
-        return text.clean(secrets.mask(value))
-    return value
+def _events(file: BinaryIO) -> Iterator[Event | None]:
+    """None stands for a damaged line. A last line that a kill or a full disk cut short is none."""
+    while line := file.readline(_LONGEST_LINE):
+        if line.startswith(_GROWING_WITH_THE_SUITE) and not line.endswith(b"\n"):
+            line += file.readline()
+        try:
+            yield _decode(line)
+        except (ValueError, RecursionError):
+            while line and not line.endswith(b"\n"):
+                line = file.readline(_LONGEST_LINE)
+            if line.strip():
+                yield None
 
 
 def _written(journal: Path) -> list[Path] | None:
     """The logs that a journal lists, or None if there is no journal."""
     try:
         with journal.open("rb") as file:
-            lines = [line for line in file if line.startswith(b'{"event":"wrote"')]
+            names = [Path(e.path).name for e in _events(file) if isinstance(e, Wrote)]
     except OSError:
         return None
-    names = (Path(event.path).name for event in _events(lines) if isinstance(event, Wrote))
     return [journal.parent / "logs" / name for name in names]
 
 
 def has_summary(folder: Path) -> bool:
     """Whether the folder's summary.json is one that rigrun wrote."""
     try:
-        summary = msgspec.json.decode((folder / "summary.json").read_bytes())
+        summary = msgspec.json.decode((folder / SUMMARY).read_bytes())
     except (OSError, ValueError):
         return False
     return isinstance(summary, dict) and {"format", "verdict"} <= summary.keys()
@@ -126,7 +171,7 @@ def has_summary(folder: Path) -> bool:
 
 def remove_reports(folder: Path, *, ours: bool = False) -> None:
     """Remove rigrun's earlier reports, which could be taken for those of a run that dies."""
-    for name in REPORTS if ours or has_summary(folder) else ():
+    for name in reversed(REPORTS) if ours or has_summary(folder) else ():
         with files.writing(folder / name):
             (folder / name).unlink(missing_ok=True)
 
@@ -140,55 +185,3 @@ def remove_run(folder: Path) -> None:
             path.unlink(missing_ok=True)
     with suppress(OSError):
         (folder / "logs").rmdir()
-
-
-def _events(lines: Iterable[bytes]) -> Iterator[Event]:
-    for line in lines:
-        # A line that a kill or a full disk cut short. Its test then counts as not run.
-        with suppress(ValueError):
-            yield _decode(line)
-
-
-def read(path: Path) -> Run:
-    """A journal's run, in which every selected test has a case."""
-    try:
-        with path.open("rb") as file:
-            events = _events(file)
-            header = next(events, None)
-            if not isinstance(header, Header):
-                raise UsageError(f"{path}: not a rigrun journal")
-            check_format(header.format, path)
-            return _assemble(Run(header, folder=str(path.parent)), events)
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
-
-
-def _assemble(run: Run, events: Iterator[Event]) -> Run:
-    ended = False
-    for event in events:
-        match event:
-            case Case():
-                run.cases.append(event)
-            case Selected():
-                run.selected = event
-            case Note():
-                run.notes.append(event)
-            case Problem():
-                run.problems.append(event)
-            case Ended(seconds):
-                run.seconds, ended = seconds, True
-    if not ended:
-        run.problems.append(
-            Problem("the run was killed, or is still going: its journal has no end")
-        )
-    answered = Counter(case.parent or case.id for case in run.cases)
-    for test, classname, name in run.selected.tests:
-        if answered[test]:
-            answered[test] -= 1
-        else:
-            message = "not run: the run ended first"
-            run.cases.append(Case(test, classname, name, "errored", 0, message, fault="not-run"))
-    order = {test[0]: index for index, test in enumerate(run.selected.tests)}
-    run.cases.sort(key=lambda case: order.get(case.parent or case.id, -1))
-    run.selected = msgspec.structs.replace(run.selected, tests=[])
-    return run

@@ -3,6 +3,7 @@
 import codecs
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.parsers import expat
@@ -11,9 +12,12 @@ import msgspec
 from msgspec.structs import replace
 
 from rigrun.base import files, secrets, text
-from rigrun.config.decode import check_format
-from rigrun.model.events import SEVERITY, Case, Fault, Header, Outcome, Problem, Run
-from rigrun.results.junit_out import PROPERTY
+from rigrun.model.case import SEVERITY, Case, Fault, Outcome, Phase
+from rigrun.model.events import Header
+from rigrun.model.problem import Problem
+from rigrun.model.run import Run
+from rigrun.results import format1
+from rigrun.results.junit_out import CASE_PROPERTY, PROBLEM_TYPE, PROPERTY, CaseFacts
 
 MAX_DEPTH = 200
 MAX_TAG_CHARACTERS = 8 << 20  # expat rescans an unfinished tag, so its cost is quadratic
@@ -30,10 +34,13 @@ _STATUSES: dict[str, Outcome] = {
 _FAULTS: dict[str, Fault] = {f: f for f in ("crash", "timeout", "cancelled", "not-run")}
 # ctest files these under "skipped".
 _NEVER_RAN = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
+# How pytest's own messages start.
+_PHASES: dict[str, Phase] = {"collection failure": "collection", "failed on teardown": "teardown"}
 _CRASHED = re.compile(r"worker '\w+' crashed|CRASHED with signal")
 _ILLEGAL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _ESCAPE = re.compile(r"&#(?:x0*1[bB]|27);")
 _DECLARED = re.compile(rb"\s*<\?xml[^>]*encoding=[\"']([\w.-]+)")
+_NO_FACTS = CaseFacts()
 
 
 class NotJUnit(Exception): ...
@@ -61,8 +68,33 @@ def read(path: Path, *, must_be_junit: bool = True) -> list[Run]:
 
 
 @dataclass
-class _Suite:
+class _Found:
+    """One run that is being read."""
+
     run: Run
+    own: bool = False
+    """rigrun wrote it, so its fields say all, and nothing is read into its messages."""
+    old_excuses: dict[str, str] | None = None
+    """Set if it is of format 1."""
+    cases: list[Case] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    def whole(self) -> Run:
+        run, cases, problems = self.run, self.cases, self.run.problems
+        if self.old_excuses is not None:
+            old = (format1.case(case, run.header.suite) for case in cases)
+            cases = [format1.excused(case, self.old_excuses) for case in old]
+            problems = list(map(format1.problem, problems))
+        header, problems = format1.header(run.header), [*problems, *self.problems]
+        seconds = run.seconds if self.own else sum(case.seconds for case in cases)
+        return replace(run, header=header, cases=cases, problems=problems, seconds=seconds)
+
+
+@dataclass
+class _Suite:
+    """A `<testsuite>` that is open."""
+
+    found: _Found
     claims_failure: bool
     failures_before: int
     retries: bool
@@ -72,6 +104,8 @@ class _Suite:
 
 @dataclass(slots=True)
 class _OpenCase:
+    """A `<testcase>` that is open."""
+
     attributes: dict[str, str]
     outcome: Outcome | None = None
     message: str = ""
@@ -80,13 +114,16 @@ class _OpenCase:
     output: str = ""
     earlier: tuple[str, ...] = ()
     properties: dict[str, str] | None = None
+    stands_for_problems: bool = False
 
 
 class _Reader:
+    """expat's handlers for one file. Only the cases are kept in memory, and their texts cut."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._foreign = Run(Header(str(path)))
-        self._own: list[Run] = []
+        self._foreign = _Found(Run(Header(str(path))))
+        self._own: list[_Found] = []
         self._suites: list[_Suite] = []
         self._case: _OpenCase | None = None
         self._depth = self._case_depth = self._failures = 0
@@ -111,6 +148,10 @@ class _Reader:
                 chunk = file.read(1 << 20)
             self._parser.Parse("", True)
 
+    @property
+    def _found(self) -> _Found:
+        return self._suites[-1].found if self._suites else self._foreign
+
     def _refuse_entities(self, *_: object) -> None:
         raise _Refused("it declares XML entities, which no JUnit writer uses")
 
@@ -121,10 +162,9 @@ class _Reader:
         if self._case:
             self._start_in_case(self._case, tag, attributes)
         elif tag in ("testsuite", "testsuites"):
-            run = self._suites[-1].run if self._suites else self._foreign
             claimed = any(_number(attributes.get(name, "")) for name in ("failures", "errors"))
             # Ant, which alone writes `package`, never retries. It does repeat names.
-            self._suites.append(_Suite(run, claimed, self._failures, "package" not in attributes))
+            self._suites.append(_Suite(self._found, claimed, self._failures, "package" not in attributes))
         elif self._depth == 1:
             raise NotJUnit(tag)
         elif tag == "testcase":
@@ -140,22 +180,26 @@ class _Reader:
             run = msgspec.json.decode(value, type=Run)
         except ValueError as error:
             raise _Refused(f"its {PROPERTY} property is damaged: {error}") from None
-        check_format(run.header.format, self._path)
-        run.folder = str(self._path.parent)
-        self._suites[-1].run, self._suites[-1].retries = run, False
-        self._own.append(run)
+        found = _Found(replace(run, folder=str(self._path.parent)), own=True)
+        if format1.applies_to(run.header, self._path):
+            found.old_excuses = format1.excuses(value)
+        self._suites[-1].found, self._suites[-1].retries = found, False
+        self._own.append(found)
 
     def _start_in_case(self, case: _OpenCase, tag: str, attributes: dict[str, str]) -> None:
         if tag == "property":
             case.properties = case.properties or {}
-            case.properties[attributes.get("name", "")] = attributes.get("value", "")[:_TEXT]
+            name, value = attributes.get("name", ""), attributes.get("value", "")
+            case.properties[name] = value if name == CASE_PROPERTY else text.head(value, _TEXT)
         elif self._depth != self._case_depth + 1:
             return
         elif tag in _ATTEMPTS:
             case.earlier += (text.first_line(attributes.get("message", tag)),)
         elif outcome := _RESULTS.get(tag):
             message, fault = attributes.get("message", ""), _FAULTS.get(attributes.get("type", ""))
-            if outcome == "skipped" and message.startswith(_NEVER_RAN):
+            if self._found.own:
+                case.stands_for_problems = attributes.get("type") == PROBLEM_TYPE
+            elif outcome == "skipped" and message.startswith(_NEVER_RAN):
                 outcome, fault = "errored", "not-run"
             elif outcome != "skipped" and _CRASHED.search(message):
                 fault = "crash"
@@ -166,13 +210,14 @@ class _Reader:
 
     def _gather(self, data: str) -> None:
         self._text += data
-        if len(self._text) > 2 * _TEXT:
-            self._text = f"{self._text[: _TEXT // 2]}\n[... cut ...]\n{self._text[-_TEXT // 2 :]}"
+        if len(self._text) > 8 * _TEXT:  # `_keep` cuts again, so no secret that this splits is shown.
+            self._text = self._text[: 2 * _TEXT] + self._text[-2 * _TEXT :]
 
     def _keep(self, words: str) -> str:
-        words = words if self._text_budget > 0 else words[:_SHORT_TEXT]
+        words = words if self._text_budget > 0 else text.head(words, _SHORT_TEXT)
+        words = text.clip(words, 2 * _TEXT)
         self._text_budget -= len(words)
-        return secrets.mask(text.clip(words, 2 * _TEXT))
+        return secrets.mask(words)
 
     def _end(self, tag: str) -> None:
         self._depth -= 1
@@ -194,6 +239,10 @@ class _Reader:
 
     def _close_case(self, opened: _OpenCase) -> None:
         self._case, get = None, opened.attributes.get
+        if opened.stands_for_problems:  # The gate finds them again.
+            self._failures += 1
+            return
+        facts = self._facts(opened)
         outcome = opened.outcome or _status(get("status", ""), get("result", ""))
         classname, name = get("classname", ""), get("name", "")
         if outcome == "passed" and not (classname or name):  # pytest, when it is interrupted
@@ -211,11 +260,14 @@ class _Reader:
             opened.fault,
             get("file", "") if outcome != "passed" else "",
             earlier=opened.earlier,
-            properties=opened.properties,
+            properties=opened.properties or None,
+            phase=facts.phase,
+            excuse=facts.excuse,
+            order_dependent=facts.order_dependent,
         )
         self._failures += case.bad
         suite = self._suites[-1]
-        cases = suite.run.cases
+        cases = suite.found.cases
         index = suite.seen.get(case.id) if suite.retries else None
         if index is not None and (merged := _merge(cases[index], case)):
             cases[index] = merged
@@ -223,9 +275,19 @@ class _Reader:
             suite.seen[case.id] = len(cases)
             cases.append(case)
 
+    def _facts(self, opened: _OpenCase) -> CaseFacts:
+        stored = opened.properties and opened.properties.pop(CASE_PROPERTY, None)
+        if self._found.own and stored:
+            with suppress(ValueError):
+                return msgspec.json.decode(stored, type=CaseFacts)
+        elif not self._found.own and opened.outcome == "errored":
+            for words, phase in _PHASES.items():
+                if opened.message.startswith(words):
+                    return CaseFacts(phase)
+        return _NO_FACTS
+
     def _complain(self, trouble: str) -> None:
-        run = self._suites[-1].run if self._suites else self._foreign
-        run.problems.append(Problem(f"{self._path} {trouble}"))
+        self._found.problems.append(Problem(f"{self._path} {trouble}"))
 
     def finish(self, trouble: str) -> list[Run]:
         if case := self._case:
@@ -234,12 +296,13 @@ class _Reader:
             self._close_case(case)
         foreign = self._foreign
         if trouble:
-            self._suites.clear()  # A copy of one of our runs may be dropped. This must not be.
+            # The damage is the file's. Blamed on one of rigrun's runs, it would be lost when that
+            # run is dropped as the copy of another.
+            self._suites.clear()
             self._complain(trouble)
         elif not (foreign.cases or foreign.problems or self._own):
             self._complain("has no test cases")
-        foreign.seconds = sum(case.seconds for case in foreign.cases)
-        return self._own + ([foreign] if foreign.cases or foreign.problems else [])
+        return [found.whole() for found in (*self._own, foreign) if found.own or found.cases or found.problems]
 
 
 def _merge(first: Case, second: Case) -> Case | None:
@@ -247,7 +310,7 @@ def _merge(first: Case, second: Case) -> Case | None:
     seconds = first.seconds + second.seconds
     if first.outcome == "passed":  # pytest-rerunfailures writes each failed attempt as empty.
         return replace(second, seconds=seconds, earlier=(*first.earlier, "rerun", *second.earlier))
-    if first.outcome == "failed" and second.message.startswith("failed on teardown"):
+    if first.outcome == "failed" and second.phase == "teardown":
         return replace(second, seconds=seconds, detail=f"{first.detail}\n\n{second.detail}")
     return None
 

@@ -4,45 +4,66 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 from xml.etree import ElementTree
 
 import junit_xml
 import msgspec
+from msgspec.structs import replace
 
-from rigrun.base import files
-from rigrun.base.text import clean
-from rigrun.model.events import Case, Run
+from rigrun.base import files, secrets, text
+from rigrun.model.case import Case, Excuse, Phase
+from rigrun.model.problem import Problem
+from rigrun.model.run import Run
+from rigrun.results.masked_json import encode
 
 PROPERTY = "rigrun"
 """Holds the run apart from its cases, as JSON, so that the gate can judge this file alone."""
+CASE_PROPERTY = "rigrun.case"
+PROBLEM_TYPE = "problem"
+"""The type of an error that stands for a run's problems, and is no test's."""
 
 _CHUNK = 2000
 
 
-def write(runs: Sequence[Run], path: Path) -> None:
+class Suite(NamedTuple):
+    """One `<testsuite>`."""
+
+    run: Run
+    problems: Sequence[Problem]
+    """Written as one more case, which has an error."""
+
+
+class CaseFacts(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The value of `CASE_PROPERTY`: the fields of a case that JUnit has no place for."""
+
+    phase: Phase = ""
+    excuse: Excuse | None = None
+    order_dependent: bool = False
+
+
+def write(suites: Sequence[Suite], path: Path) -> None:
     with files.replacing(path) as file:
         file.write('<?xml version="1.0" encoding="utf-8"?>\n')
-        _open(file, ElementTree.Element("testsuites", {"name": "rigrun"} | _totals(runs)))
-        for run in runs:
-            _write_suite(file, run)
+        _open(file, ElementTree.Element("testsuites", {"name": "rigrun"} | _totals(suites)))
+        for suite in suites:
+            _write_suite(file, suite)
         file.write("</testsuites>\n")
 
 
-def write_requested(runs: Sequence[Run]) -> None:
-    """Write the files that pytest's `--junitxml` names. Runs that name the same one share it."""
-    for path in {run.selected.junit for run in runs} - {""}:
-        write([run for run in runs if run.selected.junit == path], Path(path))
+def _shown(words: str) -> str:
+    return text.clean(secrets.mask(words))
 
 
-def _totals(runs: Sequence[Run]) -> dict[str, str]:
-    counts = Counter(case.outcome for run in runs for case in run.cases)
+def _totals(suites: Sequence[Suite]) -> dict[str, str]:
+    counts = Counter(case.outcome for suite in suites for case in suite.run.cases)
+    counts["errored"] += sum(bool(suite.problems) for suite in suites)
     return {
         "tests": str(counts.total()),
         "failures": str(counts["failed"]),
         "errors": str(counts["errored"]),
         "skipped": str(counts["skipped"]),
-        "time": f"{sum(run.seconds for run in runs):.3f}",
+        "time": f"{sum(suite.run.seconds for suite in suites):.3f}",
     }
 
 
@@ -51,14 +72,20 @@ def _open(file: TextIO, element: ElementTree.Element) -> None:
     file.write(whole.removesuffix(f"</{element.tag}>") + "\n")
 
 
-def _write_suite(file: TextIO, run: Run) -> None:
-    suite = ElementTree.Element("testsuite", {"name": clean(run.header.cell)} | _totals([run]))
+def _write_suite(file: TextIO, suite: Suite) -> None:
+    run, name = suite.run, _shown(suite.run.header.cell)
+    head = ElementTree.Element("testsuite", {"name": name} | _totals([suite]))
     if run.header.started:
         started = datetime.fromtimestamp(run.header.started, timezone.utc)
-        suite.attrib |= {"timestamp": started.isoformat(), "hostname": clean(run.header.host)}
-    rest = msgspec.json.encode(msgspec.structs.replace(run, cases=[], folder=""))
-    _add_properties(suite, {PROPERTY: rest.decode()})
-    _open(file, suite)
+        head.attrib |= {"timestamp": started.isoformat(), "hostname": _shown(run.header.host)}
+    _add_properties(head, {PROPERTY: encode(replace(run, cases=[], folder="")).decode()})
+    _open(file, head)
+    if suite.problems:
+        said = [_shown(problem.text) for problem in suite.problems]
+        stand_in = ElementTree.Element("testcase", classname="rigrun", name=name, time="0")
+        error = ElementTree.SubElement(stand_in, "error", type=PROBLEM_TYPE, message=said[0])
+        error.text, stand_in.tail = "\n".join(said), "\n"
+        ElementTree.ElementTree(stand_in).write(file, encoding="unicode")
     for start in range(0, len(run.cases), _CHUNK):
         cases = run.cases[start : start + _CHUNK]
         chunk = junit_xml.TestSuite("", [_convert(case) for case in cases]).build_xml_doc()
@@ -70,9 +97,9 @@ def _write_suite(file: TextIO, run: Run) -> None:
 
 
 def _convert(case: Case) -> junit_xml.TestCase:
-    converted = junit_xml.TestCase(clean(case.name), stdout=clean(case.output))
+    converted = junit_xml.TestCase(_shown(case.name), stdout=_shown(case.output))
     # junit-xml drops a failure that has no text.
-    message, detail = clean(case.message) or case.outcome, clean(case.detail)
+    message, detail = _shown(case.message) or case.outcome, _shown(case.detail)
     if case.outcome == "failed":
         converted.add_failure_info(message, detail)
     elif case.outcome == "errored":
@@ -84,17 +111,22 @@ def _convert(case: Case) -> junit_xml.TestCase:
 
 def _complete(element: ElementTree.Element, case: Case) -> None:
     """Add what junit-xml has no field for, or leaves out when it is empty."""
-    element.attrib |= {"classname": clean(case.classname), "time": f"{case.seconds:.3f}"}
+    element.attrib |= {"classname": _shown(case.classname), "time": f"{case.seconds:.3f}"}
     element.tail = "\n"
     for message in case.earlier:  # as Maven Surefire writes them
         tag = "rerunFailure" if case.bad else "flakyFailure"
-        ElementTree.SubElement(element, tag, message=clean(message))
-    if case.properties:
-        _add_properties(element, case.properties)
+        ElementTree.SubElement(element, tag, message=_shown(message))
+    properties = {_shown(name): _shown(value) for name, value in (case.properties or {}).items()}
+    properties.pop(CASE_PROPERTY, None)  # A test cannot excuse itself.
+    if case.phase or case.excuse or case.order_dependent:
+        facts = CaseFacts(case.phase, case.excuse, case.order_dependent)
+        properties[CASE_PROPERTY] = encode(facts).decode()
+    if properties:
+        _add_properties(element, properties)
 
 
 def _add_properties(element: ElementTree.Element, properties: dict[str, str]) -> None:
     holder = ElementTree.Element("properties")
     for name, value in properties.items():
-        ElementTree.SubElement(holder, "property", name=clean(name), value=clean(value))
+        ElementTree.SubElement(holder, "property", name=name, value=text.clean(value))
     element.insert(0, holder)

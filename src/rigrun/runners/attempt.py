@@ -2,50 +2,63 @@
 
 import math
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from rigrun.gate import baselines
-from rigrun.model.events import SEVERITY, Case, Fault
+from rigrun.base import text
+from rigrun.model import metrics
+from rigrun.model.case import SEVERITY, Case, Fault, Phase, Shortage
 from rigrun.process import logs
-from rigrun.process.connection import Deadline, Mailbox, Process
+from rigrun.base.deadlines import Deadline
+from rigrun.process.mailbox import Mailbox, Process
 from rigrun.process.messages import Result
-from rigrun.schedule.jobs import Test
+from rigrun.model.case import Test
 
 # How long the other ranks get once one has ended badly. They are usually waiting for it in a
 # collective, whose own timeout is half an hour. A skip is less sure, so it gets longer.
 _AFTER_FAILURE = 3
 _AFTER_SKIP = 15
+_TEXT_LIMIT = 32_000
 
 
 @dataclass
 class Attempt:
+    """One try at one test, by all the ranks of one worker."""
+
     test: Test
-    crew: Mailbox
+    ranks: Mailbox
     deadline: Deadline
     began: float = field(default_factory=time.time)
     offsets: dict[Process, int] = field(default_factory=dict)
     results: dict[Process, Result] = field(default_factory=dict)
     fault: Fault = ""
+    in_shared_teardown: Counter[Process] = field(default_factory=Counter)
+    _crashed: set[Process] = field(default_factory=set)
 
     def add(self, process: Process, result: Result) -> None:
         self.results[process] = result
 
     def died(self, process: Process) -> None:
+        self._crashed.add(process)
         self._worsen(process, f"crashed: the process {process.fate}", "crash")
 
     def _worsen(self, process: Process, message: str, fault: Fault) -> None:
         known = self.results.get(process) or Result(self.test.id, "errored")
         failed_at = known.failed_at or time.time()
         self.fault = self.fault or fault
+        if self.in_shared_teardown[process]:
+            known = replace(known, phase="shared-teardown")
+        if process.exit and process.exit.out_of_memory:
+            known = replace(known, out_of_host_memory=True)
         self.results[process] = replace(
             known, outcome="errored", message=message, failed_at=failed_at, final=True, seconds=0
         )
 
     @property
     def complete(self) -> bool:
-        everyone = len(self.results) == len(self.crew.processes)
+        everyone = len(self.results) == len(self.ranks.processes)
         return everyone and all(result.final for result in self.results.values())
 
     @property
@@ -56,11 +69,11 @@ class Attempt:
     def split(self) -> bool:
         """Whether some ranks skipped and others did not, which leaves them out of step."""
         skips = sum(result.outcome == "skipped" for result in self.results.values())
-        return 0 < skips < len(self.crew.processes)
+        return 0 < skips < len(self.ranks.processes)
 
     def grace(self) -> Deadline | None:
         """The limit for ranks whose peers are no longer with them."""
-        if len(self.crew.processes) == 1 or not (self.failed or self.split):
+        if len(self.ranks.processes) == 1 or not (self.failed or self.split):
             return None
         if self.failed:
             return Deadline.after(_AFTER_FAILURE, "was stopped {} after another rank failed")
@@ -68,8 +81,8 @@ class Attempt:
 
     def stopped(self, why: str) -> None:
         """The processes were killed. Ranks that only waited for a failed one take no blame."""
-        blameless = self.failed and len(self.crew.processes) > 1
-        for process in self.crew.processes:
+        blameless = self.failed and len(self.ranks.processes) > 1
+        for process in self.ranks.processes:
             result = self.results.get(process)
             if not blameless and not (result and result.final):
                 self._worsen(process, why, "timeout")
@@ -77,13 +90,14 @@ class Attempt:
     def case(self) -> Case:
         """The worst rank gives the outcome, and the earliest failure the message."""
         order = sorted(self.results, key=self._blame)
-        first, many = self.results[order[0]], len(self.crew.processes) > 1
+        first, many = self.results[order[0]], len(self.ranks.processes) > 1
         outcome = max((result.outcome for result in self.results.values()), key=SEVERITY.index)
         bad = outcome in ("failed", "errored")
-        label = {p: f"rank {n}: " if many else "" for n, p in enumerate(self.crew.processes)}
-        details = [f"{label[p]}{self.results[p].detail or self.results[p].message}" for p in order]
+        label = {p: f"rank {n}: " if many else "" for n, p in enumerate(self.ranks.processes)}
+        said = {p: detail_of(result) or message_of(result) for p, result in self.results.items()}
+        details = [label[p] + said[p] for p in order]
         details += [f"{label[p]}still running; stopped" for p in label if p not in self.results]
-        # Where output is cut to fit, what stays is its start: that of the rank to blame.
+        # The rank to blame comes first, so that its output survives where a report cuts the text.
         shown = dict.fromkeys([*order, *label]) if bad else label
         outputs = [(label[process], self._output(process, bad)) for process in shown]
         return Case(
@@ -92,25 +106,35 @@ class Attempt:
             self.test.name,
             outcome,
             seconds=0 if self.fault else max(result.seconds for result in self.results.values()),
-            message=(label[order[0]] if bad or self.split else "") + first.message,
+            message=(label[order[0]] if bad or self.split else "") + message_of(first),
             detail="\n\n".join(details) if bad else "",
-            output="\n".join(f"{name}{many * chr(10)}{said}" for name, said in outputs if said),
+            output="\n".join(f"{name}\n{words}" if many else words for name, words in outputs if words),
             fault=self.fault,
             file=first.file or self.test.file,
             line=first.line,
+            phase=self._phase(),
+            shortage=self._shortage() if bad else "",
             earlier=("failed, and was run again by pytest-rerunfailures",) * first.reruns,
             properties={
-                baselines.of_rank(name, self.crew.processes.index(process)): value
+                metrics.with_rank(name, self.ranks.processes.index(process)): value
                 for process in reversed(order)
                 for name, value in self.results[process].properties.items()
             },
         )
 
+    def _phase(self) -> Phase:
+        phases = {result.phase for result in self.results.values()}
+        order: tuple[Phase, ...] = ("collection", "shared-teardown", "teardown")
+        return next((phase for phase in order if phase in phases), "")
+
+    def _shortage(self) -> Shortage:
+        return "host-memory" if any(r.out_of_host_memory for r in self.results.values()) else ""
+
     def _blame(self, process: Process) -> tuple[bool, float, int, int]:
         result = self.results[process]
         # A peer can notice a crash before word of it gets here, so a crash always comes first.
-        crashed = result.message.startswith("crashed: ")
-        rank = self.crew.processes.index(process)
+        crashed = process in self._crashed
+        rank = self.ranks.processes.index(process)
         return not crashed, result.failed_at or math.inf, -SEVERITY.index(result.outcome), rank
 
     def _output(self, process: Process, bad: bool) -> str:
@@ -118,3 +142,13 @@ class Attempt:
         whole = result.output if result and not self.fault else None
         start, end = whole or (self.offsets.get(process, 0), None)
         return logs.excerpt(process.log, start, end, brief=not bad)
+
+
+def message_of(result: Result) -> str:
+    return text.clip(result.message, _TEXT_LIMIT)
+
+
+def detail_of(result: Result) -> str:
+    """The tracebacks and captured logs, as far as a report keeps them."""
+    details = "\n\n".join(text.clip(detail, _TEXT_LIMIT) for detail in result.details)
+    return text.clip(details, 3 * _TEXT_LIMIT)

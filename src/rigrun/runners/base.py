@@ -5,16 +5,18 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from rigrun.base import text
-from rigrun.model.events import Case
+from rigrun.model.case import Case
 from rigrun.process import logs
-from rigrun.runners.context import Rig
-from rigrun.schedule.dispatcher import Feed
-from rigrun.schedule.jobs import Test
-from rigrun.schedule.scheduler import Slot
+from rigrun.runners.context import Context
+from rigrun.schedule.dispatcher import Assignment
+from rigrun.model.case import Test
+from rigrun.schedule.scheduler import Worker
 
 
 @dataclass(frozen=True)
 class Collection:
+    """What a runner found to run."""
+
     tests: list[Test] = field(default_factory=list)
     cases: list[Case] = field(default_factory=list)
     """Verdicts that collection itself has reached, such as a file that cannot be imported."""
@@ -35,20 +37,22 @@ class CannotStart(Exception):
 
 
 class Runner(Protocol):
-    async def collect(self, slots: Sequence[Slot]) -> Collection:
-        """Find the tests. `slots` are the workers that will probably be asked for first."""
+    """Knows one test tool. It is made from a `Context`, once for each cell."""
 
-    async def work(self, feed: Feed) -> None:
-        """Be one worker: run what the feed gives until it is dry, or until a fault."""
+    async def collect(self, workers: Sequence[Worker]) -> Collection:
+        """Find the tests. `workers` are the workers that will probably be asked for first."""
+
+    async def work(self, assignment: Assignment) -> None:
+        """Be one worker: run what the assignment gives until nothing is left, or until a fault."""
 
     async def finish(self) -> None:
         """End whatever the workers shared."""
 
 
-async def ask(rig: Rig, slot: Slot, argv: Sequence[str]) -> str:
+async def ask(context: Context, worker: Worker, argv: Sequence[str]) -> str:
     """The output of a command that lists tests."""
-    process = rig.spawn(argv, rig.envs(slot)[0], "list")
-    overdue = await rig.wait(process, rig.overhead_deadline("hung").or_sooner(rig.deadline))
+    process = context.spawn(argv, context.envs(worker)[0], "list")
+    overdue = await context.wait(process, context.within_limit(context.overhead_deadline("hung")))
     assert process.exit is not None
     if overdue or process.exit.status:
         what = process.exit.error or f"{argv[0]} {overdue or process.fate}"

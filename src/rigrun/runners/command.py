@@ -9,49 +9,52 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rigrun.base import files
-from rigrun.model.events import Case
+from rigrun.model.case import Case
 from rigrun.process import logs
-from rigrun.process.connection import Mailbox, Overdue, Process
+from rigrun.process.mailbox import Mailbox, Overdue, Process
 from rigrun.process.messages import Result
 from rigrun.results import junit_in
 from rigrun.runners.attempt import Attempt
 from rigrun.runners.base import Collection
-from rigrun.runners.context import Rig
-from rigrun.schedule.dispatcher import Feed
-from rigrun.schedule.jobs import Test
-from rigrun.schedule.scheduler import Slot
+from rigrun.runners.context import Context
+from rigrun.schedule.dispatcher import Assignment
+from rigrun.model.case import Test
+from rigrun.schedule.scheduler import Worker
 
 Stamps = dict[Path, tuple[int, int, int]]
+"""Each file's inode, time and size, which tell whether the command has written it."""
 
 
 class CommandRunner:
-    def __init__(self, rig: Rig) -> None:
-        self._rig = rig
-        self._suite = rig.cell.suite
+    """Runs the command on each rank, and holds its exit status against the suite's evidence."""
 
-    async def collect(self, slots: Sequence[Slot]) -> Collection:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._suite = context.cell.suite
+
+    async def collect(self, workers: Sequence[Worker]) -> Collection:
         suite = self._suite
         if not (suite.junit or suite.expect or suite.files):
-            self._rig.note("exit status only: set junit, expect or files to check that it ran")
+            self._context.note("exit status only: set junit, expect or files to check that it ran")
         return Collection([Test(suite.name, suite.name, suite.name)])
 
-    async def work(self, feed: Feed) -> None:
-        rig, suite = self._rig, self._suite
-        for test in feed.take():
-            feed.begin(test.id)
+    async def work(self, assignment: Assignment) -> None:
+        context, suite = self._context, self._suite
+        for test in assignment.take():
+            assignment.begin(test.id)
             before = {pattern: self._stamps(pattern) for pattern in self._required()}
-            argv = rig.cell.expand([*(suite.command or ()), *rig.cell.flags.args])
-            crew = Mailbox([rig.spawn(argv, env, "command") for env in rig.envs(feed.slot)])
-            attempt = await self._follow(Attempt(test, crew, rig.test_deadline(test)))
-            case = rig.place(attempt.case(), feed.slot, crew, attempt.began)
-            feed.report(*self._judge(case, crew.processes, before))
+            argv = context.cell.expand([*(suite.command or ()), *context.cell.flags.args])
+            ranks = Mailbox([context.spawn(argv, env, "command") for env in context.envs(assignment.worker)])
+            attempt = await self._follow(Attempt(test, ranks, context.test_deadline(test)))
+            case = context.place(attempt.case(), assignment.worker, ranks, attempt.began)
+            assignment.report(*self._judge(case, ranks.processes, before))
 
     async def _follow(self, attempt: Attempt) -> Attempt:
         grace = None
         try:
             while not attempt.complete:
-                deadline = attempt.deadline.or_sooner(grace)
-                process, _ = await attempt.crew.receive(deadline, self._suite.silence)
+                deadline = attempt.deadline.or_sooner(grace or attempt.deadline)
+                process, _ = await attempt.ranks.receive(deadline, self._suite.silence)
                 assert process.exit is not None
                 if process.exit.status < 0:
                     attempt.died(process)
@@ -64,7 +67,7 @@ class CommandRunner:
                     attempt.add(process, Result(attempt.test.id, "passed"))
                 grace = grace or attempt.grace()
         except Overdue as overdue:
-            await self._rig.link.kill(attempt.crew, stacks=True)
+            await self._context.agents.kill(attempt.ranks, unwind=True)
             attempt.stopped(str(overdue))
         return attempt
 
@@ -72,7 +75,7 @@ class CommandRunner:
         return [*self._suite.files, *filter(None, [self._suite.junit])]
 
     def _stamps(self, pattern: str) -> Stamps:
-        paths = files.expand(self._rig.cell.fill(pattern), Path(self._suite.cwd))
+        paths = files.expand(self._context.cell.fill(pattern), Path(self._suite.cwd))
         inside = (path.rglob("*") if path.is_dir() else () for path in paths)
         stats = {path: path.stat() for path in chain(paths, *inside) if path.exists()}
         return {path: (s.st_ino, s.st_mtime_ns, s.st_size) for path, s in stats.items()}
@@ -92,7 +95,7 @@ class CommandRunner:
             for path in filter(Path.is_file, written) if pattern == suite.junit else ():
                 for run in junit_in.read(path):
                     doubts += [problem.text for problem in run.problems]
-                    parts += [replace(part, parent=case.id, logs=case.logs) for part in run.cases]
+                    parts += [replace(part, parent=case.id, logs=case.logs, excuse=None) for part in run.cases]
         expected = re.compile(suite.expect, re.MULTILINE) if suite.expect else None
         if expected and not any(logs.search(process.log, expected) for process in processes):
             doubts.append(f"its output does not match {suite.expect!r}")

@@ -11,15 +11,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from rigrun.base.errors import MachineError, UsageError, unknown
-from rigrun.model.events import SEVERITY, Case
+from rigrun.model.case import SEVERITY, Case
 from rigrun.process import logs
-from rigrun.process.connection import Process
+from rigrun.process.mailbox import Process
 from rigrun.results import junit_in
 from rigrun.runners.base import CannotStart, Collection, ask
-from rigrun.runners.context import Rig
-from rigrun.schedule.dispatcher import Feed
-from rigrun.schedule.jobs import Test
-from rigrun.schedule.scheduler import Slot
+from rigrun.runners.context import Context
+from rigrun.schedule.dispatcher import Assignment
+from rigrun.model.case import Test
+from rigrun.schedule.scheduler import Worker
 
 # Tests that share one of these must not run at the same time.
 _TIES = ("FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP", "RESOURCE_LOCK")
@@ -33,16 +33,18 @@ class _Listed:
 
 
 class CTestRunner:
-    def __init__(self, rig: Rig) -> None:
-        assert rig.cell.suite.ctest is not None
-        self._rig = rig
-        self._settings = rig.cell.suite.ctest
-        self._ctest = ["ctest", "--test-dir", rig.cell.fill(self._settings.dir)]
-        self._args = rig.cell.expand([*self._settings.args, *rig.cell.flags.args], program=False)
+    """Lists tests with `--show-only`, and reads each result from ctest's own JUnit report."""
 
-    async def collect(self, slots: Sequence[Slot]) -> Collection:
-        known = await self._list(slots[0], [])
-        chosen = await self._list(slots[0], self._args) if self._args else known
+    def __init__(self, context: Context) -> None:
+        assert context.cell.suite.ctest is not None
+        self._context = context
+        self._settings = context.cell.suite.ctest
+        self._ctest = ["ctest", "--test-dir", context.cell.fill(self._settings.dir)]
+        self._args = context.cell.expand([*self._settings.args, *context.cell.flags.args], program=False)
+
+    async def collect(self, workers: Sequence[Worker]) -> Collection:
+        known = await self._list(workers[0], [])
+        chosen = await self._list(workers[0], self._args) if self._args else known
         known |= chosen  # `-C` adds tests.
         alone = [name.strip() for name in self._settings.alone]
         wanted = [name.strip() for name in self._settings.tests or ()] + alone
@@ -62,17 +64,15 @@ class CTestRunner:
         ]
         absent = [Test(name, name, name) for name in dict.fromkeys(wanted) if name not in known]
         cases = [
-            replace(
-                test.case("errored", f"not run: {unknown('test', test.id, known)}"), fault="not-run"
-            )
+            test.not_run(unknown("test", test.id, known))
             for test in absent
-            if self._rig.cell.wants(test)
+            if self._context.cell.wants(test)
         ]
         return Collection(tests, cases)
 
-    async def _list(self, slot: Slot, args: Sequence[str]) -> dict[str, _Listed]:
+    async def _list(self, worker: Worker, args: Sequence[str]) -> dict[str, _Listed]:
         try:
-            output = await ask(self._rig, slot, [*self._ctest, *args, "--show-only=json-v1"])
+            output = await ask(self._context, worker, [*self._ctest, *args, "--show-only=json-v1"])
             listing, _ = json.JSONDecoder().raw_decode(output, output.index("{"))
         except CannotStart as error:
             if error.status == 127:
@@ -90,21 +90,21 @@ class CTestRunner:
             for test in listing.get("tests", ())
         }
 
-    async def work(self, feed: Feed) -> None:
-        rig = self._rig
-        while tests := feed.take():
-            test, began = feed.begin(tests[0].id), time.time()
+    async def work(self, assignment: Assignment) -> None:
+        context = self._context
+        while tests := assignment.take():
+            test, began = assignment.begin(tests[0].id), time.time()
             # Not .xml, or a search of the output folder for reports would count it twice.
-            report = rig.logs.new("ctest", suffix=".junit")
+            report = context.logs.new("ctest", suffix=".junit")
             only = "^" + re.sub(r"[^\w]", r"\\\g<0>", test.id) + "$"
             argv = [*self._ctest, *self._args, "-R", only, "-V", "--output-junit", str(report)]
-            process = rig.spawn(argv, rig.envs(feed.slot)[0], test.id)
-            overdue = await rig.wait(process, rig.test_deadline(test), rig.cell.suite.silence)
+            process = context.spawn(argv, context.envs(assignment.worker)[0], test.id)
+            overdue = await context.wait(process, context.test_deadline(test), context.cell.suite.silence)
             found = [case for run in junit_in.read(report) for case in run.cases]
             report.unlink(missing_ok=True)
             case = _verdict(test, process, overdue, found)
             case = replace(case, output=logs.excerpt(process.log, brief=not case.bad))
-            feed.report(rig.place(case, feed.slot, process.mailbox, began))
+            assignment.report(context.place(case, assignment.worker, process.mailbox, began))
 
     async def finish(self) -> None: ...
 

@@ -13,15 +13,16 @@ from pathlib import PurePosixPath
 from msgspec.structs import replace
 
 from rigrun.base import text
-from rigrun.model.events import Case, Fault, Outcome
+from rigrun.model.case import Case, Fault, Outcome
 from rigrun.process import logs
-from rigrun.process.connection import Deadline, Overdue, Process
+from rigrun.base.deadlines import Deadline
+from rigrun.process.mailbox import Overdue, Process
 from rigrun.runners.base import CannotStart, Collection, ask
-from rigrun.runners.context import Rig
+from rigrun.runners.context import Context
 from rigrun.schedule import capacity
-from rigrun.schedule.dispatcher import Feed
-from rigrun.schedule.jobs import Test
-from rigrun.schedule.scheduler import Slot
+from rigrun.schedule.dispatcher import Assignment
+from rigrun.model.case import Test
+from rigrun.schedule.scheduler import Worker
 
 _BATCH = 200
 _POLL_SECONDS = 0.05
@@ -38,19 +39,21 @@ _PLAIN = {"GTEST_COLOR": "no", "GTEST_BRIEF": "0", "GTEST_PRINT_TIME": "1", "GTE
 
 
 class GTestRunner:
-    def __init__(self, rig: Rig) -> None:
-        assert rig.cell.suite.gtest is not None
-        self._rig = rig
-        self._settings = rig.cell.suite.gtest
-        args = rig.cell.expand([*self._settings.args, *rig.cell.flags.args], program=False)
+    """Lists each binary's tests, and runs them in batches through `--gtest_filter`."""
+
+    def __init__(self, context: Context) -> None:
+        assert context.cell.suite.gtest is not None
+        self._context = context
+        self._settings = context.cell.suite.gtest
+        args = context.cell.expand([*self._settings.args, *context.cell.flags.args], program=False)
         self._args = [arg for arg in args if not arg.startswith(("--gtest_color", "--gtest_brief"))]
         self._binaries: dict[str, str] = {}
 
-    async def collect(self, slots: Sequence[Slot]) -> Collection:
+    async def collect(self, workers: Sequence[Worker]) -> Collection:
         found, paths = Collection(), []
         for pattern in self._settings.binaries:
-            argv = self._rig.cell.expand(["python", "-c", _GLOB, pattern])
-            if not (matches := (await ask(self._rig, slots[0], argv)).splitlines()):
+            argv = self._context.cell.expand(["python", "-c", _GLOB, pattern])
+            if not (matches := (await ask(self._context, workers[0], argv)).splitlines()):
                 found.cases.append(_not_run(pattern, f"no binary matches {argv[-1]}"))
             paths += matches
         for path in dict.fromkeys(paths):
@@ -64,7 +67,7 @@ class GTestRunner:
             argv = [self._binaries[name], *self._args, "--gtest_list_tests"]
             try:
                 async with turns:
-                    tests = _parse_listing(name, await ask(self._rig, slots[0], argv))
+                    tests = _parse_listing(name, await ask(self._context, workers[0], argv))
             except CannotStart as error:
                 found.cases.append(replace(_not_run(name, error.what), output=error.output))
                 return []
@@ -76,38 +79,39 @@ class GTestRunner:
             found.tests.extend(tests)
         return found
 
-    async def work(self, feed: Feed) -> None:
-        rig = self._rig
-        while tests := feed.take(_BATCH):
+    async def work(self, assignment: Assignment) -> None:
+        context = self._context
+        while tests := assignment.take(_BATCH):
             batch = {f"{test.classname}.{test.name}": test for test in tests}
             only = f"--gtest_filter={':'.join(batch)}"
             argv = [self._binaries[tests[0].file], *self._args, only]
-            process = rig.spawn(argv, rig.envs(feed.slot)[0] | _PLAIN, tests[0].file)
-            await _Batch(rig, feed, process, batch).follow()
+            process = context.spawn(argv, context.envs(assignment.worker)[0] | _PLAIN, tests[0].file)
+            await _Batch(context, assignment, process, batch).follow()
 
     async def finish(self) -> None: ...
 
 
 class _Batch:
-    def __init__(self, rig: Rig, feed: Feed, process: Process, tests: dict[str, Test]) -> None:
-        self._rig, self._feed, self._process, self._left = rig, feed, process, tests
+    """One run of a binary. A fault ends it, and the tests that are left go to the next batch."""
+
+    def __init__(self, context: Context, assignment: Assignment, process: Process, tests: dict[str, Test]) -> None:
+        self._context, self._assignment, self._process, self._left = context, assignment, process, tests
         self._tail = logs.Tail(process.log)
         self._size = len(tests)
         self._name = ""
         self._failed = self._failed_between_tests = False
         self._offset = 0
         self._began = self._heard = time.time()
-        self._deadline = rig.test_deadline(next(iter(tests.values())))
+        self._deadline = context.test_deadline(next(iter(tests.values())))
 
     async def follow(self) -> None:
         process, overdue = self._process, ""
         while not (process.exit or overdue):
-            with suppress(Overdue):
-                await process.mailbox.receive(Deadline.after(_POLL_SECONDS))
+            await process.mailbox.poll(_POLL_SECONDS)
             self._read()
-            overdue = "" if process.exit else self._overdue()
-        await self._rig.link.kill(process.mailbox, stacks=True)
+            overdue = self._overdue() if process.mailbox.is_heard and not process.exit else ""
         self._read()
+        await self._context.agents.kill(process.mailbox, unwind=True)
         assert process.exit is not None
 
         explained = self._failed and not self._failed_between_tests
@@ -126,7 +130,7 @@ class _Batch:
             self._end("errored", what, None, fault="timeout" if overdue else "crash")
         else:
             what = f"the binary {overdue or process.fate} after its last test"
-            self._rig.emit(self._rig.aftermath(process, what, self._offset))
+            self._context.emit(self._context.exit_error(process, what, self._offset))
 
     def _skip(self, names: Sequence[str], why: str) -> None:
         for name in names:
@@ -134,10 +138,10 @@ class _Batch:
             self._end("skipped", why, self._tail.offset)
 
     def _overdue(self) -> str:
-        silence = self._rig.cell.suite.silence
+        silence = self._context.cell.suite.silence
         if silence and time.time() - self._heard > silence:
             return f"timed out: printed nothing for {text.duration(silence)}"
-        return self._deadline.why if time.monotonic() > self._deadline.at else ""
+        return self._deadline.why if self._deadline.passed else ""
 
     def _read(self) -> None:
         for offset, chunk in self._tail.read():
@@ -153,23 +157,23 @@ class _Batch:
                     self._end(_OUTCOMES[marker[1]], "", offset + marker.start(), seconds=seconds)
 
     def _begin(self, name: str, offset: int) -> None:
-        test = self._feed.begin(self._left.pop(name).id)
+        test = self._assignment.begin(self._left.pop(name).id)
         self._name, self._offset, self._began = name, offset, time.time()
-        self._deadline = self._rig.test_deadline(test)
+        self._deadline = self._context.test_deadline(test)
 
     def _end(
         self, outcome: Outcome, message: str, end: int | None, fault: Fault = "", seconds: float = 0
     ) -> None:
-        assert self._feed.running is not None
+        assert self._assignment.running is not None
         output = logs.excerpt(self._process.log, self._offset, end, brief=outcome == "passed")
         if outcome != "passed":
-            message = message or " ".join(output.split("\n")[:4]).strip()[:400] or outcome
-        case = replace(self._feed.running.case(outcome, message), output=output, fault=fault)
+            message = message or " ".join(text.head(output, 400).split("\n")[:4]).strip() or outcome
+        case = replace(self._assignment.running.case(outcome, message), output=output, fault=fault)
         case = replace(case, seconds=seconds)
         self._failed |= case.bad
         self._name, self._offset = "", end or self._offset
-        self._feed.report(
-            self._rig.place(case, self._feed.slot, self._process.mailbox, self._began)
+        self._assignment.report(
+            self._context.place(case, self._assignment.worker, self._process.mailbox, self._began)
         )
 
 
@@ -185,4 +189,4 @@ def _parse_listing(binary: str, listing: str) -> list[Test]:
 
 
 def _not_run(name: str, why: str) -> Case:
-    return Case(name, name, name, "errored", message=f"not run: {why}", fault="not-run")
+    return Test(name, name, name).not_run(why)

@@ -11,30 +11,43 @@ from msgspec.structs import replace
 
 from rigrun.base import text
 from rigrun.config.schema import Suite
-from rigrun.model.events import Began, Case, Event, Note, Problem
-from rigrun.schedule.jobs import Job, Needs, Test, group_of, pack
-from rigrun.schedule.scheduler import Capacity, Scheduler, Slot
+from rigrun.base.decisions import log
+from rigrun.model.case import Case, Fault, Test
+from rigrun.model.events import Began, Emit, Event, Note
+from rigrun.model.problem import Problem
+from rigrun.schedule.jobs import Job, Needs, group_of, pack
+from rigrun.schedule.scheduler import Capacity, Scheduler, Worker
 
 _STARTS = 3
-"""This many workers in a row that run nothing, and their jobs are given up."""
+"""When this many workers in a row end without running a test, their jobs are given up."""
 _BATCH_SECONDS = 0.1
 
 
 @dataclass
 class _Failure:
+    """A failed attempt at a test that is being retried."""
+
     case: Case
     parts: Sequence[Case]
     after_others: bool
 
 
 class Dispatcher:
+    """Decides what becomes of each test of a cell, and emits its case.
+
+    The supervisor calls `next_worker` until it gives None, and has a runner play each worker.
+    The runner takes tests from its `Assignment` and reports on them. The dispatcher then either
+    emits the case, or queues the test for another attempt. When a worker ends, for whatever
+    reason, the tests that it had not begun go back to the scheduler.
+    """
+
     def __init__(
         self,
         suite: Suite,
         tests: Sequence[Test],
         capacity: Capacity,
         seconds: Mapping[str, float],
-        emit: Callable[[Event], None],
+        emit: Emit,
         *,
         on_cpu: bool,
         maxfail: int = 0,
@@ -46,7 +59,6 @@ class Dispatcher:
         self.emit = emit
         self.unanswered = len(tests)
         self.stopped = False
-        self._on_cpu = on_cpu
         self._maxfail = maxfail
         self._excused = excused
         self._failed = 0
@@ -61,10 +73,10 @@ class Dispatcher:
                 self._give_up([job], too_few(job.needs, capacity.devices))
         self.scheduler.add([job for job in jobs if job.needs.devices <= capacity.devices])
 
-    def hire(self) -> "Feed | None":
-        """The feed of a worker that should start now, if one should."""
-        slot = None if self.stopped else self.scheduler.place()
-        return Feed(self, slot) if slot else None
+    def next_worker(self) -> "Assignment | None":
+        """The assignment for a worker that should start now, if one should."""
+        worker = None if self.stopped else self.scheduler.place()
+        return Assignment(self, worker) if worker else None
 
     def stop(self, why: Event) -> None:
         """Hand out nothing more. The journal counts what has no verdict as never started."""
@@ -72,16 +84,19 @@ class Dispatcher:
             self.emit(why)
         self.stopped = True
 
-    def settle(self, feed: "Feed", test: Test, case: Case, parts: Sequence[Case]) -> None:
+    def settle(self, assignment: "Assignment", test: Test, case: Case, parts: Sequence[Case]) -> None:
         """Take one attempt's result: queue another attempt, or give the verdict."""
-        needs, failures = feed.slot.needs, self._failures.get(test.id, [])
-        if case.bad and not self.stopped:
-            if feed.crowded and case.out_of_memory and not self._on_cpu:
+        needs, failures = assignment.worker.needs, self._failures.get(test.id, [])
+        after_others = assignment.reported > 1
+        # A fixture that earlier tests used may be what they left it, which no retry would show.
+        inherited = after_others and case.phase == "shared-teardown"
+        if case.bad and not (self.stopped or inherited):
+            if assignment.crowded and case.shortage == "device-memory":
                 self._crowded_out[test.id] = case
                 self._again(test, needs._replace(alone=True))
                 return
             if len(failures) < self.suite.retries:
-                self._failures[test.id].append(_Failure(case, parts, feed.reported > 1))
+                self._failures[test.id].append(_Failure(case, parts, after_others))
                 self._again(test, needs._replace(fresh=True))
                 return
         if crowded_out := self._crowded_out.get(test.id):
@@ -99,6 +114,7 @@ class Dispatcher:
         self._answer(parts or [case])
 
     def _again(self, test: Test, needs: Needs) -> None:
+        log.info("%s failed, and is to run again with %s", test.id, needs)
         self.scheduler.closed.discard(needs)
         self.scheduler.add([Job((test,), needs, self.seconds[test.id])])
 
@@ -110,30 +126,30 @@ class Dispatcher:
         if 0 < self._maxfail <= self._failed:
             self.stop(Note(f"stopped after {text.plural(self._failed, 'failure')}, as asked"))
 
-    def dismiss(self, feed: "Feed", failure: str) -> None:
+    def remove(self, assignment: "Assignment", failure: str) -> None:
         """A worker has ended. `failure` says why, if it could not start."""
-        needs = feed.slot.needs
-        self.scheduler.release(feed.slot)
-        if not feed.reported and (failure or feed.slot.has_worked):
+        needs = assignment.worker.needs
+        self.scheduler.release(assignment.worker)
+        if not assignment.reported and (failure or assignment.worker.has_worked):
             self._false_starts[needs] += 1
             self._last_failure = failure or "it ended before its first test"
-        elif feed.reported and self._false_starts[needs] < _STARTS:
+        elif assignment.reported and self._false_starts[needs] < _STARTS:
             self._false_starts[needs] = 0
         if self._false_starts[needs] >= _STARTS:
-            # Workers that did start carry on. What they leave undone, nobody will do.
+            # Workers that did start carry on. Once the last has ended, the rest is given up.
             self.scheduler.closed.add(needs)
-            if all(slot.needs != needs for slot in self.scheduler.slots):
+            if all(worker.needs != needs for worker in self.scheduler.workers):
                 self._abandon(self.scheduler.drop(needs))
 
     def _abandon(self, jobs: Sequence[Job]) -> None:
         if jobs and not self.stopped:
-            self.emit(Problem(f"{_STARTS} workers could not start: {self._last_failure}", 3))
+            self.emit(Problem(f"{_STARTS} workers could not start: {self._last_failure}", "machine"))
             self._give_up(jobs, "no worker could start")
 
     def _give_up(self, jobs: Sequence[Job], why: str) -> None:
         for job in jobs:
             for test in job.tests:
-                self._answer([replace(test.case("errored", f"not run: {why}"), fault="not-run")])
+                self._answer([test.not_run(why)])
 
 
 def _after(failures: Sequence[Case], last: Case) -> Case:
@@ -150,11 +166,11 @@ def too_few(needs: Needs, available: int) -> str:
 
 
 @dataclass
-class Feed:
-    """One worker's view of the dispatcher."""
+class Assignment:
+    """The tests that one worker has been given: the runner's side of the dispatcher."""
 
     dispatcher: Dispatcher
-    slot: Slot
+    worker: Worker
     running: Test | None = None
     reported: int = 0
     _held: dict[str, Test] = field(default_factory=dict)
@@ -162,24 +178,30 @@ class Feed:
 
     @property
     def crowded(self) -> bool:
+        """Whether other workers may be using its devices."""
         capacity = self.dispatcher.scheduler.capacity
-        return not self.slot.needs.alone and min(capacity.share, capacity.workers) > 1
+        return not self.worker.needs.alone and min(capacity.share, capacity.workers) > 1
+
+    @property
+    def within_group(self) -> bool:
+        """Whether its next test must run in the same worker as its last."""
+        first = next(iter(self._held.values()), None)
+        return bool(first and (self.worker.needs.fresh or group_of(self.dispatcher.suite, first)))
 
     def take(self, most: int = 1) -> list[Test]:
         """The worker's next tests, in place of any that it has not begun. Empty when done."""
         dispatcher, scheduler = self.dispatcher, self.dispatcher.scheduler
-        first = next(iter(self._held.values()), None)
         if dispatcher.stopped:
             return []
-        if not (first and (self.slot.needs.fresh or group_of(dispatcher.suite, first))):
+        if not self.within_group:
             self.give_back()
             # Batches shrink towards the end, so that no worker sits on the last tests.
-            fair = scheduler.waiting(self.slot.needs) // (4 * scheduler.capacity.workers)
+            fair = scheduler.waiting(self.worker.needs) // (4 * scheduler.capacity.workers)
             seconds = 0.0
-            while job := scheduler.take(self.slot, nearby=bool(self._held)):
+            while job := scheduler.take(self.worker, nearby=bool(self._held)):
                 grouped = group_of(dispatcher.suite, job.tests[0])
                 if grouped and self._held:
-                    scheduler.put_back(self.slot, [job])
+                    scheduler.put_back(self.worker, [job])
                     break
                 self._held.update((test.id, test) for test in job.tests)
                 seconds += job.seconds
@@ -190,14 +212,14 @@ class Feed:
     def give_back(self) -> None:
         """Let other workers have the tests that this one has not begun."""
         if self._held:
-            dispatcher, needs = self.dispatcher, self.slot.needs
+            dispatcher, needs = self.dispatcher, self.worker.needs
             jobs = pack(dispatcher.suite, self._held.values(), 0, dispatcher.seconds)
-            dispatcher.scheduler.put_back(self.slot, [job._replace(needs=needs) for job in jobs])
+            dispatcher.scheduler.put_back(self.worker, [job._replace(needs=needs) for job in jobs])
             self._held = {}
 
     def begin(self, test: str) -> Test:
         self.running = self._held.pop(test)
-        self.dispatcher.emit(Began(self.slot.number, test))
+        self.dispatcher.emit(Began(self.worker.number, test))
         return self.running
 
     def report(self, case: Case, parts: Sequence[Case] = ()) -> None:
@@ -210,7 +232,7 @@ class Feed:
     def close(self, failure: str = "") -> None:
         """The worker is gone. Whatever became of it, its tests are accounted for."""
         if self.running:
-            case = self.running.case("errored", failure or "its worker ended")
-            self.report(replace(case, fault="cancelled" if self.dispatcher.stopped else "crash"))
+            fault: Fault = "cancelled" if self.dispatcher.stopped else "crash"
+            self.report(self.running.case("errored", failure or "its worker ended", fault=fault))
         self.give_back()
-        self.dispatcher.dismiss(self, failure)
+        self.dispatcher.remove(self, failure)

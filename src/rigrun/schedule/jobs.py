@@ -1,30 +1,10 @@
-"""Tests, what they need, and how they are packed into jobs."""
+"""What tests need, and how they are packed into jobs."""
 
-import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-import msgspec
-
 from rigrun.config.schema import Suite
-from rigrun.model.events import Case, Outcome
-
-
-class Test(msgspec.Struct, frozen=True, gc=False):
-    """One collected test. A zero means that it leaves the matter to its suite."""
-
-    id: str
-    classname: str
-    name: str
-    file: str = ""
-    devices: int = 0
-    ranks: int = 0
-    alone: bool = False
-    group: str = ""
-    timeout: float = 0
-
-    def case(self, outcome: Outcome, message: str = "") -> Case:
-        return Case(self.id, self.classname, self.name, outcome, message=message, file=self.file)
+from rigrun.model.case import Test
 
 
 class Needs(NamedTuple):
@@ -44,11 +24,6 @@ class Job(NamedTuple):
     tests: tuple[Test, ...]
     needs: Needs
     seconds: float
-
-
-def scopes(test: str) -> set[str]:
-    """A test's id, and those of the folders, the file and the classes that hold it."""
-    return {test, *(test[: end.start()] for end in re.finditer("/|::", test.partition("[")[0]))}
 
 
 def needs_of(suite: Suite, available: int, test: Test | None = None) -> Needs:

@@ -18,6 +18,8 @@ _LONG_SECONDS = 0.1
 
 
 class Capacity(NamedTuple):
+    """How much may run at once."""
+
     devices: int
     """The CPU counts as one."""
     share: int
@@ -26,7 +28,7 @@ class Capacity(NamedTuple):
 
 
 @dataclass(order=True)
-class _Strand:
+class _Streak:
     """Jobs that are best run one after another by the same worker."""
 
     priority: tuple[float, int]
@@ -34,21 +36,23 @@ class _Strand:
 
 
 @dataclass(eq=False)
-class Slot:
-    """A worker's place. Its number is the lowest that was free."""
+class Worker:
+    """One worker, with all its ranks. Its number is the lowest that was free."""
 
     number: int
     needs: Needs
     devices: tuple[int, ...]
     has_worked: bool = False
-    strand: _Strand | None = None
+    streak: _Streak | None = None
 
 
 @dataclass
 class _Queue:
+    """The waiting jobs that have the same needs."""
+
     waiting: int = 0
     seconds: float = 0
-    unclaimed: list[_Strand] = field(default_factory=list)
+    unclaimed: list[_Streak] = field(default_factory=list)
 
     def count(self, job: Job, sign: int) -> None:
         self.waiting += sign
@@ -56,9 +60,15 @@ class _Queue:
 
 
 class Scheduler:
+    """Holds the waiting jobs and the workers that exist.
+
+    Its caller asks `place` for a worker to start, `take` for that worker's next job, and calls
+    `release` when the worker has ended. It never learns what became of a test.
+    """
+
     def __init__(self, capacity: Capacity) -> None:
         self.capacity = capacity
-        self.slots: list[Slot] = []
+        self.workers: list[Worker] = []
         self.closed: set[Needs] = set()
         """Needs for which no more workers are to be started."""
         self._queues: dict[Needs, _Queue] = {}
@@ -79,31 +89,31 @@ class Scheduler:
             else:
                 files.append([job])
         for run in itertools.chain(apart, *runs.values()):
-            heapq.heappush(self._queues[run[0].needs].unclaimed, self._strand(run))
+            heapq.heappush(self._queues[run[0].needs].unclaimed, self._streak(run))
 
-    def _strand(self, jobs: Iterable[Job]) -> _Strand:
+    def _streak(self, jobs: Iterable[Job]) -> _Streak:
         jobs = deque(jobs)
         # A lone worker keeps the order of collection, as plain pytest would.
         seconds = sum(job.seconds for job in jobs) if self.capacity.workers > 1 else 0
-        return _Strand((-seconds, next(self._order)), jobs)
+        return _Streak((-seconds, next(self._order)), jobs)
 
     def waiting(self, needs: Needs) -> int:
         return self._queues[needs].waiting
 
-    def place(self) -> Slot | None:
-        """A slot for one more worker, if there is both room and work for it."""
-        if len(self.slots) >= self.capacity.workers:
+    def place(self) -> Worker | None:
+        """One more worker, if there is both room and work for it."""
+        if len(self.workers) >= self.capacity.workers:
             return None
         for needs in sorted((n for n in self._queues if n not in self.closed), key=self._urgency):
             if self.waiting(needs) > self._starting(needs) and (devices := self._room(needs)):
-                taken = {slot.number for slot in self.slots}
+                taken = {worker.number for worker in self.workers}
                 number = next(n for n in itertools.count() if n not in taken)
-                self.slots.append(Slot(number, needs, devices))
-                return self.slots[-1]
+                self.workers.append(Worker(number, needs, devices))
+                return self.workers[-1]
         return None
 
     def _starting(self, needs: Needs) -> int:
-        return sum(slot.needs == needs and not slot.has_worked for slot in self.slots)
+        return sum(worker.needs == needs and not worker.has_worked for worker in self.workers)
 
     def _urgency(self, needs: Needs) -> tuple[bool, bool, bool, int, int]:
         full_width = needs.devices == self.capacity.devices
@@ -112,58 +122,58 @@ class Scheduler:
     def _is_late(self, needs: Needs) -> bool:
         """Whether a narrow job is so long that it would end the run if it waited for wide ones."""
         starting = self._starting(needs)
-        strands = heapq.nsmallest(starting + 1, self._queues[needs].unclaimed)[starting:]
+        streaks = heapq.nsmallest(starting + 1, self._queues[needs].unclaimed)[starting:]
         work = sum(other.devices * queue.seconds for other, queue in self._queues.items())
         left = work / (self.capacity.devices * self.capacity.share)
-        return any(strand.jobs[0].seconds >= max(left / 2, _LONG_SECONDS) for strand in strands)
+        return any(streak.jobs[0].seconds >= max(left / 2, _LONG_SECONDS) for streak in streaks)
 
     def _room(self, needs: Needs) -> tuple[int, ...]:
         load = [0] * self.capacity.devices
-        for slot in self.slots:
-            for device in slot.devices:
-                load[device] += self.capacity.share if slot.needs.alone else 1
+        for worker in self.workers:
+            for device in worker.devices:
+                load[device] += self.capacity.share if worker.needs.alone else 1
         limit = 1 if needs.alone else self.capacity.share
         free = sorted((d for d in range(len(load)) if load[d] < limit), key=load.__getitem__)
         return tuple(sorted(free[: needs.devices])) if len(free) >= needs.devices else ()
 
-    def take(self, slot: Slot, *, nearby: bool = False) -> Job | None:
-        """The slot's next job. With `nearby`, only one from the file that it is on."""
-        if slot.needs.fresh and slot.has_worked:
+    def take(self, worker: Worker, *, nearby: bool = False) -> Job | None:
+        """The worker's next job. With `nearby`, only one from the file that it is on."""
+        if worker.needs.fresh and worker.has_worked:
             return None
-        queue = self._queues[slot.needs]
-        if not (slot.strand and slot.strand.jobs):
+        queue = self._queues[worker.needs]
+        if not (worker.streak and worker.streak.jobs):
             if nearby:
                 return None
-            slot.strand = heapq.heappop(queue.unclaimed) if queue.unclaimed else self._steal(slot)
-        if not slot.strand:
+            worker.streak = heapq.heappop(queue.unclaimed) if queue.unclaimed else self._steal(worker)
+        if not worker.streak:
             return None
-        job = slot.strand.jobs.popleft()
+        job = worker.streak.jobs.popleft()
         queue.count(job, -1)
-        slot.has_worked = True
+        worker.has_worked = True
         return job
 
-    def _steal(self, thief: Slot) -> _Strand | None:
-        """The later half of the longest strand that another worker is on."""
-        strands = (s.strand.jobs for s in self.slots if s.needs == thief.needs and s.strand)
-        jobs = max(strands, key=len, default=None)
+    def _steal(self, thief: Worker) -> _Streak | None:
+        """The later half of the longest streak that another worker is on."""
+        streaks = (w.streak.jobs for w in self.workers if w.needs == thief.needs and w.streak)
+        jobs = max(streaks, key=len, default=None)
         if not jobs:
             return None
-        return self._strand(reversed([jobs.pop() for _ in range((len(jobs) + 1) // 2)]))
+        return self._streak(reversed([jobs.pop() for _ in range((len(jobs) + 1) // 2)]))
 
-    def put_back(self, slot: Slot, jobs: Sequence[Job]) -> None:
-        """Return jobs that the slot took but did not start."""
-        assert slot.strand is not None
-        slot.strand.jobs.extendleft(reversed(jobs))
+    def put_back(self, worker: Worker, jobs: Sequence[Job]) -> None:
+        """Return jobs that the worker took but did not start."""
+        assert worker.streak is not None
+        worker.streak.jobs.extendleft(reversed(jobs))
         for job in jobs:
-            self._queues[slot.needs].count(job, +1)
+            self._queues[worker.needs].count(job, +1)
 
-    def release(self, slot: Slot) -> None:
-        self.slots.remove(slot)
-        if slot.strand and slot.strand.jobs:
-            heapq.heappush(self._queues[slot.needs].unclaimed, slot.strand)
+    def release(self, worker: Worker) -> None:
+        self.workers.remove(worker)
+        if worker.streak and worker.streak.jobs:
+            heapq.heappush(self._queues[worker.needs].unclaimed, worker.streak)
 
     def drop(self, needs: Needs) -> list[Job]:
-        """Remove and return every waiting job with these needs, once no slot has them."""
-        jobs = [job for strand in self._queues[needs].unclaimed for job in strand.jobs]
+        """Remove and return every waiting job with these needs, once no worker has them."""
+        jobs = [job for streak in self._queues[needs].unclaimed for job in streak.jobs]
         self._queues[needs] = _Queue()
         return jobs

@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from _pytest.junitxml import bin_xml_escape, mangle_test_address
 
 from ..channel import Channel, Message
+from . import compat
 from .outcome import Outcome
+
+_LONGEST_TIMEOUT = 1e9
+"""Stands for an infinite one, which JSON cannot hold."""
 
 
 class Collecting:
@@ -120,18 +123,19 @@ def describe(key: str, item: pytest.Item) -> Message:
             test["alone"] = True
         elif marker.name in ("xdist_group", "together"):
             test["group"] = str(value or "default")
-        elif marker.name == "timeout" and isinstance(value, int | float):
-            test["timeout"] = value * 1.1 + 30  # pytest-timeout goes first, and says more.
+        elif marker.name == "timeout" and isinstance(value, int | float) and value > 0:
+            # A little later than pytest-timeout's own limit, whose message says more.
+            test["timeout"] = min(value, _LONGEST_TIMEOUT) * 1.1 + 30
     return test
 
 
 def _name(config: pytest.Config, nodeid: str) -> Message:
-    *scopes, name = mangle_test_address(nodeid)
+    scopes, name = compat.junit_names(nodeid)
     if prefix := getattr(config.option, "junitprefix", None):
         scopes.insert(0, prefix)
     return {
         "id": nodeid,
         "classname": ".".join(scopes),
-        "name": bin_xml_escape(name),
+        "name": name,
         "file": nodeid.partition("::")[0],
     }

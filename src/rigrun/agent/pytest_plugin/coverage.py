@@ -8,7 +8,8 @@ from typing import Any
 
 import pytest
 
-from ..server import SCRATCH
+from ..channel import SCRATCH
+from .compat import coverage_controller
 
 
 def wanted(option: Any) -> bool:
@@ -39,7 +40,7 @@ def divert(option: Any) -> None:
 
 def save_only(config: pytest.Config) -> None:
     """pytest-cov ends by combining data files, which would eat those that forks are writing."""
-    controller = _controller(config)
+    controller = coverage_controller(config)
 
     def finish() -> None:
         controller.cov.stop()
@@ -53,13 +54,8 @@ class Merge:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool:
-        target = Path(_controller(session.config).cov.config.data_file).absolute()
+        target = Path(coverage_controller(session.config).cov.config.data_file).absolute()
         target.parent.mkdir(parents=True, exist_ok=True)
         for index, part in enumerate(Path(os.environ[SCRATCH]).glob("coverage/*/data*")):
             shutil.copy(part, f"{target}.rigrun.{os.getpid()}.{index}")
         return True
-
-
-def _controller(config: pytest.Config) -> Any:
-    plugin: Any = config.pluginmanager.getplugin("_cov")
-    return plugin.cov_controller

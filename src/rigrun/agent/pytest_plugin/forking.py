@@ -1,6 +1,6 @@
 """Decide whether a collected pytest process may be forked into workers, and fork it.
 
-A fork must behave like a process that had collected for itself. So the `Witness` watches
+A fork must behave like a process that had collected for itself. So the `ForkCheck` watches
 start-up and collection for anything that one process should own alone. When in doubt it
 objects, which costs only time: each worker then collects for itself.
 """
@@ -17,7 +17,6 @@ import threading
 import time
 import uuid
 import warnings
-import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -26,7 +25,8 @@ from typing import Any
 
 import pytest
 
-from .. import accelerator, tree
+from .. import tree
+from . import accelerator, compat
 
 # What a project calls at import time to make something unique to, or owned by, one process.
 _PRIVATE_THINGS: list[tuple[Any, str]] = [
@@ -45,7 +45,9 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _AGENT = str(Path(__file__).parent.parent)
 
 
-class Witness:
+class ForkCheck:
+    """Watches from before pytest starts until the end of collection."""
+
     def __init__(self, variables: Iterable[str]) -> None:
         self.reads: set[str] = set()
         """Which of `variables` were read. Every fork must agree with this process on those."""
@@ -97,12 +99,12 @@ class Witness:
                 code = getattr(implementation.function, "__code__", None)
                 if code and _is_project(code.co_filename):
                     yield f"{Path(code.co_filename).name} defines {hook}"
-        if getattr(getattr(config, "_tmp_path_factory", None), "_basetemp", None):
+        if compat.temp_is_in_use(config):
             yield "pytest's temporary folder is already in use"
         for thread in threading.enumerate()[1:]:
             yield f"the thread {thread.name} is running"
         for process in tree.descendants():
-            yield f"{process.describe()} is running"
+            yield "pid {pid} ({command}) is running".format_map(process.describe())
         for descriptor, target in _open_files().items():
             opened = descriptor not in self._descriptors and not _is_log(descriptor)
             if opened and not target.startswith(_SHAREABLE_FILES):
@@ -116,24 +118,24 @@ class Witness:
                 if int(task.name) != os.getpid() and not name.startswith(_HARMLESS_THREADS):
                     yield f"the native thread {name} is running"
 
-    def fork(self) -> bool:
+    def fork(self, mark: tree.Mark) -> bool:
         """Fork a process whose parent is the agent. True in that process, False in this one."""
         state = random.getstate()
         if middle := _fork():
             os.waitpid(middle, 0)
             return False
         middle = os.getpid()
+        mark.apply()
         if _fork():
             os._exit(0)
         os.setsid()
         while os.getppid() == middle:
             time.sleep(0.001)
-        tree.die_with_parent()
+        tree.signal_when_parent_dies()
         if state != self._random_state:
             random.setstate(state)  # The suite seeded it, and Python reseeds at a fork.
         # Clean-ups that libraries registered at import are the parent's: other forks share them.
-        for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-            finalizer.atexit = False
+        compat.disown_finalizers()
         return True
 
 
@@ -147,16 +149,15 @@ def redirect_output(log: str) -> None:
 
 def _fork() -> int:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Python warns of any thread. The witness has judged them.
+        warnings.simplefilter("ignore")  # Python warns of any thread. They have been checked.
         return os.fork()
 
 
 def _trial_child_is_well() -> bool:
     if child := _fork():
         return os.waitpid(child, 0)[1] == 0
-    backends = (getattr(sys.modules.get("torch"), name, None) for name in ("cuda", "xpu"))
     try:
-        os._exit(any(getattr(backend, "_is_in_bad_fork", bool)() for backend in backends))
+        os._exit(any(map(compat.is_in_bad_fork, compat.torch_backends())))
     finally:
         os._exit(1)
 

@@ -1,6 +1,5 @@
 """A pytest process that collects once, and then forks workers or becomes one."""
 
-import atexit
 import gc
 import io
 import json
@@ -15,9 +14,10 @@ import pytest
 
 from .. import channel, tree
 from ..channel import WORKER
-from . import collecting, coverage
-from .forking import Witness, redirect_output
+from . import collecting, compat, coverage
+from .forking import ForkCheck, redirect_output
 from .options import XDIST_WORKER, Options
+from .unwinding import Unwinding
 from .worker import Worker
 
 _MARKERS = (
@@ -40,16 +40,17 @@ class _Reported(int):
     __ror__ = __or__
 
 
-class Host:
-    """A pytest plugin that replaces the test loop."""
+class Collector:
+    """A pytest plugin that replaces the test loop with obeying the supervisor."""
 
     def __init__(self, line: channel.Channel, settings: channel.Message) -> None:
         self.options = Options()
         self.collecting = collecting.Collecting(line, settings["skip"])
         self.only_tests_failed = False
         self._line = line
-        self._witness = Witness([*settings["variables"], XDIST_WORKER])
-        # Imports make millions of objects and little garbage.
+        self._unwinding = Unwinding()
+        self._fork_check = ForkCheck([*settings["variables"], XDIST_WORKER])
+        # Imports make millions of objects and little garbage, so collect it less often meanwhile.
         self._thresholds = gc.get_threshold()
         gc.set_threshold(100_000)
 
@@ -63,17 +64,18 @@ class Host:
         gc.set_threshold(*self._thresholds)
         gc.freeze()  # Or each fork would copy the heap at its first full collection.
         items = collecting.index(session.items)
-        objection = self._witness.objection(session.config)
-        reads = [WORKER if name == XDIST_WORKER else name for name in self._witness.reads]
+        objection = self._fork_check.objection(session.config)
+        reads = [WORKER if name == XDIST_WORKER else name for name in self._fork_check.reads]
         sizes = Counter(test.partition("::")[0] for test in items)
         self._line.send("collected", objection=objection, reads=sorted(reads), sizes=sizes)
-        if self._serve(session, items):
-            worker = Worker(session, items, self.collecting, self._line)
+        if order := self._serve(session, items):
+            allowance = order["allowance_mib"]
+            worker = Worker(session, items, self.collecting, self._line, self._unwinding, allowance)
             session.config.pluginmanager.register(worker)
             worker.work()
         elif not objection:
-            atexit._run_exitfuncs()
-            os._exit(0)  # The forks have ended pytest's session, and the interpreter, in full.
+            compat.run_exit_hooks()
+            os._exit(0)  # Each fork has run the closing hooks, which must not run once more here.
         if session.testsfailed:
             self._follow_status(session)
         return True
@@ -94,24 +96,24 @@ class Host:
 
         session.config.pluginmanager.add_hookcall_monitoring(before, after)
 
-    def _serve(self, session: pytest.Session, items: Mapping[str, pytest.Item]) -> bool:
-        """Obey the supervisor. Returns True in a process that is to work."""
+    def _serve(self, session: pytest.Session, items: Mapping[str, pytest.Item]) -> channel.Message | None:
+        """Obey the supervisor. In a process that is to be a worker, returns its order."""
         while (command := self._line.receive())["kind"] != "stop":
             if command["kind"] == "list":
                 self._list(session.config, items)
                 continue
             if command["kind"] == "fork":
                 descriptor = self._line.descriptors.popleft()
-                if not self._witness.fork():
+                if not self._fork_check.fork(tree.Mark(*command["mark"])):
                     os.close(descriptor)
                     continue
                 self._line.switch(descriptor)
-                os.environ[tree.OWNER] = str(command["number"])
+                self._line.send("alive")
             os.environ.update(command["env"])
             redirect_output(command["log"])
             self.options.become_worker(session.config)
-            return True
-        return False
+            return command
+        return None
 
     def _list(self, config: pytest.Config, items: Mapping[str, pytest.Item]) -> None:
         tests = [collecting.describe(key, item) for key, item in items.items()]
@@ -119,7 +121,7 @@ class Host:
             self._line.send("page", tests=tests[start : start + _PAGE])
         uncollected = list(self.collecting.uncollected())
         root = str(config.rootpath)
-        self._line.send("listed", uncollected=uncollected, root=root, **self.options.taken)
+        self._line.send("listed", count=len(tests), uncollected=uncollected, root=root, **self.options.taken)
 
 
 def main(args: list[str]) -> int:
@@ -136,9 +138,9 @@ def main(args: list[str]) -> int:
         return 0 if status == pytest.ExitCode.NO_TESTS_COLLECTED else status
 
     line = channel.Channel(int(os.environ.pop(channel.VARIABLE)))
-    host = Host(line, json.loads(settings))
-    status = pytest.main(pytest_args, [host, host.options, host.collecting])
+    collector = Collector(line, json.loads(settings))
+    status = pytest.main(pytest_args, [collector, collector.options, collector.collecting])
     line.close()
     gc.freeze()  # Saves a second of the interpreter's exit, with torch loaded.
     # Failed tests are reported one by one. Any other status is news to the supervisor.
-    return 0 if status == pytest.ExitCode.TESTS_FAILED and host.only_tests_failed else status
+    return 0 if status == pytest.ExitCode.TESTS_FAILED and collector.only_tests_failed else status

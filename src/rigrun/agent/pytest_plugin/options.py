@@ -3,16 +3,14 @@
 import fcntl
 import os
 import shutil
-import sys
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from ..channel import WORKER
-from ..server import SCRATCH
-from . import coverage
+from ..channel import SCRATCH, WORKER
+from . import compat, coverage
 
 XDIST_WORKER = "PYTEST_XDIST_WORKER"
 
@@ -23,7 +21,8 @@ class Options:
     def __init__(self, *, measuring: bool = True) -> None:
         self.taken: dict[str, Any] = {}
         self._measuring = measuring
-        # Unset until tests run: a copy of the environment made at import would tie it to forks.
+        # The variable is set again when tests start. A suite that copies the environment at import
+        # would otherwise have read it, and then each worker would need a collector of its own.
         self._worker = os.environ.pop(WORKER, "0")
         self._xdist = False
         self._temp = Path(os.environ[SCRATCH], "tmp")
@@ -52,9 +51,7 @@ class Options:
             if getattr(option, name, False):
                 raise pytest.UsageError("--collect-only, --setup-only and --setup-plan run no test")
         self._override(option)
-        if reruns := sys.modules.get("pytest_rerunfailures"):
-            # Beside xdist it starts a server for xdist's workers, which would rule out forking.
-            vars(reruns)["HAS_PYTEST_HANDLECRASHITEM"] = False
+        compat.stop_rerunfailures_server()
         self.taken["maxfail"], option.maxfail = option.maxfail or 0, 0
         if path := getattr(option, "xmlpath", None):
             self.taken["junit"] = str(Path(os.path.expandvars(path)).expanduser().absolute())
@@ -86,13 +83,12 @@ class Options:
     def become_worker(self, config: pytest.Config) -> None:
         self._worker = os.environ[WORKER]
         self._name_worker()
-        if factory := getattr(config, "_tmp_path_factory", None):
-            factory._given_basetemp = self._temp / f"worker-{os.getpid()}"
+        compat.move_temp(config, self._temp / f"worker-{os.getpid()}")
         if self.taken["coverage"]:
             coverage.save_only(config)
-        if reporter := config.pluginmanager.getplugin("terminalreporter"):
-            # The short summary cuts its lines, and part of a secret would get past the mask.
-            vars(reporter)["reportchars"] = ""
+        # The worker logs each failure as it comes. pytest's summaries of many take minutes, and
+        # the short one cuts its lines, so that part of a secret would get past the mask.
+        compat.drop_failure_summaries(config)
         # A worker that rewrote pytest's cache would change what `--lf` selects in the next one.
         for name in ("lfplugin", "nfplugin"):
             if config.pluginmanager.has_plugin(name):
@@ -100,6 +96,8 @@ class Options:
 
 
 class _XdistFixtures:
+    """Replaces xdist's own fixtures, which would say that this process is not a worker."""
+
     @pytest.fixture(scope="session")
     def worker_id(self) -> str:
         return os.environ[XDIST_WORKER]

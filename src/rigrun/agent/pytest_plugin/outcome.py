@@ -1,5 +1,7 @@
 """Fold a test's reports into one result, with the outcome that pytest's `--junitxml` gives."""
 
+import errno
+import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,12 +10,18 @@ from typing import Any
 from ..channel import Message
 
 _SEVERITY = ("", "passed", "skipped", "failed", "errored")
-_TEXT_LIMIT = 32_000
+# The supervisor cuts texts much shorter, once it has masked them. So a secret that this cut
+# splits is far from what a report shows.
+_TEXT_LIMIT = 1 << 19
+# How the allocators of torch and of C++ say it, which raise no MemoryError.
+_HOST_ALLOCATOR = re.compile(r"DefaultCPUAllocator|std::bad_alloc")
 _now = time.time  # Bound early: tests freeze and patch the clock.
 
 
 @dataclass
 class Outcome:
+    """What is known so far of one test, or of one file that could not be collected."""
+
     outcome: str = ""
     message: str = ""
     details: list[str] = field(default_factory=list)
@@ -22,6 +30,15 @@ class Outcome:
     reruns: int = 0
     properties: dict[str, str] = field(default_factory=dict)
     where: tuple[str, int] = ("", 0)
+    phase: str = ""
+    out_of_host_memory: bool = False
+
+    def notice(self, error: BaseException) -> None:
+        """Look at an exception that ended the set-up, the call or the teardown."""
+        for cause in (error, error.__cause__, error.__context__):
+            self.out_of_host_memory |= isinstance(cause, MemoryError) or (
+                isinstance(cause, OSError) and cause.errno == errno.ENOMEM
+            )
 
     def add(self, report: Any) -> None:
         if not hasattr(report, "context"):  # A subtest's time is part of its test's.
@@ -29,7 +46,7 @@ class Outcome:
         self.properties.update((str(k), str(v)) for k, v in getattr(report, "user_properties", ()))
         if report.outcome == "rerun":  # pytest-rerunfailures: the last attempt decides.
             self.reruns += 1
-            self.outcome, self.message, self.details = "", "", []
+            self.outcome, self.message, self.details, self.phase = "", "", [], ""
         elif report.passed:
             if report.when == "call":
                 self.worsen("passed", "")
@@ -45,16 +62,20 @@ class Outcome:
         detail = str(report.longrepr)
         crash = getattr(report.longrepr, "reprcrash", None)
         message = crash.message if crash else detail
+        self.out_of_host_memory |= bool(_HOST_ALLOCATOR.search(message))
+        if report.when == "teardown":
+            self.phase = self.phase or "teardown"
         if report.when == "call":
             self.worsen("failed", message)
         elif report.when == "collect":
             last = detail.strip().rpartition("\n")[2].removeprefix("E").strip()
             self.worsen("errored", f"collection failure: {last}")
+            self.phase = "collection"
         else:
             self.worsen("errored", f"in {report.when}: {message}")
         if sum(map(len, self.details)) < _TEXT_LIMIT:
             logs = (f"{title}\n{text}" for title, text in report.sections if " log " in title)
-            self.details += map(_clip, (detail, *logs))
+            self.details += [detail, *logs]
         self.failed_at = self.failed_at or _now()
         if not self.where[0]:
             self.where = _failing_line(report)
@@ -73,13 +94,15 @@ class Outcome:
             "test": test,
             "outcome": self.outcome,
             "message": self.message,
-            "detail": "\n\n".join(self.details),
+            "details": [_clip(detail) for detail in self.details],
             "seconds": self.seconds,
             "failed_at": self.failed_at,
             "reruns": self.reruns,
             "properties": self.properties,
             "file": self.where[0],
             "line": self.where[1],
+            "phase": self.phase if self.bad else "",
+            "out_of_host_memory": self.out_of_host_memory,
         }
         return {name: value for name, value in fields.items() if value}
 

@@ -5,24 +5,29 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pytest
 
-from .. import accelerator
+from .. import memory
 from ..channel import Channel
+from . import accelerator, compat
 from .collecting import Collecting
 from .outcome import Outcome
+from .unwinding import Unwinding
 
 # Quick tests come in batches. One that lasts longer than this is dropped, so that the
 # supervisor can give the rest to idle workers.
 _BATCH_SECONDS = 0.1
+_OUTCOME_EXCEPTIONS = (Exception, pytest.skip.Exception, pytest.fail.Exception)
+"""What pytest expects of a fixture. Any other, such as SystemExit, leaves it half set up."""
 
-_clock, _fstat = time.monotonic, os.fstat  # Bound early: tests patch them.
+_clock, _fstat, _write = time.monotonic, os.fstat, os.write  # Bound early: tests patch them.
 
 
 class Worker:
-    """A pytest plugin.
+    """A pytest plugin that asks the supervisor for tests, runs them, and sends their results.
 
     pytest must know the next test to tear down the right fixtures. Asking for it up front would
     leave it waiting behind a long test, so the worker asks at the last moment, in teardown.
@@ -34,22 +39,31 @@ class Worker:
         items: Mapping[str, pytest.Item],
         collecting: Collecting,
         channel: Channel,
+        unwinding: Unwinding,
+        allowance_mib: int,
     ) -> None:
         self._items = items
         self._collecting = collecting
         self._channel = channel
+        self._unwinding = unwinding
+        self._growth = memory.Growth(allowance_mib)
         self._log = os.dup(1)
         self._queue: deque[str] = deque()
         self._batch_ends = 0.0
         self._lockstep = False
         self._asked = False
         self._dismissed = False
-        self._spent = False
+        self._damaged = False
+        """The process is in a state in which it can run no more tests."""
         self._test = ""
         self._outcome = Outcome()
         self._output_starts = self._output_ends = 0
-        self._tear_down: Callable[[pytest.Item | None], None] = session._setupstate.teardown_exact
-        session._setupstate.teardown_exact = self._tear_down_for_next  # type: ignore[method-assign]
+        self._tear_down = compat.replace_teardown(session, self._tear_down_for_next)
+        compat.wrap_shared_teardown(self._tear_down_shared)
+
+    @property
+    def _spent(self) -> bool:
+        return self._damaged or self._unwinding.begun
 
     def work(self) -> None:
         try:
@@ -57,7 +71,7 @@ class Worker:
                 self._run(self._queue.popleft())
         finally:
             self._test = ""
-        self._channel.send("leaving", peak_mib=accelerator.peak_mib())
+        self._channel.send("leaving", device_mib=accelerator.peak_mib())
 
     def _ask(self, *, idle: bool) -> bool:
         self._channel.send("want", idle=idle)
@@ -71,12 +85,29 @@ class Worker:
         return bool(self._queue)
 
     def _tear_down_for_next(self, nextitem: pytest.Item | None) -> None:
-        if self._test and self._channel.ours:
+        __tracebackhide__ = True
+        if self._spent:
+            nextitem = None
+        elif self._test and self._channel.ours:
             if not self._asked and (not self._queue or _clock() > self._batch_ends):
                 self._ask(idle=False)
             self._asked = True
             nextitem = self._items.get(self._queue[0]) if self._queue else None
         self._tear_down(nextitem)
+
+    def _tear_down_shared(self, finish: Callable[[], None]) -> None:
+        """Earlier tests used this fixture too, so its fault may not be this test's."""
+        __tracebackhide__ = True
+        if not self._test:
+            return finish()
+        self._channel.send("sharedteardown", running=True)  # in case it crashes or hangs
+        try:
+            finish()
+        except BaseException:
+            self._outcome.phase = "shared-teardown"
+            raise
+        finally:
+            self._channel.send("sharedteardown", running=False)
 
     def _run(self, test: str) -> None:
         self._test, self._outcome, self._asked = test, Outcome(), False
@@ -92,12 +123,21 @@ class Worker:
         if poison := accelerator.poison():
             outcome.worsen("failed", f"the test left the device unusable: {poison}")
             outcome.outcome = "failed"  # If teardown failed too, the poison is why.
-            self._spent = True
-        result = outcome.fields(test)
+            self._damaged = True
+        leaks = self._growth.leaks()
         output = self._output_starts, self._output_ends
-        self._channel.send("result", **result, output=output, spent=self._spent)
-        if outcome.bad or self._lockstep:
-            self._queue.clear()  # The supervisor may have changed its mind.
+        result = outcome.fields(test)
+        self._channel.send("result", **result, output=output, spent=self._spent, leaks=leaks)
+        if outcome.details and not self._unwinding.begun:
+            self._log_failure(test, outcome)
+        if outcome.bad or leaks or self._lockstep:
+            self._queue.clear()  # The supervisor may now want this worker to stop.
+
+    def _log_failure(self, test: str, outcome: Outcome) -> None:
+        """Reports keep only the head and tail of a traceback, and the log has all of it."""
+        words = "\n\n".join([f"\n{outcome.outcome.upper()} {test}", *outcome.details, ""])
+        with suppress(OSError):
+            _write(self._log, words.encode(errors="replace"))
 
     def _protocol(self, item: pytest.Item) -> None:
         streams = sys.stdout, sys.stderr
@@ -108,7 +148,7 @@ class Worker:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=guess)
         except BaseException as error:  # pytest.exit() and KeyboardInterrupt get past pytest.
             self._outcome.worsen("errored", f"ended the session with {error!r}")
-            self._output_ends, self._spent = self._offset(), True
+            self._output_ends, self._damaged = self._offset(), True
         if not self._channel.ours:
             os._exit(0)  # A test forked, and the child came back.
         sys.stdout, sys.stderr = streams
@@ -119,6 +159,19 @@ class Worker:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logstart(self) -> None:
         self._output_starts = self._offset()  # after the file name that pytest prints
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self) -> Generator[None, Any, None]:
+        made = yield
+        if made.excinfo and not isinstance(made.excinfo[1], _OUTCOME_EXCEPTIONS):
+            self._damaged = True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call: "pytest.CallInfo[None]") -> None:
+        if call.excinfo:
+            self._outcome.notice(call.excinfo.value)
+            if call.when == "teardown" and not isinstance(call.excinfo.value, _OUTCOME_EXCEPTIONS):
+                self._damaged = True
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         before = self._outcome.outcome

@@ -1,7 +1,7 @@
 """Start pytest workers cheaply.
 
-A host is a pytest process that has collected the suite. Where the agent finds it safe, every
-worker is a fork of one. Otherwise a host becomes a worker itself, and spares start ahead.
+A collector is a pytest process that has collected the suite. Where it finds that safe, every
+worker is a fork of one. Otherwise a collector becomes a worker itself, and spares start ahead.
 """
 
 import asyncio
@@ -12,147 +12,186 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from rigrun.agent.channel import WORKER
-from rigrun.devices.inventory import pin
-from rigrun.model.events import UNCOLLECTED, Case
+from rigrun.base import text
+from rigrun.base.decisions import log
+from rigrun.devices import vendors
+from rigrun.model.case import Case
+from rigrun.model.events import Observed
 from rigrun.process import logs
-from rigrun.process.connection import Overdue, Process
-from rigrun.process.messages import Collected, Collecting, Exit
+from rigrun.process.mailbox import Overdue, Process
+from rigrun.process.messages import Alive, Collected, Collecting
 from rigrun.process.site import AGENT
+from rigrun.runners import torchrun
 from rigrun.runners.base import CannotStart
-from rigrun.runners.context import RANK_VARIABLES, Rig
+from rigrun.runners.context import Context
 
 Env = Mapping[str, str]
 
+_FORK_SECONDS = 60
+
 
 @dataclass(eq=False)
-class _Host:
+class _Collector:
     env: Env
     ready: "asyncio.Task[None]" = field(init=False)
     process: Process = field(init=False)
     collected: Collected | None = None
     claimed: bool = False
+    """A worker that expects not to be forked is waiting to take this process over."""
 
 
-class Hosts:
-    def __init__(self, rig: Rig) -> None:
+class Collectors:
+    """The collectors of one cell. One that dies or hangs is replaced when it is next needed."""
+
+    def __init__(self, context: Context) -> None:
         self.broken: dict[str, Case] = {}
         """The files that crashed or hung while they were collected, by path."""
         self.sizes: dict[str, int] = {}
-        """For each file, the most tests that any host found in it."""
-        self._rig = rig
-        self._hosts: list[_Host] = []
+        """For each file, the most tests that any collector found in it."""
+        self._context = context
+        self._collectors: list[_Collector] = []
         self._explained = False
-        self._masks = tuple(pin(rig.cell.device, ()))
-        history = rig.history
+        self._masks = tuple(vendors.pin(context.cell.device, ()))
+        history = context.history
         # With nothing to go on, expect a device suite to start its device at import, as most do.
-        forks = rig.cell.device == "cpu" if history.forks is None else history.forks
-        self._expected = Collected("" if forks else "so it was before", history.reads)
+        forks = context.cell.device == "cpu" if history.forks is None else history.forks
+        self._expected = Collected("" if forks else "expected", history.reads)
+        """What a collector that is still at work will probably find."""
 
     def argv(self, settings: str) -> list[str]:
-        cell = self._rig.cell
+        cell = self._context.cell
         args = cell.expand([*(cell.suite.pytest or ()), *cell.flags.args], program=False)
         return [cell.interpreter.path, "-u", str(AGENT), "pytest_plugin.main", settings, *args]
 
     async def first(self, envs: Sequence[Env]) -> Process:
-        """Start the hosts that these workers will need, and wait for the first."""
-        host, *_ = [self._find(env) for env in envs]
-        await asyncio.shield(host.ready)
-        return host.process
+        """Start the collectors that these workers will need, and wait for the first."""
+        collector, *_ = [self._find(env) for env in envs]
+        await asyncio.shield(collector.ready)
+        return collector.process
 
-    async def start(self, env: Env, name: str, *, spare: bool) -> Process:
-        """A worker process. With `spare`, prepare its successor too, if that will be slow."""
+    async def start(self, env: Env, name: str, allowance_mib: int, *, spare: bool) -> Process:
+        """A worker's process. With `spare`, prepare its successor too, if that will be slow."""
+        context, output, replaced = self._context, None, False
         while True:
-            host = self._find(env)
-            mine = host.claimed = bool((host.collected or self._expected).objection)
-            await asyncio.shield(host.ready)
-            assert host.collected is not None
-            if not host.collected.objection:
-                host.claimed = False
-                if self._serves(host, env):
-                    return self._rig.link.fork(host.process, env, self._rig.logs.new(name))
-            elif mine or self._serves(host, env):
-                host.claimed = True
-                self._hosts.remove(host)
+            collector = self._find(env)
+            mine = collector.claimed = bool((collector.collected or self._expected).objection)
+            await asyncio.shield(collector.ready)
+            assert collector.collected is not None
+            if fork := not collector.collected.objection:
+                mine = collector.claimed = False
+            if not (mine or self._serves(collector, env)):
+                continue
+            output = output or context.logs.new(name)
+            worker = context.agents.make_worker(
+                collector.process,
+                env,
+                output,
+                fork=fork,
+                isolated=context.isolated,
+                allowance_mib=allowance_mib,
+            )
+            if not fork:
+                self._drop(collector)
                 if spare:
                     self._find(env)
-                return self._rig.link.convert(host.process, env, self._rig.logs.new(name))
+                return worker
+            if replaced or await self._started(worker):
+                return worker
+            log.warning("%s made no fork, and is replaced", collector.process.log.stem)
+            replaced = True
+            self._drop(collector)
+            context.agents.abandon(collector.process)
 
-    def _find(self, env: Env) -> _Host:
-        serving = [host for host in self._hosts if self._serves(host, env)]
-        if serving:
-            return min(serving, key=lambda host: host.collected is None)
-        host = _Host(env)
-        host.ready = asyncio.ensure_future(self._collect(host))
-        host.ready.add_done_callback(lambda task: task.cancelled() or task.exception())
-        self._hosts.append(host)
-        return host
-
-    def _serves(self, host: _Host, env: Env) -> bool:
-        """Whether a worker from this host would be as if it had collected under `env` itself."""
-        if host.claimed or (host.collected and host.process.exit):
+    async def _started(self, fork: Process) -> bool:
+        try:
+            deadline = self._context.overhead_deadline("hung", most=_FORK_SECONDS)
+            return isinstance((await fork.mailbox.receive(deadline))[1], Alive)
+        except Overdue:
+            await self._context.agents.kill(fork.mailbox)
             return False
-        known = host.collected or self._expected
+
+    def _drop(self, collector: _Collector) -> None:
+        collector.claimed = True
+        if collector in self._collectors:
+            self._collectors.remove(collector)
+
+    def _find(self, env: Env) -> _Collector:
+        if serving := [each for each in self._collectors if self._serves(each, env)]:
+            return min(serving, key=lambda collector: collector.collected is None)
+        collector = _Collector(env)
+        collector.ready = asyncio.ensure_future(self._collect(collector))
+        # Nobody awaits a spare that is never needed, and asyncio would print its exception.
+        collector.ready.add_done_callback(lambda task: task.cancelled() or task.exception())
+        self._collectors.append(collector)
+        return collector
+
+    def _serves(self, collector: _Collector, env: Env) -> bool:
+        """Whether a worker from this collector would be as if it had collected under `env`."""
+        if collector.claimed or collector not in self._collectors:
+            return False
+        if collector.collected and collector.process.exit:
+            return False
+        suite, known = self._context.cell.suite, collector.collected or self._expected
         names = [*known.reads]
-        if self._rig.cell.suite.ranks or self._rig.cell.suite.nodes > 1:
+        if suite.ranks or suite.nodes > 1:
             # Ranks may meet while they are imported, so they must all be imported at once.
             names += ["RANK", "WORLD_SIZE"]
         if known.objection:
-            names += self._masks if host.collected else env
-        return all(host.env.get(name) == env.get(name) for name in names)
+            names += self._masks if collector.collected else env
+        return all(collector.env.get(name) == env.get(name) for name in names)
 
-    async def _collect(self, host: _Host) -> None:
+    async def _collect(self, collector: _Collector) -> None:
+        context = self._context
+        variables = [*self._masks, *torchrun.DIFFERING, "RIGRUN_BACKEND", WORKER]
         try:
-            while not host.collected:
-                variables = [*self._masks, *RANK_VARIABLES, "MASTER_ADDR", "RIGRUN_BACKEND", WORKER]
-                settings = json.dumps({"skip": list(self.broken), "variables": variables})
-                host.process = self._rig.spawn(self.argv(settings), host.env, "collect", talks=True)
-                host.collected = await self._follow(host.process)
+            while not collector.collected:
+                argv = self.argv(json.dumps({"skip": list(self.broken), "variables": variables}))
+                collector.process = context.spawn(argv, collector.env, "collect", collector=True)
+                collector.collected = await self._follow(collector.process)
         except BaseException:
-            self._hosts.remove(host)
+            self._drop(collector)
             raise
-        for file, size in host.collected.sizes.items():
+        self._expected = found = collector.collected
+        for file, size in found.sizes.items():
             self.sizes[file] = max(size, self.sizes.get(file, 0))
-        objection, history = host.collected.objection, self._rig.history
-        if objection and not self._explained:
+        if found.objection and not self._explained:
             self._explained = True
-            self._rig.note(f"each worker collects for itself, because {objection}", minor=True)
-        self._expected = host.collected
-        history.forks, history.reads = not objection, host.collected.reads
+            why = text.first_line(found.objection, 300)
+            context.note(f"each worker collects for itself, because {why}", minor=True)
+        context.emit(Observed(forks=not found.objection, reads=found.reads))
 
     async def _follow(self, process: Process) -> Collected | None:
         """Wait for a collection. None if one file ended it, which the next attempt leaves out."""
-        rig, file, overdue = self._rig, Collecting(), ""
+        context, file, overdue = self._context, Collecting(), ""
         while not process.exit or process.mailbox.pending:
-            deadline = rig.overhead_deadline("timed out: made no progress")
+            deadline = context.overhead_deadline("timed out: made no progress")
             try:
-                _, message = await process.mailbox.receive(deadline.or_sooner(rig.deadline))
+                _, message = await process.mailbox.receive(context.within_limit(deadline))
             except Overdue as error:
                 overdue = str(error)
-                await rig.link.kill(process.mailbox, stacks=True)
+                await context.agents.kill(process.mailbox, unwind=True)
                 break
             if isinstance(message, Collected):
                 return message
             if isinstance(message, Collecting):
                 file = message
-        assert isinstance(process.exit, Exit)
         what, output = overdue or process.fate, logs.excerpt(process.log)
-        if not file.test or (rig.deadline and overdue == rig.deadline.why):
-            raise CannotStart(f"pytest {what} while starting", output, process.exit.status)
-        case = replace(
-            file.test.case("errored", f"{UNCOLLECTED}: {what} while it was collected"),
-            output=output,
-            fault="timeout" if overdue else "crash",
-            logs=(f"logs/{process.log.name}",),
-        )
+        if not file.test or context.deadline.passed:
+            ended = None if overdue else process.exit
+            raise CannotStart(f"pytest {what} while starting", output, ended and ended.status)
+        message = f"collection failure: {what} while it was collected"
+        case = file.test.case("errored", message, fault="timeout" if overdue else "crash")
+        case = replace(case, phase="collection", output=output, logs=(f"logs/{process.log.name}",))
         self.broken.setdefault(file.path, case)
         return None
 
     async def close(self) -> None:
-        """Let collected hosts end their sessions. The agent ends the rest."""
-        idle = [host.process for host in self._hosts if host.collected]
-        for host in list(self._hosts):
-            host.ready.cancel()
+        """Let idle collectors end their sessions. The agent ends those that are still at work."""
+        context = self._context
+        idle = [collector.process for collector in self._collectors if collector.collected]
+        for collector in list(self._collectors):
+            collector.ready.cancel()
         for process in idle:
-            self._rig.link.send(process, kind="stop")
-        deadline = self._rig.overhead_deadline("hung", most=30)
-        await asyncio.gather(*(self._rig.wait(process, deadline) for process in idle))
+            context.agents.send(process, kind="stop")
+        deadline = context.overhead_deadline("hung", most=30)
+        await asyncio.gather(*(context.wait(process, deadline) for process in idle))

@@ -1,46 +1,55 @@
 """Follow one pytest worker, with all its ranks, from its first request to its exit."""
 
+from rigrun.base.deadlines import Deadline
+from rigrun.base.decisions import log
 from rigrun.process import logs
-from rigrun.process.connection import Deadline, Mailbox, Overdue, Process
-from rigrun.process.messages import Exit, Leaving, Message, Result, Start, Want
+from rigrun.process.mailbox import Mailbox, Overdue, Process
+from rigrun.process.messages import Exit, Leaving, Message, Result, SharedTeardown, Start, Want
 from rigrun.process.ports import Port
 from rigrun.runners.attempt import Attempt
 from rigrun.runners.base import CannotStart
-from rigrun.runners.context import Rig
-from rigrun.schedule.dispatcher import Feed
+from rigrun.runners.context import Context
+from rigrun.schedule.dispatcher import Assignment
 
 _LARGEST_BATCH = 64
 _QUICK_SECONDS = 0.01
 _LONGEST_EXIT = 300
+_LONGEST_EXIT_AFTER_A_FAULT = 10
 
 
-class Shift:
-    def __init__(self, rig: Rig, feed: Feed, crew: Mailbox) -> None:
-        self.peak_mib = 0
-        self.cut_short = False
-        """A fault has been pinned on a test. The worker is done, and how it ends is no news."""
-        self._rig = rig
-        self._feed = feed
-        self._crew = crew
-        self._living = set(crew.processes)
+class PytestWorker:
+    """The supervisor's side of one worker: answers its requests, and turns its results into cases.
+
+    A worker stops early in one of two ways. After a fault, which has been pinned on a test, how it
+    ends is no news. When it is retired to free memory, it must still end well.
+    """
+
+    def __init__(self, context: Context, assignment: Assignment, ranks: Mailbox) -> None:
+        self.device_mib = 0
+        self.faulted = False
+        self.leaked = False
+        self._retired = False
+        self._context = context
+        self._assignment = assignment
+        self._ranks = ranks
+        self._living = set(ranks.processes)
         self._attempt: Attempt | None = None
         self._grace: Deadline | None = None
         self._batch = 1
         self._dismissed = False
-        self._offsets = dict.fromkeys(crew.processes, 0)
+        self._offsets = dict.fromkeys(ranks.processes, 0)
         # Ranks move in lockstep: all get the same answer, and none starts until all are idle.
         self._idle: set[Process] = set()
         self._next: list[str] | None = None
         self._port: Port | None = None
 
-    async def work(self) -> None:
+    async def follow(self) -> None:
         try:
             while self._living:
-                silence = self._rig.cell.suite.silence if self._attempt else None
                 try:
-                    process, message = await self._crew.receive(self._deadline(), silence)
+                    process, message = await self._receive()
                 except Overdue as overdue:
-                    await self._kill(stacks=True)
+                    await self._kill(unwind=True)
                     self._overdue(str(overdue))
                 else:
                     await self._handle(process, message)
@@ -48,10 +57,14 @@ class Shift:
             if self._port:
                 self._port.release()
 
-    def _deadline(self) -> Deadline:
-        if self._attempt:
-            return self._attempt.deadline.or_sooner(self._grace)
-        return self._rig.overhead_deadline("hung", most=10 if self.cut_short else _LONGEST_EXIT)
+    async def _receive(self) -> tuple[Process, Message]:
+        if attempt := self._attempt:
+            deadline = attempt.deadline.or_sooner(self._grace or attempt.deadline)
+            return await self._ranks.receive(deadline, self._context.cell.suite.silence)
+        # Between tests and at exit, output counts as progress.
+        longest = _LONGEST_EXIT_AFTER_A_FAULT if self.faulted else _LONGEST_EXIT
+        deadline, hung = Deadline.after(longest, "hung for {}"), "hung for {}"
+        return await self._ranks.receive(deadline, self._context.overhead_seconds, hung)
 
     async def _handle(self, process: Process, message: Message) -> None:
         attempt = self._attempt
@@ -60,88 +73,104 @@ class Shift:
                 self._answer(process, idle)
             case Start(test, offset):
                 if not attempt:
-                    running = self._feed.begin(test)
-                    attempt = Attempt(running, self._crew, self._rig.test_deadline(running))
+                    running = self._assignment.begin(test)
+                    attempt = Attempt(running, self._ranks, self._context.test_deadline(running))
                     attempt.offsets.update(self._offsets)
                     self._attempt = attempt
                 attempt.offsets[process] = offset
+            case SharedTeardown(running) if attempt:
+                attempt.in_shared_teardown[process] += 1 if running else -1
             case Result() if attempt:
                 attempt.add(process, message)
-                self.cut_short |= message.spent
+                self.faulted |= message.spent
+                self.leaked |= message.leaks
                 if message.output:
                     self._offsets[process] = message.output[1]
                 await self._review(attempt)
-            case Leaving(peak_mib):
-                self.peak_mib = max(self.peak_mib, peak_mib)
+            case Leaving(device_mib):
+                self.device_mib = max(self.device_mib, device_mib)
             case Exit(status):
                 self._living.discard(process)
                 result = attempt and attempt.results.get(process)
                 if attempt and not (result and result.final and not status):
                     attempt.died(process)
                     await self._review(attempt)
-                elif not attempt and (status or not (self._dismissed or self.cut_short)):
+                elif not attempt and (status or not (self._dismissed or self.faulted)):
                     await self._kill()
                     self._blame_the_worker(process, process.fate)
 
     def _answer(self, process: Process, idle: bool) -> None:
-        link = self._rig.link
-        if not self._feed.slot.needs.ranks:
-            link.send(process, tests=self._take(self._batch))
+        agents = self._context.agents
+        if not self._assignment.worker.needs.ranks:
+            agents.send(process, tests=self._take(self._batch))
         elif not idle:
             self._next = self._take(1) if self._next is None else self._next
-            link.send(process, tests=self._next, port=0)
+            agents.send(process, tests=self._next, port=0)
         else:
             self._idle.add(process)
-            if len(self._idle) == len(self._crew.processes):
+            if len(self._idle) == len(self._ranks.processes):
                 previous, self._port = self._port, Port()
                 if previous:
                     previous.release()
                 self._idle, self._next, tests = set(), None, self._take(1)
-                for rank in self._crew.processes:
-                    link.send(rank, tests=tests, port=self._port.number)
+                for rank in self._ranks.processes:
+                    agents.send(rank, tests=tests, port=self._port.number)
 
     def _take(self, most: int) -> list[str]:
-        tests = [] if self.cut_short else self._feed.take(most)
+        # Tests that must share a worker keep it, however much it has grown.
+        if self.leaked and not (self._retired or self._assignment.within_group):
+            self._retire("its tests left too much host memory in use")
+            self._context.note("a worker was replaced, because its tests leak host memory")
+        tests = [] if self.faulted or self._retired else self._assignment.take(most)
         self._dismissed = not tests
         return [test.id for test in tests]
+
+    def _retire(self, why: str) -> None:
+        log.info("worker %d is replaced: %s", self._assignment.worker.number, why)
+        self._retired = True
+        self._assignment.give_back()
 
     async def _review(self, attempt: Attempt) -> None:
         if not attempt.complete:
             # A failure shortens the grace that a skip gave, and the last rank's skip lifts it.
             grace = attempt.grace()
-            self._grace = grace and grace.or_sooner(self._grace)
+            self._grace = grace and grace.or_sooner(self._grace or grace)
             return
         self._conclude(attempt)
-        if self.cut_short and len(self._crew.processes) > 1:
+        if self.faulted and len(self._ranks.processes) > 1:
             await self._kill()
 
     def _conclude(self, attempt: Attempt) -> None:
-        case = self._rig.place(attempt.case(), self._feed.slot, self._crew, attempt.began)
-        out_of_step = len(self._crew.processes) > 1 and (case.bad or attempt.split)
-        full = case.out_of_memory and bool(self._rig.devices)  # Its traceback holds the memory.
-        self.cut_short |= bool(case.fault) or out_of_step or full
+        worker = self._assignment.worker
+        case = self._context.place(attempt.case(), worker, self._ranks, attempt.began)
+        out_of_step = len(self._ranks.processes) > 1 and (case.bad or attempt.split)
+        self.faulted |= bool(case.fault) or out_of_step
         self._attempt = self._grace = None
         self._batch = min(2 * self._batch, _LARGEST_BATCH) if case.seconds < _QUICK_SECONDS else 1
-        self._feed.report(case)
-        if self.cut_short:
-            self._feed.give_back()
+        self._assignment.report(case)
+        if self.faulted:
+            self._retire(f"it cannot go on after {case.id}")
+        elif case.shortage:  # The exception's traceback still holds the memory.
+            self._retire(f"{case.id} ran out of {case.shortage}")
 
     def _overdue(self, why: str) -> None:
         if self._attempt:
             self._attempt.stopped(why)
             self._conclude(self._attempt)
         else:
-            self._blame_the_worker(self._crew.processes[0], why)
+            self._blame_the_worker(self._ranks.processes[0], why)
 
     def _blame_the_worker(self, process: Process, what: str) -> None:
         """Something went wrong while no test was running."""
-        if not (self._feed.reported or self._dismissed):
+        if not (self._assignment.reported or self._dismissed):
             raise CannotStart(f"the worker {what} before its first test", logs.excerpt(process.log))
-        if not self.cut_short:
+        if not self.faulted:
             when = "at exit, after its last test" if self._dismissed else "between two tests"
-            message = f"the worker {what} {when}"
-            self._rig.emit(self._rig.aftermath(process, message, self._offsets[process]))
+            error = self._context.exit_error(
+                process, f"the worker {what} {when}", self._offsets[process]
+            )
+            self._context.emit(error)
 
-    async def _kill(self, *, stacks: bool = False) -> None:
-        await self._rig.link.kill(self._crew, stacks=stacks)
+    async def _kill(self, *, unwind: bool = False) -> None:
+        await self._context.agents.kill(self._ranks, unwind=unwind)
         self._living.clear()

@@ -1,0 +1,85 @@
+"""Host memory as the tests find it: within the machine's, and within every cgroup around them."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_CGROUPS = Path("/sys/fs/cgroup")
+# For cgroups of version 2 and of version 1: the limit, the use, and the cached files within it.
+_ACCOUNTS = (
+    ("memory.max", "memory.current", r"(?:in)?active_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", r"total_(?:in)?active_file"),
+)
+
+
+def available_mib() -> int:
+    """How much more could be used. Cached files count as free, since the kernel drops them."""
+    free = [_total(Path("/proc/meminfo"), "MemAvailable:") << 10]
+    for folder in _cgroups():
+        for limit, usage, cached in _ACCOUNTS:
+            with suppress(OSError, ValueError):  # Without a limit, the file says "max".
+                room = int((folder / limit).read_text()) - int((folder / usage).read_text())
+                free.append(room + _total(folder / "memory.stat", cached))
+    return max(0, min(free)) >> 20
+
+
+def kills() -> int:
+    """How many processes the kernel has killed for lack of memory, in the nearest cgroup."""
+    names = ("memory.events", "memory.oom_control")
+    counters = (folder / name for folder in _cgroups() for name in names)
+    with suppress(OSError):
+        return _total(next(filter(Path.exists, counters), Path("/proc/vmstat")), "oom_kill")
+    return 0
+
+
+def _cgroups() -> Iterator[Path]:
+    """This process's memory cgroup and those above it. A container sees only the last."""
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "memory" in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                yield from (_CGROUPS / controllers / folder for folder in (own, *own.parents))
+
+
+def _total(path: Path, name: str) -> int:
+    return sum(map(int, re.findall(rf"^{name} +(\d+)", path.read_text(), re.MULTILINE)))
+
+
+class Growth:
+    """Tells when a worker's tests leave so much behind that it should be replaced."""
+
+    def __init__(self, allowance_mib: int) -> None:
+        self._allowance = allowance_mib << 20
+        self._statm = os.open("/proc/self/statm", os.O_RDONLY)
+        self._pread = os.pread  # Bound early: tests patch it.
+        self._at_start = self._after_first = self._last = self._private()
+        self._steps = self._largest_step = 0
+
+    def _private(self) -> int:
+        """Resident bytes that no file backs."""
+        with suppress(OSError, ValueError):  # A test may have closed the descriptor.
+            _, resident, shared = self._pread(self._statm, 128, 0).split()[:3]
+            return (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")
+        return 0
+
+    def leaks(self) -> bool:
+        """Call after each test. True if one more like those so far could use up the allowance.
+
+        The first test's growth is taken for fixtures, which a new worker would only load again.
+        """
+        now = self._private()
+        if self._steps:
+            self._largest_step = max(self._largest_step, now - self._last)
+        else:
+            self._after_first = now
+        self._steps, self._last = self._steps + 1, now
+        growing = now - self._after_first > self._allowance / 20
+        return growing and now - self._at_start + self._largest_step > self._allowance * 3 / 4
+
+
+def main(_args: list[str]) -> int:
+    print(f"\n{available_mib()}")  # sitecustomize may have left a line unfinished.
+    return 0

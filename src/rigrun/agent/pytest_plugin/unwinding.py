@@ -1,0 +1,25 @@
+"""At a deadline, log every thread's stack, and then unwind as Ctrl-C would."""
+
+import faulthandler
+import os
+import signal
+
+from .. import tree
+from ..channel import UNWIND_SECONDS, UNWIND_SIGNAL
+
+
+class Unwinding:
+    """Uses a signal of its own, because tests and libraries take SIGINT over."""
+
+    def __init__(self) -> None:
+        self.begun = False
+        signal.signal(UNWIND_SIGNAL, self._interrupt)
+        # faulthandler prints at once, even if the GIL is held. The copy of stderr escapes capfd.
+        faulthandler.register(UNWIND_SIGNAL, file=os.dup(2), all_threads=True, chain=True)
+
+    def _interrupt(self, *_: object) -> None:
+        self.begun = True
+        # Our children have been interrupted too. Unwinding would kill them before they have
+        # unwound or logged their stacks.
+        tree.wait(tree.descendants, UNWIND_SECONDS + 0.3)
+        raise KeyboardInterrupt("the time limit has passed")

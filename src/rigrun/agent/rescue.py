@@ -1,0 +1,24 @@
+"""Do for an agent what it cannot do itself: `wake TOKEN` if it is stopped, `sweep TOKEN` if dead."""
+
+import shutil
+import signal
+from functools import partial
+
+from . import tree
+from .channel import scratch_folder
+
+
+def main(args: list[str]) -> int:
+    action, token = args[0], int(args[1])
+
+    def is_ours(process: tree.Process) -> bool:
+        mark = process.mark()
+        return mark is not None and mark.token == token
+
+    if action == "wake":
+        agents = [p for p in tree.anywhere(is_ours) if p.mark() == tree.Mark(token, 0)]
+        tree.send(agents, lambda _: signal.SIGCONT)
+    else:
+        tree.end(partial(tree.anywhere, is_ours))
+        shutil.rmtree(scratch_folder(token), ignore_errors=True)
+    return 0

@@ -1,0 +1,172 @@
+"""When work must stop: at a time limit, or because a signal has cancelled the run.
+
+Code that waits calls `check` or `sleep`, which raise `Stopped` when it must not go on. What that
+means is set by the blocks around it:
+
+    with on_signals():              # SIGINT, SIGTERM and SIGHUP cancel the work
+        try:
+            with within(limit):     # and this part also ends at a time limit
+                work()
+        finally:
+            with cleaning_up(2):    # this part outlasts the limit, and a cancellation by 2 s
+                tear_down()
+
+Each block restores what it found, so a process can make one run after another.
+"""
+
+import math
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from types import FrameType
+
+from rigrun.base import text
+
+_LONGEST_NAP = 0.05
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """A moment on the monotonic clock, and what to say of work that is not done by then."""
+
+    at: float
+    why: str
+
+    @classmethod
+    def after(cls, seconds: float | None, why: str = "timed out after {}") -> "Deadline":
+        """`{}` in `why` stands for the duration. With None, the deadline never passes."""
+        if seconds is None:
+            return NEVER
+        return cls(time.monotonic() + seconds, why.format(text.duration(seconds)))
+
+    def or_sooner(self, other: "Deadline") -> "Deadline":
+        return other if other.at < self.at else self
+
+    @property
+    def left(self) -> float:
+        return self.at - time.monotonic()
+
+    @property
+    def passed(self) -> bool:
+        return self.left <= 0
+
+
+NEVER = Deadline(math.inf, "")
+
+
+class Stopped(BaseException):
+    """The work must not go on. Like KeyboardInterrupt, it gets past `except Exception`."""
+
+
+class OutOfTime(Stopped):
+    """The limit of a `within` block has passed, or the grace of a `cleaning_up` block."""
+
+
+class Cancelled(Stopped):
+    """A signal asked the run to stop."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"cancelled by {signal.Signals(number).name}")
+        self.exit_code = 128 + number
+        self.at = time.monotonic()
+
+
+@dataclass(frozen=True)
+class _Block:
+    """What holds for the code that is running now."""
+
+    limit: Deadline = NEVER
+    grace: float = 0
+    """How long the block may go on after a cancellation."""
+    began: float = 0
+    interruptible: bool = True
+    """Whether a signal raises `Cancelled` at once, wherever the code is."""
+
+
+_block = _Block()
+_cancelled: Cancelled | None = None
+
+
+def cancelled() -> Cancelled | None:
+    """The cancellation that has been asked for, if any, whatever block this is."""
+    return _cancelled
+
+
+def limit() -> Deadline:
+    """The time limit of the present block."""
+    return _block.limit
+
+
+def stopped(overrun: float = 0) -> Stopped | None:
+    """Why the present block must stop, if it must. It may pass its limit by `overrun` seconds."""
+    if _cancelled and not _block.grace:
+        return _cancelled
+    if _cancelled and time.monotonic() >= max(_cancelled.at, _block.began) + _block.grace:
+        return OutOfTime(f"cut short {text.duration(_block.grace)} after the job was {_cancelled}")
+    return OutOfTime(_block.limit.why) if _block.limit.left + overrun <= 0 else None
+
+
+def check() -> None:
+    if reason := stopped():
+        raise reason
+
+
+def sleep(seconds: float) -> None:
+    """`time.sleep`, but raise `Stopped` as soon as the present block must stop."""
+    end = time.monotonic() + seconds
+    check()
+    while (left := end - time.monotonic()) > 0:
+        time.sleep(min(left, _LONGEST_NAP))
+        check()
+
+
+@contextmanager
+def on_signals() -> Iterator[None]:
+    """Let a signal cancel this block. Nox and Invoke would die of SIGTERM without cleaning up."""
+    global _cancelled
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+        numbers.append(signal.SIGHUP)
+    previous = {number: signal.signal(number, _cancel) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        _cancelled = None
+
+
+def _cancel(number: int, _frame: FrameType | None) -> None:
+    global _cancelled
+    if not _cancelled:  # CI services follow their first signal with others while we clean up.
+        _cancelled = Cancelled(number)
+        if _block.interruptible:
+            raise _cancelled
+
+
+def within(deadline: Deadline) -> AbstractContextManager[None]:
+    """Stop this block at `deadline`, unless an outer limit comes first."""
+    return _entered(replace(_block, limit=_block.limit.or_sooner(deadline)))
+
+
+def uninterrupted() -> AbstractContextManager[None]:
+    """Stop this block only where it calls `check`, and not at whatever line a signal finds it."""
+    return _entered(replace(_block, interruptible=False))
+
+
+def cleaning_up(grace: float = math.inf) -> AbstractContextManager[None]:
+    """Let this block outlast every outer limit, and a cancellation by `grace` seconds."""
+    return _entered(_Block(NEVER, grace, time.monotonic(), interruptible=False))
+
+
+@contextmanager
+def _entered(block: _Block) -> Iterator[None]:
+    global _block
+    outer = _block
+    try:
+        _block = block
+        yield
+    finally:
+        _block = outer

@@ -1,0 +1,76 @@
+"""Put the shards of a cell together, and check that they add up to the whole."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rigrun.model.case import Case
+from rigrun.model.events import Header
+from rigrun.model.problem import Problem
+from rigrun.model.run import Run
+
+
+def join(runs: Sequence[Run], cause: Problem | None) -> list[Run]:
+    """One run for each cell. `cause`, such as a failed set-up, would explain a missing shard."""
+    # A shard that found no device or interpreter could not learn its cell's full name.
+    named = {r.header.suite: r.header.cell for r in runs if r.header.shard and r.header.interpreter}
+    cells: dict[str, list[Run]] = {}
+    for run in runs:
+        header = run.header
+        cell = header.cell if header.interpreter else named.get(header.suite, header.cell)
+        cells.setdefault(cell if header.shard else header.run, []).append(run)
+    return [_whole(parts, cause) if parts[0].header.shard else parts[0] for parts in cells.values()]
+
+
+def _whole(shards: Sequence[Run], cause: Problem | None) -> Run:
+    lead = max(shards, key=lambda shard: bool(shard.selected.digest))
+    # It keeps a shard's id, so that a copy of it which lies beside the shards is not counted.
+    run = concatenate(replace(lead.header, shard=None), shards)
+    # Every shard has a case for each file that could not be collected. One of them is kept.
+    owners = {c.id: n for n, shard in enumerate(shards) for c in shard.cases if _is_common(c)}
+    copies = (_is_common(c) and owners[c.id] != n for n, s in enumerate(shards) for c in s.cases)
+    partial = any(shard.selected.partial for shard in shards)
+    return replace(
+        run,
+        selected=replace(lead.selected, digest="", partial=partial, elsewhere=0),
+        cases=[case for case, copy in zip(run.cases, copies, strict=True) if not copy],
+        problems=[*run.problems, *_gaps(shards, cause or Problem(""))],
+        seconds=max(shard.seconds for shard in shards),
+    )
+
+
+def _is_common(case: Case) -> bool:
+    return case.uncollected or case.fault == "not-run" or case.phase == "exit"
+
+
+def _gaps(shards: Sequence[Run], cause: Problem) -> Iterator[Problem]:
+    numbers = [shard.header.shard for shard in shards if shard.header.shard]
+    count = max(count for _, count in numbers)
+    for index in range(1, count + 1):
+        if not (times := numbers.count((index, count))):
+            yield cause.causing(f"shard {index}/{count} is missing")
+        elif times > 1:
+            yield Problem(f"shard {index}/{count} is there {times} times")
+    if len({shard.selected.digest for shard in shards if shard.selected.digest}) > 1:
+        why = "give each the same tests, shard count and durations file"
+        yield Problem(f"the shards divided the tests differently; {why}")
+
+
+def concatenate(header: Header, runs: Sequence[Run]) -> Run:
+    judged = all(run.regressions is not None for run in runs)
+    regressions = [regression for run in runs for regression in run.regressions or ()]
+    return Run(
+        header,
+        cases=[case for run in runs for case in _with_full_log_paths(run)],
+        notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
+        problems=list(dict.fromkeys(problem for run in runs for problem in run.problems)),
+        seconds=sum(run.seconds for run in runs),
+        regressions=regressions if judged or regressions else None,
+    )
+
+
+def _with_full_log_paths(run: Run) -> Iterator[Case]:
+    for case in run.cases:
+        logs = tuple(str(Path(run.folder, log).absolute()) for log in case.logs)
+        yield replace(case, logs=logs) if logs else case

@@ -1,0 +1,114 @@
+"""A test as it is collected, and a case: what became of it."""
+
+import re
+from typing import Literal, get_args
+
+import msgspec
+
+from rigrun.model.event import BaseEvent
+
+Outcome = Literal["passed", "skipped", "failed", "errored"]
+SEVERITY: tuple[Outcome, ...] = get_args(Outcome)
+
+Fault = Literal["", "crash", "timeout", "cancelled", "not-run"]
+"""Why a test did not reach an end of its own."""
+
+Phase = Literal["", "start-up", "collection", "teardown", "shared-teardown", "exit"]
+"""Where an error lay, if not in a test's set-up or call.
+
+`shared-teardown` is that of a fixture which outlives one test, such as a session's.
+"""
+
+Shortage = Literal["", "device-memory", "host-memory"]
+
+
+class Test(msgspec.Struct, frozen=True, gc=False):
+    """One collected test. A zero means that it leaves the matter to its suite."""
+
+    id: str
+    classname: str
+    name: str
+    file: str = ""
+    devices: int = 0
+    ranks: int = 0
+    alone: bool = False
+    group: str = ""
+    timeout: float = 0
+
+    def case(
+        self, outcome: Outcome, message: str = "", *, fault: Fault = "", phase: Phase = ""
+    ) -> "Case":
+        names = self.id, self.classname, self.name
+        return Case(*names, outcome, message=message, fault=fault, file=self.file, phase=phase)
+
+    def not_run(self, why: str) -> "Case":
+        return self.case("errored", f"not run: {why}", fault="not-run")
+
+
+class Excuse(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """The entry in a file of known failures that excused a case."""
+
+    test: str
+    """As the entry spells it."""
+    reason: str
+    link: str = ""
+
+
+class Case(BaseEvent, frozen=True, gc=False):
+    """One test's result."""
+
+    id: str
+    classname: str
+    name: str
+    outcome: Outcome
+    seconds: float = 0
+    message: str = ""
+    detail: str = ""
+    output: str = ""
+    fault: Fault = ""
+    file: str = ""
+    line: int = 0
+    earlier: tuple[str, ...] = ()
+    """How each attempt before this one failed."""
+    order_dependent: bool = False
+    properties: dict[str, str] | None = None
+    parent: str = ""
+    """The command whose report held this case."""
+    worker: int | None = None
+    devices: tuple[str, ...] = ()
+    start: float = 0
+    logs: tuple[str, ...] = ()
+    """Relative to the cell's folder, one for each rank."""
+    phase: Phase = ""
+    shortage: Shortage = ""
+    """What it ran out of, if that is why it failed."""
+    excuse: Excuse | None = None
+    """Set in the gate's copy of a case, and stored for a later gate that lacks the known file."""
+
+    @property
+    def bad(self) -> bool:
+        return self.outcome in ("failed", "errored")
+
+    @property
+    def missing(self) -> bool:
+        """It was selected, but did not get to show whether it passes."""
+        return self.fault in ("not-run", "cancelled")
+
+    @property
+    def uncollected(self) -> bool:
+        """It stands for a file, a folder or a suite whose tests could not even be listed."""
+        return self.bad and self.phase in ("start-up", "collection")
+
+    @property
+    def flaky(self) -> bool:
+        return bool(self.earlier) and self.outcome == "passed"
+
+    @property
+    def key(self) -> str:
+        """The name that it has in any JUnit file."""
+        return self.name if self.classname in ("", self.name) else f"{self.classname}.{self.name}"
+
+
+def scopes(test: str) -> set[str]:
+    """A test's id, and those of the folders, the file and the classes that hold it."""
+    return {test, *(test[: end.start()] for end in re.finditer("/|::", test.partition("[")[0]))}

@@ -1,0 +1,54 @@
+"""Upload a pipeline's output: all of it before teardown, and the final verdict afterwards."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from rigrun.base import deadlines
+from rigrun.gate.summary import Judged
+from rigrun.pipeline.plan import Plan
+from rigrun.pipeline.steps import timed
+from rigrun.results import journal
+from rigrun.upload import transfer
+
+_GRACE_SECONDS = 1
+"""For the verdict, after a cancellation."""
+
+
+class Uploader:
+    """Teardown may delete the files, so they go first, with reports that do not yet say passed."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._upload = plan, plan.upload
+        self._sent: dict[str, Path] = {}
+
+    def absent_folders(self) -> list[str]:
+        """A note for each of `folders` that is missing. No fault: tests may not have made it."""
+        return [
+            f"upload.folders.{prefix} was not uploaded: {folder} is not a folder"
+            for prefix, folder in self._upload.folders.items()
+            if self._upload.to and not os.path.isdir(folder)  # noqa: PTH112
+        ]
+
+    def send_all(self, parts: Sequence[Judged]) -> None:
+        """The pipeline's `folders`, and its output apart from other runs' cells."""
+        out = self._plan.out
+        ours = {out, *(Path(part.run.folder) for part in parts)}
+        others = {path.parent for path in out.glob(f"*/{journal.NAME}")} - ours
+        with timed("upload"):
+            found = transfer.gather(out, self._upload)
+            found = {key: path for key, path in found.items() if others.isdisjoint(path.parents)}
+            for prefix, folder in self._upload.folders.items():
+                found = transfer.gather(Path(folder), self._upload, prefix) | found
+            transfer.send(found, self._upload, self._plan.pipeline.step_timeout)
+        self._sent = found
+
+    def send_verdict(self) -> None:
+        """Replace the interim reports, summary.json last. After a failed upload they stay."""
+        rest = {journal.NAME, "logs/rigrun.log", *journal.REPORTS} - {journal.SUMMARY}
+        with deadlines.cleaning_up(_GRACE_SECONDS):
+            for keys in (rest, {journal.SUMMARY}):
+                found = {k: path for k, path in self._sent.items() if k in keys and path.exists()}
+                if found:
+                    timeout = self._plan.pipeline.step_timeout
+                    transfer.send(found, self._upload, timeout, quiet=True)

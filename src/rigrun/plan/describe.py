@@ -1,0 +1,65 @@
+"""A cell's plan in words, for `--dry-run`."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+
+from rigrun.base import text
+from rigrun.base.errors import MachineError
+from rigrun.config.schema import Suite
+from rigrun.devices.inventory import Inventory
+from rigrun.envs.choose import choose
+from rigrun.envs.managed import Environment
+from rigrun.plan.cell import Request, inventory_for
+from rigrun.process.site import Local
+from rigrun.schedule import capacity
+from rigrun.schedule.jobs import needs_of
+
+
+def describe(request: Request) -> Iterator[str]:
+    """Nothing is installed, leased or written."""
+    suite, flags = request.suite, request.flags
+    try:
+        inventory = inventory_for(request)
+        devices = ", ".join(device.label for device in inventory.devices) or "cpu"
+        devices += ", chosen automatically" if inventory.automatic else ""
+    except MachineError as error:
+        inventory, devices = Inventory(suite.device or "cpu"), f"would fail here: {error}"
+    python, where = flags.python, "the container's"
+    abi: int | None = flags.abi
+    if isinstance(request.site, Local):
+        chosen = choose(request.config, suite, flags, inventory.kind, request.site, request.managed)
+        if isinstance(chosen, Environment):
+            needs = [*(source.requirement for source in chosen.torch[:1]), *chosen.requirements]
+            python, where = chosen.python, f"{chosen.folder}, managed, with {', '.join(needs)}"
+            abi = 1 if abi is None and suite.torch else abi
+        else:
+            python, where = chosen.minor, f"{chosen.path}, torch {chosen.torch or 'not installed'}"
+            abi = chosen.abi if abi is None and suite.torch else abi
+    name = request.name(inventory.kind, python, abi)
+    job = needs_of(suite, len(inventory.devices))
+    room = capacity.choose(suite, inventory.devices, capacity.Memory())
+    limits = {"a test": suite.timeout, "silence": suite.silence, "the suite": suite.suite_timeout}
+    rows = {
+        suite.runner: shlex.join([*_runner_words(suite), *flags.args]),
+        "cwd": suite.cwd,
+        "python": where,
+        "devices": devices,
+        "workers": f"{room.workers}, each with {text.plural(job.ranks or 1, 'rank')}"
+        + (f" and {text.plural(job.devices, 'device')}" if inventory.devices else ""),
+        "env": shlex.join(f"{key}={value}" for key, value in suite.env.items()),
+        "limits": ", ".join(f"{text.duration(s)} for {what}" for what, s in limits.items() if s),
+        "exclude": ", ".join(suite.exclude),
+        "known": suite.known,
+        "shard": flags.shard,
+        "out": request.folder(name),
+    }
+    yield name
+    yield from (f"  {label:8} {value}" for label, value in rows.items() if value)
+
+
+def _runner_words(suite: Suite) -> Iterable[str]:
+    if suite.ctest:
+        return (suite.ctest.dir, *suite.ctest.args, *(suite.ctest.tests or ()), *suite.ctest.alone)
+    if suite.gtest:
+        return (*suite.gtest.binaries, *suite.gtest.args)
+    return suite.pytest or suite.command or ()

@@ -1,0 +1,165 @@
+"""Start, address and end processes through agents: one here, and one on each other node."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from rigrun.base import deadlines, text
+from rigrun.base.deadlines import Deadline
+from rigrun.base.decisions import log
+from rigrun.base.errors import MachineError
+from rigrun.process.connection import AgentLost, Connection
+from rigrun.process.mailbox import Mailbox, Overdue, Process
+from rigrun.process.site import OnNode, Site
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.05
+
+
+class Agents:
+    """Ranks on other nodes are handed tests, timed and blamed exactly as local ones are.
+
+    Node 0 is `site`, and the others follow in order.
+    """
+
+    def __init__(self, site: Site, python: str, others: Sequence[OnNode] = ()) -> None:
+        self._names = ["this node", *(other.name for other in others)]
+        self._connections = [Connection(s, python, n) for n, s in enumerate((site, *others))]
+
+    @asynccontextmanager
+    async def running(
+        self, env: Mapping[str, str | None], leases: Sequence[int]
+    ) -> AsyncIterator[None]:
+        """Every process gets `env`. When the block ends, nothing that was started is left."""
+        lost = ""
+        try:
+            async with AsyncExitStack() as stack:
+                for node, connection in enumerate(self._connections):
+                    await stack.enter_async_context(connection.open(env, () if node else leases))
+                try:
+                    yield
+                except AgentLost:
+                    gone = zip(self._names, self._connections, strict=True)
+                    lost = ", ".join(name for name, each in gone if each.hung_up.is_set())
+                    raise
+                finally:
+                    for connection in self._connections:  # They clean up side by side.
+                        connection.hang_up()
+        except MachineError as error:
+            if lost and len(self._connections) > 1:
+                raise MachineError(f"on {lost}, {error}") from None
+            raise
+
+    @property
+    def strays(self) -> str:
+        """The processes that were left running, and that the agents killed, in words."""
+        found = [str(stray) for connection in self._connections for stray in connection.strays]
+        return text.sample(found, 20, "; ")
+
+    @property
+    def kills(self) -> int:
+        """How many processes the kernel killed meanwhile for lack of memory."""
+        return sum(each.swept.kills for each in self._connections if each.swept)
+
+    def spawn(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: str,
+        output: Path,
+        *,
+        collector: bool = False,
+        isolated: bool = False,
+    ) -> Process:
+        """Start a process on the node of its GROUP_RANK.
+
+        A `collector` gets a line for messages. What an `isolated` process leaves ends with it.
+        """
+        connection = self._connections[int(env.get("GROUP_RANK", 0)) % len(self._connections)]
+        process = connection.track(output)
+        log.info("%s starts: %s", output.stem, text.head(" ".join(argv), 1000))
+        connection.command(
+            "spawn",
+            number=process.number,
+            argv=argv,
+            env=connection.site.for_process(env),
+            cwd=cwd,
+            log=str(output),
+            collector=collector,
+            isolated=isolated,
+        )
+        return process
+
+    def make_worker(
+        self,
+        collector: Process,
+        env: Mapping[str, str],
+        output: Path,
+        *,
+        fork: bool,
+        isolated: bool,
+        allowance_mib: int,
+    ) -> Process:
+        """Have a collector fork a worker, or else become one itself."""
+        connection = self._connections[collector.node]
+        env = connection.site.for_process(env)
+        order = {"env": env, "log": str(output), "allowance_mib": allowance_mib}
+        details = {"number": collector.number, "isolated": isolated, "order": order}
+        log.info("%s %s %s", collector.log.stem, "forks" if fork else "becomes", output.stem)
+        if not fork:
+            collector.log = output
+            connection.command("convert", **details)
+            return collector
+        worker = connection.track(output)
+        connection.command("fork", fork=worker.number, **details)
+        return worker
+
+    def send(self, process: Process, **message: object) -> None:
+        self._connections[process.node].command("send", number=process.number, message=message)
+
+    def abandon(self, process: Process) -> None:
+        """Kill a process without waiting for its end."""
+        self._connections[process.node].command("kill", numbers=[process.number], unwind=False)
+
+    async def kill(self, mailbox: Mailbox, *, unwind: bool = False) -> None:
+        """End a mailbox's processes and all theirs.
+
+        With `unwind`, they are interrupted first, so that they log their stacks and clean up.
+        """
+        living = [process for process in mailbox.processes if not process.exit]
+        for node, connection in enumerate(self._connections):
+            if numbers := [process.number for process in living if process.node == node]:
+                connection.command("kill", numbers=numbers, unwind=unwind)
+        patience = Deadline.after(60)
+        try:
+            while not all(process.exit for process in living):
+                await mailbox.receive(patience)
+        except Overdue:
+            raise MachineError("the agent has stopped answering") from None
+
+
+def run_until_stopped(main: Callable[[], Awaitable[T]], *, overrun: float = 0) -> T:
+    """Run a coroutine. When the work must stop, cancel it, let it clean up, and raise `Stopped`.
+
+    A coroutine that heeds the time limit itself is given `overrun` seconds to do so.
+    """
+
+    async def guard() -> T | deadlines.Stopped:
+        task = asyncio.ensure_future(main())
+        while not (reason := deadlines.stopped(overrun)):
+            if (await asyncio.wait([task], timeout=_POLL_SECONDS))[0]:
+                return task.result()
+        log.info("stopping: %s", reason)
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+        return reason
+
+    with deadlines.uninterrupted():
+        result = asyncio.run(guard())
+    if isinstance(result, deadlines.Stopped):
+        raise result
+    return result

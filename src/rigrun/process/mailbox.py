@@ -1,0 +1,114 @@
+"""A process that an agent has started for us, and the messages that come from it."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rigrun.base import commands, text
+from rigrun.base.deadlines import Deadline
+from rigrun.base.errors import MachineError
+from rigrun.process.messages import Exit, Message
+
+_LONGEST_REPRIEVE = 60
+
+
+class Overdue(Exception):
+    """A time limit passed. The text says which, and reads on from a test's name."""
+
+
+@dataclass(eq=False)
+class Process:
+    """The supervisor's record of one process. Its `number` is its name on the agent's pipe."""
+
+    number: int
+    log: Path
+    node: int
+    is_heard: Callable[[], bool]
+    """False while, or just after, its agent or the supervisor was not running."""
+    mailbox: "Mailbox" = field(init=False)
+    exit: Exit | None = None
+    garbled: str = ""
+    """Why one of its messages could not be read. It is killed then, and not believed any more."""
+
+    def __post_init__(self) -> None:
+        self.mailbox = Mailbox([self])
+
+    @property
+    def fate(self) -> str:
+        """How it ended, in words that read on from its name."""
+        assert self.exit is not None
+        if self.garbled:
+            return f"sent a message that rigrun cannot read ({self.garbled})"
+        said = self.exit.error or commands.describe(self.exit.status)
+        return f"{said}: the kernel ended it, out of memory" if self.exit.out_of_memory else said
+
+    def written(self) -> int:
+        try:
+            return self.log.stat().st_size
+        except OSError:
+            return 0
+
+
+class Mailbox:
+    """The messages of one process, or of the ranks of one worker, in the order they came."""
+
+    def __init__(self, processes: Sequence[Process]) -> None:
+        self.processes = processes
+        self._letters: deque[tuple[Process, Message] | MachineError] = deque()
+        self._bell = asyncio.Event()
+        for process in processes:
+            if earlier := getattr(process, "mailbox", None):
+                self._letters += earlier._letters
+            process.mailbox = self
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._letters)
+
+    @property
+    def is_heard(self) -> bool:
+        """Whether a lack of messages is the processes' own doing."""
+        return all(process.is_heard() for process in self.processes)
+
+    def deliver(self, letter: tuple[Process, Message] | MachineError) -> None:
+        self._letters.append(letter)
+        self._bell.set()
+
+    async def poll(self, seconds: float) -> tuple[Process, Message] | None:
+        """The next message, if one comes in time. Raises if the agent is lost."""
+        if not self._letters:
+            self._bell.clear()
+            alarm = asyncio.get_running_loop().call_later(seconds, self._bell.set)
+            try:
+                await self._bell.wait()
+            finally:
+                alarm.cancel()
+        letter = self._letters.popleft() if self._letters else None
+        if isinstance(letter, MachineError):
+            raise letter
+        return letter
+
+    async def receive(
+        self,
+        deadline: Deadline,
+        silence: float | None = None,
+        silent: str = "timed out: printed nothing for {}",
+    ) -> tuple[Process, Message]:
+        """The next message. `Overdue` at the deadline, or after `silence` seconds of no output."""
+        heard, written, reprieve = time.monotonic(), -1, None
+        while True:
+            due = deadline
+            if silence and not self._letters:
+                if written != (written := sum(process.written() for process in self.processes)):
+                    heard = time.monotonic()
+                due = due.or_sooner(Deadline(heard + silence, silent.format(text.duration(silence))))
+            if due.passed and not self._letters:
+                # A test is not to blame for time in which nobody could answer it.
+                reprieve = reprieve or Deadline.after(_LONGEST_REPRIEVE)
+                if self.is_heard or reprieve.passed:
+                    raise Overdue(due.why)
+            if letter := await self.poll(min(max(due.left, 0.01), (silence or 480) / 8)):
+                return letter

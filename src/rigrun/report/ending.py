@@ -1,0 +1,90 @@
+"""The one ending of every run: close its journal, write its reports, and show its verdict."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rigrun.base import deadlines
+from rigrun.base.decisions import log
+from rigrun.base.errors import MachineError
+from rigrun.gate.summary import Judged, Report, combine
+from rigrun.model.problem import Problem
+from rigrun.model.run import Run
+from rigrun.report import github, html, terminal
+from rigrun.results import durations, junit_out, masked_json
+from rigrun.results.journal import SUMMARY, Journal, remove_reports
+
+
+def end(
+    journal: Journal,
+    decide: Callable[[Run], Report],
+    *,
+    shown: Sequence[Judged] = (),
+    deliver: Callable[[], None] = lambda: None,
+) -> Report:
+    """`decide` judges the journal's run, and `deliver` sends the written reports on.
+
+    If they cannot be written or sent, the run is judged again with that problem, so that no
+    report says more than the exit code. `shown` are the parts that have had an ending of their own.
+    """
+    with deadlines.cleaning_up():
+        if cancelled := deadlines.cancelled():
+            journal.blame(Problem.of(cancelled))
+        report = decide(journal.as_ended())
+        try:
+            _store(report, journal)
+            deliver()
+        except (MachineError, deadlines.OutOfTime) as error:
+            journal.blame(Problem.of(error))
+            report = decide(journal.as_ended())
+            with suppress(MachineError):
+                remove_reports(journal.folder)
+                write(report, journal.folder)
+        log.info("verdict: %s", terminal.verdict_line(report.summary))
+        show(report, journal.folder, shown)
+    return report
+
+
+def _store(report: Report, journal: Journal) -> None:
+    own = (run for run in report.runs if run.header.run == journal.header.run)
+    journal.end(next(own, None) or journal.as_ended())
+    write_requested(report)
+    write(report, journal.folder)
+
+
+def write(report: Report, folder: Path) -> None:
+    """summary.json comes last, so that its presence vouches for the rest."""
+    junit_out.write(_for_junit(report.parts), folder / "junit.xml")
+    masked_json.write(durations.of(report.runs), folder / "durations.json")
+    html.write(report, folder)
+    masked_json.write(report.summary, folder / SUMMARY)
+
+
+def write_requested(report: Report) -> None:
+    """Write the files that pytest's `--junitxml` names. Cells that name the same one share it."""
+    for path in {run.selected.junit for run in report.runs} - {""}:
+        parts = [p for p in report.parts if p.run.selected.junit == path or p.run.header.root]
+        junit_out.write(_for_junit(parts), Path(path))
+
+
+def _for_junit(parts: Sequence[Judged]) -> list[junit_out.Suite]:
+    """Whoever reads only the JUnit file must see red, also where no test has failed."""
+
+    def has_red_case(part: Judged) -> bool:
+        return bool(part.summary.new or part.summary.missing)
+
+    any_red = any(map(has_red_case, parts))
+    return [
+        junit_out.Suite(part.run, () if seen else part.summary.problems)
+        for part in parts
+        for seen in [any_red if part.run.header.root else has_red_case(part)]
+    ]
+
+
+def show(report: Report, folder: Path | None, shown: Sequence[Judged] = ()) -> None:
+    """On the terminal and on GitHub. Failures and problems of the `shown` parts are not repeated."""
+    rest = [part for part in report.parts if not any(part is other for other in shown)]
+    news = combine(report.summary.name, [*rest, *report.quiet_roots]) if shown else report
+    terminal.show_failures(news)
+    github.publish(report, news)
+    terminal.show_verdict(report, folder, news.summary.problems)

@@ -1,0 +1,29 @@
+"""durations.json: seconds for each test of each suite, by which shards are balanced."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from rigrun.config.decode import FORMAT, convert, read_json
+from rigrun.config.values import Record
+from rigrun.model.run import Run
+from rigrun.results.history import Seconds
+
+
+class Durations(Record, frozen=True):
+    format: int = FORMAT
+    suites: dict[str, dict[str, Seconds]] = {}
+
+
+def read(path: str | None, suite: str) -> dict[str, float]:
+    if path is None:
+        return {}
+    return convert(read_json(Path(path)), Durations, path).suites.get(suite, {})
+
+
+def of(runs: Iterable[Run]) -> Durations:
+    suites: dict[str, dict[str, float]] = {}
+    for run in runs:
+        timed = {case.id: round(case.seconds, 3) for case in run.cases if not case.missing}
+        if timed and run.header.suite:
+            suites.setdefault(run.header.suite, {}).update(timed)
+    return Durations(suites=suites)

@@ -1,0 +1,118 @@
+"""The one flow for several cells. `rigrun run`, nox, pipelines and clusters all go through it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from rigrun.base import deadlines
+from rigrun.base.deadlines import NEVER, Deadline
+from rigrun.config.flags import RunFlags
+from rigrun.gate.judge import judge
+from rigrun.gate.policy import Policy
+from rigrun.gate.summary import Judged, Report, combine
+from rigrun.model.events import Abandoned, Finished, Header
+from rigrun.model.problem import Problem, decisive
+from rigrun.model.run import Run
+from rigrun.plan.cell import Request
+from rigrun.report import ending
+from rigrun.run import output
+from rigrun.run.cell import run_cell
+from rigrun.run.output import Output
+
+
+class Flow:
+    """Holds the root of an output folder, above the folders of its cells.
+
+    Its journal lists the suites that are planned and those that have finished, and whatever went
+    wrong between them. So a flow that is killed at any point cannot be taken for a pass. A suite
+    that fails does not stop the next; a cancellation, `limit` and `--fail-fast` do.
+    """
+
+    def __init__(self, out: Output, afterwards: ExitStack, *, fail_fast: bool) -> None:
+        self.journal, self.logs, self.folder = out.journal, out.logs, out.journal.folder
+        self.parts: list[Judged] = []
+        self.limit: Deadline = NEVER
+        self.failure_code = 1
+        self._shown: list[Judged] = []
+        self._afterwards = afterwards
+        self._fail_fast = fail_fast
+        self._accounted = False
+
+    def run_cell(self, request: Request) -> Report | None:
+        return self.run(request.suite.name, lambda: run_cell(request, self._afterwards))
+
+    def run(self, suite: str, action: Callable[[], Report]) -> Report | None:
+        """Run a suite, which has an ending of its own. None if it yields no report."""
+        if not self.stopping:
+            with self.journal.blaming(f"{suite}: "), deadlines.uninterrupted():
+                report = action()
+                self._shown += report.parts
+                self.add(suite, report.parts)
+                return report
+        return None
+
+    def add(self, suite: str, parts: Sequence[Judged]) -> None:
+        self.parts += parts
+        self.journal.write(Finished(suite, tuple(part.run.header.run for part in parts)))
+
+    @property
+    def cause(self) -> Problem | None:
+        """What decides the verdict so far."""
+        causes = filter(None, (part.cause for part in self.parts))
+        return decisive([*self.journal.assembly.problems, *causes])
+
+    @property
+    def stopping(self) -> bool:
+        return bool(deadlines.cancelled() or self.limit.passed or (self._fail_fast and self.cause))
+
+    def overrun(self, runs: Sequence[Run]) -> Problem:
+        """Once tests have run, passing the limit is their failure. Before that, the machine's."""
+        return Problem(self.limit.why, "failure" if any(run.cases for run in runs) else "machine")
+
+    def account_for_the_rest(self) -> None:
+        """Call this when no more suites will run. It records why any did not."""
+        if self._accounted:
+            return
+        self._accounted = True
+        journal, waiting = self.journal, self.journal.assembly.waiting
+        if cancelled := deadlines.cancelled():
+            journal.blame(Problem.of(cancelled))
+        elif self.limit.passed and (waiting or (self.parts and self.parts[-1].cause)):
+            journal.blame(self.overrun([part.run for part in self.parts]))
+        if waiting:
+            halted = self._fail_fast and not (cancelled or self.limit.passed)
+            why = ", because of --fail-fast" if halted and self.cause else ""
+            cause = decisive(journal.assembly.problems) or self.cause or Problem("")
+            with journal.blaming():
+                journal.write(Abandoned(cause.causing(f"{', '.join(waiting)} did not run{why}")))
+
+    def write_interim(self) -> None:
+        """Write the reports as they stand. The journal has no end yet, so they do not say passed."""
+        report = self._report(self.journal.assembly.run())
+        ending.write_requested(report)
+        ending.write(report, self.folder)
+
+    def end(self, deliver: Callable[[], None] = lambda: None) -> Report:
+        with deadlines.cleaning_up():
+            self.account_for_the_rest()
+            return ending.end(self.journal, self._report, shown=self._shown, deliver=deliver)
+
+    def _report(self, own: Run) -> Report:
+        report = combine(own.header.cell, [*self.parts, judge(own, Policy())])
+        report.summary.seconds = own.seconds or report.summary.seconds
+        if report.summary.verdict == "failed":
+            report.summary.exit_code = self.failure_code
+        return report
+
+
+@contextmanager
+def start(name: str, flags: RunFlags, folder: Path, fallback: Path) -> Iterator[Flow]:
+    """Take `folder`. If another run has it, and `--out` did not name it, number `fallback`."""
+    header = Header(name, root=True, shard=flags.shard and flags.shard.pair)
+    with (
+        deadlines.uninterrupted(),
+        output.take(folder, header, None if flags.out else fallback) as out,
+        ExitStack() as afterwards,
+    ):
+        afterwards.callback(out.logs.finish_masking)
+        yield Flow(out, afterwards, fail_fast=flags.fail_fast)

@@ -1,0 +1,75 @@
+"""Run the suites that a command names: one as a cell, several as a flow, or on a cluster."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from rigrun.base import console
+from rigrun.config.flags import RunFlags, apply
+from rigrun.config.schema import Config, Suite
+from rigrun.envs.choose import Managed
+from rigrun.gate.summary import Report
+from rigrun.model.events import Planned
+from rigrun.plan.cell import Request, output_root
+from rigrun.plan.describe import describe
+from rigrun.run import flow, sharded
+from rigrun.run.cell import run_cell
+
+
+def run_suites(
+    config: Config,
+    suites: Sequence[Suite],
+    flags: RunFlags,
+    managed: Managed = "if needed",
+    *,
+    parent: Path | None = None,
+    command: tuple[str, ...] = (),
+) -> int:
+    """Returns the exit code. `parent` and `command` are as a `Request` describes them."""
+    requests = [
+        Request(config, apply(flags, suite), flags, managed, parent=parent, command=command)
+        for suite in suites
+    ]
+    if not flags.dry_run:
+        return execute(requests).summary.exit_code
+    name, folder, _ = _place(requests)
+    if flags.slurm:
+        _submission(requests, name).describe(folder)
+    for request in () if flags.slurm else requests:
+        shown = replace(request, parent=folder) if len(requests) > 1 else request
+        console.say("\n".join(describe(shown)))
+    return 0
+
+
+def execute(requests: Sequence[Request]) -> Report:
+    """The requests differ only in their suites."""
+    flags = requests[0].flags
+    if len(requests) == 1 and not flags.slurm:
+        with ExitStack() as afterwards:
+            return run_cell(requests[0], afterwards)
+    name, folder, fallback = _place(requests)
+    with flow.start(name, flags, folder, fallback) as several:
+        with several.journal.blaming():
+            several.journal.write(Planned(tuple(request.suite.name for request in requests)))
+            if flags.slurm:
+                sharded.run(_submission(requests, name), several)
+            for request in () if flags.slurm else requests:
+                several.run_cell(replace(request, parent=several.folder))
+        return several.end()
+
+
+def _place(requests: Sequence[Request]) -> tuple[str, Path, Path]:
+    """A flow's name, its folder, and the start of the name of another if that one is busy."""
+    first, flags = requests[0], requests[0].flags
+    if len(requests) == 1:
+        name = first.name(first.suite.device, flags.python, flags.abi)
+        return name, first.folder(name), first.folder(name)
+    root = output_root(flags)
+    return ",".join(request.suite.name for request in requests), root, root / "run"
+
+
+def _submission(requests: Sequence[Request], name: str) -> sharded.Submission:
+    first, suites = requests[0], [request.suite for request in requests]
+    command = first.command or ("rigrun", "run", ",".join(suite.name for suite in suites))
+    return sharded.Submission(first.config, name, suites, first.flags, command)

@@ -1,0 +1,38 @@
+"""The variables that every process of a cell shares."""
+
+import random
+
+from rigrun.base import files
+from rigrun.devices import vendors
+from rigrun.devices.leases import Lease
+from rigrun.plan.cell import Cell
+from rigrun.schedule import capacity
+from rigrun.schedule.scheduler import Capacity
+
+
+def shared(cell: Cell, lease: Lease, room: Capacity) -> dict[str, str | None]:
+    """None removes a variable. The user's own values outrank rigrun's defaults."""
+    defaults = {
+        # Workers and shards must agree on the order of a set: test ids can come from one.
+        "PYTHONHASHSEED": "1" if cell.flags.shard else str(random.randrange(1, 2**32)),
+        "PYTHONFAULTHANDLER": "1",
+        "PYTHONUNBUFFERED": "1",
+        **vendors.DEFAULT_ENV,
+    }
+    if cell.suite.nodes == 1:
+        defaults["GLOO_SOCKET_IFNAME"] = "lo"
+    inherited = {name: value for name, value in cell.site.inherited_env().items() if value}
+    if inherited.get("PYTHONHASHSEED") == "random":
+        del inherited["PYTHONHASHSEED"]
+    env: dict[str, str | None] = {k: inherited.get(k, value) for k, value in defaults.items()}
+    if cell.interpreter.recompiles:
+        env["PYTHONPYCACHEPREFIX"] = str(files.cache_dir() / "bytecode")
+        env["PYTHONDONTWRITEBYTECODE"] = None
+    if cell.abi is not None:
+        env["_GLIBCXX_USE_CXX11_ABI"] = str(cell.abi)
+    if not cell.suite.inherit_mask:
+        env |= dict.fromkeys(vendors.masks(cell.device))
+    if cell.suite.threads or "OMP_NUM_THREADS" not in inherited:
+        env |= capacity.thread_limits(cell.suite, room, len(lease.devices))
+    env |= lease.env | {"RIGRUN_DEVICE": cell.device, "RIGRUN_OUT": str(cell.out)}
+    return env | {name: cell.fill(str(value)) for name, value in cell.suite.env.items()}
