@@ -1,4 +1,4 @@
-"""Ask about the device without being the one who starts using it.
+"""Ask about the device without initialising it, which would take memory and rule out forking.
 
 Nothing here imports torch. Suites that use another framework are served by the CUDA driver.
 """
@@ -9,12 +9,20 @@ import sys
 from typing import Any
 
 _NOT_INITIALIZED = 3
+# Set from the vendors' modules. Read at import, because a test may clear the environment.
+_TORCH_MODULES = os.environ.get("RIGRUN_TORCH_MODULES", "").split(",")
+
+
+def torch_modules() -> list[Any]:
+    """torch's module for each kind of accelerator, such as torch.cuda, if torch is imported."""
+    modules = (getattr(sys.modules.get("torch"), name, None) for name in _TORCH_MODULES)
+    return [module for module in modules if module is not None]
 
 
 def _torch_backends() -> list[Any]:
-    """torch.cuda and torch.xpu, if they are in use."""
-    modules = (getattr(sys.modules.get("torch"), name, None) for name in ("cuda", "xpu"))
-    real = (module for module in modules if getattr(module, "_initialized", True))  # not mocked
+    """Those of torch's accelerator modules that are in use."""
+    # A test may mock `is_initialized`. The private flag still tells the truth then.
+    real = (module for module in torch_modules() if getattr(module, "_initialized", True))
     return [module for module in real if getattr(module, "is_initialized", bool)() is True]
 
 
@@ -31,7 +39,10 @@ def _driver() -> ctypes.CDLL | None:
 
 
 def in_use() -> bool:
-    """torch alone cannot tell: `torch.cuda.is_available()` starts CUDA behind its back."""
+    """Whether this process has initialised a device.
+
+    The driver is asked too: `torch.cuda.is_available()` starts CUDA, and torch does not note it.
+    """
     return bool(_torch_backends() or _driver())
 
 

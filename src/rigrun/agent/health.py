@@ -1,4 +1,7 @@
-"""Check that the one visible device computes. Exits 0 if it does, or `UNCHECKED`."""
+"""Check that the one visible device computes. Exits 0 if it does, or `UNCHECKED`.
+
+The vendor's module chooses the arguments: `libcuda`, or `torch MODULE VERSION_KEY`.
+"""
 
 import ctypes
 import importlib
@@ -15,11 +18,10 @@ _WORDS = 1 << 18
 
 
 def main(args: list[str]) -> int:
-    status = _through_driver() if args == ["cuda"] else _through_torch(args[0])
-    os._exit(status)
+    os._exit(_through_libcuda() if args == ["libcuda"] else _through_torch(*args[1:]))
 
 
-def _through_driver() -> int:
+def _through_libcuda() -> int:
     """A second quicker than importing torch, and the same for every framework."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
@@ -43,12 +45,11 @@ def _through_driver() -> int:
     return 0
 
 
-def _through_torch(kind: str) -> int:
+def _through_torch(device: str, version_key: str) -> int:
     if not importlib.util.find_spec("torch"):
         return UNCHECKED
     torch = importlib.import_module("torch")
-    build, device = ("hip", "cuda") if kind == "rocm" else (kind, kind)
-    if not getattr(torch.version, build, None):
+    if not getattr(torch.version, version_key, None):
         return UNCHECKED
     if torch.ones(_WORDS, device=device).sum().item() != _WORDS:
         raise SystemExit("a sum on the device came out wrong")

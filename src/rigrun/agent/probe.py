@@ -11,18 +11,17 @@ from pathlib import Path
 def main(_args: list[str]) -> int:
     torch, pytest = _folder("torch"), _folder("pytest")
     build = _constants(torch / "version.py") if torch else {}
-    backends = {"rocm": "hip", "cuda": "cuda", "xpu": "xpu"}
     facts = {
         "path": sys.executable,
         "version": ".".join(map(str, sys.version_info[:3])),
         "pytest": pytest is not None,
         "torch": str(build.get("__version__", "unknown" if torch else "")),
         "torch_dir": str(torch or ""),
-        "torch_device": next((kind for kind, key in backends.items() if build.get(key)), "cpu"),
+        "torch_version_keys": [key for key, value in build.items() if value and key[0] != "_"],
         "abi": _abi(torch) if torch else None,
         "recompiles": any(_recompiles(folder) for folder in (torch, pytest) if folder),
     }
-    print("\n" + json.dumps(facts), flush=True)  # sitecustomize or torch may have printed
+    print("\n" + json.dumps(facts), flush=True)  # own line: sitecustomize or torch may print
     return 0
 
 

@@ -1,24 +1,27 @@
 """AMD GPUs, through amd-smi."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rigrun.base.errors import MachineError
-from rigrun.devices.model import (
-    Device,
-    ask_json,
-    by_mask,
-    joined,
-    narrow,
-    number,
-    optional,
-    renumber,
-    unreadable,
-)
+from rigrun.config.pipelines import Container, EngineName
+from rigrun.devices import drm
+from rigrun.devices.device import Device
+from rigrun.devices.masking import by_mask, joined, narrow, renumber, unmasked
+from rigrun.devices.protocol import Passthrough, TorchSupport
+from rigrun.devices.tools import ask_json, number, optional, unreadable
 
 TOOL = "amd-smi"
 MASKS: tuple[str, ...] = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-DRIVER_FILE = ""  # /dev/kfd exists on any laptop with Radeon graphics
+DRIVER_FILE = ""  # No file tells: /dev/kfd exists on any laptop with Radeon graphics.
+TORCH = TorchSupport(
+    module="cuda", version_key="hip", backend="nccl", install_options=("--torch-backend", "auto")
+)
+HEALTH_ARGS = TORCH.health_args
+DEFAULT_ENV: dict[str, str] = {}
+HIDE_FROM_PROCESS = {"HIP_VISIBLE_DEVICES": ""}
+HIDE_FROM_CONTAINER: dict[str, str] = {}
 
 Row = dict[str, Any]
 
@@ -78,7 +81,7 @@ def _dig(data: Any, *keys: str) -> Any:
 
 
 def pin(devices: Sequence[Device]) -> dict[str, str]:
-    # ROCR_VISIBLE_DEVICES stays as inherited: these two count within it.
+    # ROCR_VISIBLE_DEVICES stays as inherited: the HIP and CUDA masks index what it leaves.
     return dict.fromkeys(MASKS[1:], joined(devices))
 
 
@@ -93,3 +96,9 @@ def users(device: Device) -> list[str]:
     return [
         f"pid {_dig(info, 'pid')} ({_dig(info, 'name')})" for info in found if _dig(info, "pid")
     ]
+
+
+def pass_through(devices: Sequence[Device], engine: EngineName, spec: Container) -> Passthrough:
+    options = drm.options(devices, Path("/dev/kfd"))
+    inside = drm.seen_inside(devices, discover(unmasked(MASKS)), privileged=spec.privileged)
+    return Passthrough(options, pin(inside), inside)

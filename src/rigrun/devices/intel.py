@@ -1,33 +1,39 @@
 """Intel GPUs, through xpu-smi."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from rigrun.base.errors import MachineError
-from rigrun.devices.model import (
-    Device,
-    ask_json,
-    by_mask,
-    joined,
-    narrow,
-    number,
-    renumber,
-    unreadable,
-)
+from rigrun.config.pipelines import Container, EngineName
+from rigrun.devices import drm
+from rigrun.devices.device import Device
+from rigrun.devices.masking import by_mask, joined, narrow, renumber, unmasked
+from rigrun.devices.protocol import Passthrough, TorchSupport
+from rigrun.devices.tools import ask_json, number, unreadable
 
 TOOL = "xpu-smi"
 MASKS: tuple[str, ...] = ("ZE_AFFINITY_MASK",)
-DRIVER_FILE = ""  # integrated graphics have the same device files
+DRIVER_FILE = ""  # No file tells: integrated graphics have the same device files.
+TORCH = TorchSupport(
+    module="xpu", version_key="xpu", backend="xccl", install_options=("--torch-backend", "xpu")
+)
+HEALTH_ARGS = TORCH.health_args
+DEFAULT_ENV: dict[str, str] = {}
+HIDE_FROM_PROCESS: dict[str, str] = {}
+HIDE_FROM_CONTAINER: dict[str, str] = {}
+
+_HIERARCHY = "ZE_FLAT_DEVICE_HIERARCHY"
 
 
 def discover(env: Mapping[str, str]) -> list[Device]:
     cards = renumber([_card(row) for row in _listed()])
-    if env.get("ZE_FLAT_DEVICE_HIERARCHY", "FLAT").upper() == "COMPOSITE":
+    if env.get(_HIERARCHY, "FLAT").upper() == "COMPOSITE":
         tiles = {f"{c.mask}.{i}": tile for c in cards for i, tile in enumerate(_tiles(c))}
         return narrow(cards, env, MASKS[0], by_mask(cards) | tiles)
-    # xpu-smi counts cards, but here an ordinal is a tile.
+    # xpu-smi counts cards, but in the flat hierarchy the mask counts tiles.
     flat = renumber([tile for card in cards for tile in _tiles(card)])
     return narrow(flat, env, MASKS[0], by_mask(flat))
 
@@ -96,3 +102,14 @@ def users(device: Device) -> list[str]:
         return [f"pid {row['process_id']} ({row['process_name']})" for row in rows]
     except (MachineError, KeyError, TypeError):
         return []
+
+
+def pass_through(devices: Sequence[Device], engine: EngineName, spec: Container) -> Passthrough:
+    options = drm.options(devices)
+    if drm.BY_PATH.is_dir():
+        options.append(f"--volume={drm.BY_PATH}:{drm.BY_PATH}:ro")  # oneCCL finds its peers there
+    inside = drm.seen_inside(devices, discover(unmasked(MASKS)), privileged=spec.privileged)
+    env = pin(inside)
+    if _HIERARCHY in os.environ:  # It decides whether the mask counts cards or tiles.
+        env[_HIERARCHY] = os.environ[_HIERARCHY]
+    return Passthrough(options, env, inside)

@@ -2,20 +2,21 @@
 
 import os
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rigrun.base.errors import MachineError
 from rigrun.config.values import DeviceKind
-from rigrun.devices import amd, intel, nvidia
-from rigrun.devices.model import Device, Vendor
-
-VENDORS: dict[DeviceKind, Vendor] = {"cuda": nvidia, "rocm": amd, "xpu": intel}
+from rigrun.devices.device import Device
+from rigrun.devices.masking import unmasked
+from rigrun.devices.protocol import Vendor
+from rigrun.devices.vendors import VENDORS
 
 
 @dataclass(frozen=True)
 class Inventory:
+    """The devices that a run may choose from, all of one kind. The CPU has none."""
+
     kind: DeviceKind
     devices: tuple[Device, ...] = ()
     automatic: bool = False
@@ -43,8 +44,7 @@ def discover(kind: DeviceKind, *, inherit_mask: bool = True) -> tuple[Device, ..
         if vendor.DRIVER_FILE and Path(vendor.DRIVER_FILE).exists():
             raise MachineError(f"{vendor.DRIVER_FILE} exists, but {vendor.TOOL} is not on PATH")
         return ()
-    hidden = () if inherit_mask else vendor.MASKS
-    return tuple(vendor.discover({k: v for k, v in os.environ.items() if k not in hidden}))
+    return tuple(vendor.discover(os.environ if inherit_mask else unmasked(vendor.MASKS)))
 
 
 def _why_none(vendor: Vendor) -> str:
@@ -53,10 +53,3 @@ def _why_none(vendor: Vendor) -> str:
     if masks := [f"{name}={os.environ[name]!r}" for name in vendor.MASKS if name in os.environ]:
         return f"{' and '.join(masks)} leaves none"
     return f"{vendor.TOOL} lists none"
-
-
-def pin(kind: DeviceKind, devices: Sequence[Device]) -> dict[str, str]:
-    """The variables that show a process these devices and no others."""
-    if kind == "cpu":
-        return {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
-    return VENDORS[kind].pin(devices)

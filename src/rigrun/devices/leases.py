@@ -18,7 +18,7 @@ from pathlib import Path
 
 from rigrun.base import console, files, text
 from rigrun.base.errors import MachineError
-from rigrun.devices.model import Device
+from rigrun.devices.device import Device
 
 INHERITED = "RIGRUN_LEASES"
 """Lists the keys that a parent rigrun holds for this process."""

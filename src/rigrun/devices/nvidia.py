@@ -6,20 +6,22 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from rigrun.base.errors import MachineError
-from rigrun.devices.model import (
-    Device,
-    ask_tool,
-    by_mask,
-    joined,
-    narrow,
-    number,
-    optional,
-    unreadable,
-)
+from rigrun.config.pipelines import Container, EngineName
+from rigrun.devices.device import Device
+from rigrun.devices.masking import by_mask, joined, narrow
+from rigrun.devices.protocol import Passthrough, TorchSupport
+from rigrun.devices.tools import ask_tool, number, optional, unreadable
 
 TOOL = "nvidia-smi"
 MASKS: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)
 DRIVER_FILE = "/dev/nvidiactl"
+TORCH = TorchSupport(module="cuda", version_key="cuda", backend="nccl")
+HEALTH_ARGS: tuple[str, ...] = ("libcuda",)
+# Lets torch count devices without starting CUDA, which would rule out forking.
+DEFAULT_ENV = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+HIDE_FROM_PROCESS = {"CUDA_VISIBLE_DEVICES": ""}
+# NVIDIA's images ask for every GPU, and get them where its runtime is the default.
+HIDE_FROM_CONTAINER = {"NVIDIA_VISIBLE_DEVICES": "void"}
 
 _CSV = "--format=csv,noheader,nounits"
 _FIELDS = "index,uuid,name,memory.total,memory.used,driver_version"
@@ -82,3 +84,16 @@ def users(device: Device) -> list[str]:
         return []
     rows = (row.split(", ", 2) for row in output.splitlines())
     return [f"pid {row[1]} ({row[2]})" for row in rows if len(row) == 3 and row[0] == device.uuid]
+
+
+def pass_through(devices: Sequence[Device], engine: EngineName, spec: Container) -> Passthrough:
+    inside = tuple(replace(device, mask=device.uuid) for device in devices)
+    uuids = joined(inside)
+    env = pin(inside) | {"NVIDIA_VISIBLE_DEVICES": uuids}
+    if spec.runtime == "nvidia":
+        return Passthrough((), env, inside)
+    if engine == "podman":
+        options = [f"--device=nvidia.com/gpu={device.uuid}" for device in devices]
+        return Passthrough(options, pin(inside), inside)
+    # docker reads the value as a line of CSV, so the quotes are part of it.
+    return Passthrough([f'--gpus="device={uuids}"'], env, inside)

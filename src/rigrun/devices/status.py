@@ -7,8 +7,9 @@ from rigrun.base import console, text
 from rigrun.base.errors import MachineError
 from rigrun.config.values import DeviceKind
 from rigrun.devices import leases
-from rigrun.devices.inventory import VENDORS, take_stock
-from rigrun.devices.model import Device
+from rigrun.devices.device import Device
+from rigrun.devices.inventory import take_stock
+from rigrun.devices.vendors import VENDORS
 
 
 def show(kind: DeviceKind | None) -> None:

@@ -9,7 +9,7 @@ from rigrun.base.errors import RigrunError
 
 @dataclass(frozen=True)
 class Check:
-    """A failure stops the project's runs here. A warning limits or slows them."""
+    """One finding. A failure stops runs on this machine, and a warning limits or slows them."""
 
     state: Literal["ok", "warn", "FAIL"]
     found: str

@@ -12,9 +12,9 @@ from rigrun.base import commands, files, text
 from rigrun.base.errors import MachineError
 from rigrun.config.schema import Config
 from rigrun.config.values import PYTHONS, DeviceKind
-from rigrun.devices import leases
-from rigrun.devices.inventory import Inventory, pin, take_stock
-from rigrun.devices.model import Device
+from rigrun.devices import leases, vendors
+from rigrun.devices.device import Device
+from rigrun.devices.inventory import Inventory, take_stock
 from rigrun.doctor.check import Check
 from rigrun.envs import choose, interpreters
 from rigrun.envs.interpreters import Interpreter
@@ -25,14 +25,14 @@ _ENOUGH_SHM_MIB = 1024
 _SECONDS = 120
 _USE_TORCH = (
     "import sys, torch\n"
-    "device = sys.argv[1].replace('rocm', 'cuda')\n"
+    "device = sys.argv[1]\n"
     "if device != 'cpu' and not getattr(torch, device).is_available():\n"
     "    sys.exit(f'torch.{device}.is_available() is False')"
 )
 
 
 class Stack:
-    """The checks that build on one another, in the order in which they must run."""
+    """Checks Python, then the devices, then torch. Each uses what the earlier ones found."""
 
     def __init__(self, config: Config, device: DeviceKind | None, interpreter: str | None) -> None:
         self._suites = [suite for suite in config.suites.values() if not suite.bundled]
@@ -62,7 +62,8 @@ class Stack:
     def devices(self) -> Iterator[Check]:
         self._inventory = inventory = take_stock(self._wanted_device)
         if inventory.kind == "cpu" and inventory.automatic:
-            advice = "if there is one, put nvidia-smi, amd-smi or xpu-smi on PATH, and unmask it"
+            *others, last = (vendor.TOOL for vendor in vendors.VENDORS.values())
+            advice = f"if there is one, put {', '.join(others)} or {last} on PATH, and unmask it"
             yield Check("warn", "no accelerator is visible, so runs use the cpu", advice)
         elif inventory.kind == "cpu":
             yield Check("ok", "cpu, as asked")
@@ -85,9 +86,10 @@ class Stack:
             return Check("warn", f"{name} is leased by {holder}", "runs will wait for it")
         with lease:
             argv = [self._python.path if self._python else "python3", str(AGENT), "health"]
-            env = os.environ | pin(device.kind, [device])
+            argv += vendors.health_args(device.kind)
+            env = os.environ | vendors.pin(device.kind, [device])
             try:
-                answer = commands.ask([*argv, device.kind], timeout=_SECONDS, check=False, env=env)
+                answer = commands.ask(argv, timeout=_SECONDS, check=False, env=env)
             except MachineError as error:
                 return Check("FAIL", f"{name}: its health check: {error}", repair)
         if answer.status == UNCHECKED:
@@ -112,7 +114,10 @@ class Stack:
             advice = f"install a {kind} build of torch, or run with --device cpu"
             yield Check("FAIL", f"{name}, was built for {python.torch_device}, not {kind}", advice)
             return
-        answer = commands.ask([python.path, "-c", _USE_TORCH, kind], timeout=_SECONDS, check=False)
+        module = "cpu" if kind == "cpu" else vendors.VENDORS[kind].TORCH.module
+        answer = commands.ask(
+            [python.path, "-c", _USE_TORCH, module], timeout=_SECONDS, check=False
+        )
         if answer.status:
             advice = "install a build of torch that suits this Python and this driver"
             yield Check("FAIL", f"{name}: {text.last_lines(answer.complaint, 1)}", advice)

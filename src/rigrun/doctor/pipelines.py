@@ -16,11 +16,11 @@ _GET_AN_ENGINE = "install and start docker or podman, and let this user reach it
 
 
 def engines(config: Config) -> Iterator[Check]:
-    boxed = [line for line in config.pipelines.values() if line.container.image]
-    for line in boxed:
+    with_image = [pipeline for pipeline in config.pipelines.values() if pipeline.container.image]
+    for pipeline in with_image:
         advice = f"{_GET_AN_ENGINE}; or run on the host, with --image none"
-        yield from guarded(_image(config, line), advice, f"ci.{line.name}: ")
-    if not boxed:
+        yield from guarded(_image(config, pipeline), advice, f"ci.{pipeline.name}: ")
+    if not with_image:
         try:
             yield Check("ok", f"{engine.find().name} answers")
         except MachineError as error:
@@ -40,15 +40,15 @@ def _image(config: Config, pipeline: Pipeline) -> Iterator[Check]:
 
 
 def uploads(config: Config) -> Iterator[Check]:
-    sending = [
-        line
-        for line in config.pipelines.values()
-        if (line.upload if isinstance(line.upload, str) else line.upload.to)
+    uploading = [
+        pipeline
+        for pipeline in config.pipelines.values()
+        if (pipeline.upload if isinstance(pipeline.upload, str) else pipeline.upload.to)
     ]
-    for line in sending:
+    for pipeline in uploading:
         advice = "correct the address or the credentials; or run with --upload none"
-        yield from guarded(_target(config, line), advice, f"ci.{line.name}: ")
-    if not sending:
+        yield from guarded(_target(config, pipeline), advice, f"ci.{pipeline.name}: ")
+    if not uploading:
         yield Check("ok", "no pipeline uploads")
 
 
@@ -58,6 +58,6 @@ def _target(config: Config, pipeline: Pipeline) -> Iterator[Check]:
 
 
 def _plan(config: Config, pipeline: Pipeline) -> plan.Plan:
-    """As a dry run of every scope, which fills the placeholders and asks for no input."""
+    """Plan the pipeline as a dry run of every scope: that fills placeholders and needs no input."""
     flags = flags_of(pipeline)(dry_run=True, force=True, ut="all")
     return plan.make(config, pipeline, flags, output_root(flags))

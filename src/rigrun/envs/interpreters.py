@@ -12,17 +12,21 @@ import msgspec
 
 from rigrun.base import commands, text
 from rigrun.base.errors import MachineError
+from rigrun.config.values import DeviceKind
+from rigrun.devices import vendors
 from rigrun.process.site import AGENT, Site
 
 
 class Interpreter(msgspec.Struct, frozen=True):
+    """A Python and what it has installed, as `agent.probe` reports it."""
+
     path: str
     version: str
     pytest: bool = False
     torch: str = ""
     torch_dir: str = ""
-    torch_device: str = "cpu"
-    """The accelerator that its torch was built for."""
+    torch_version_keys: tuple[str, ...] = ()
+    """The names that are set in its `torch.version`."""
     abi: int | None = None
     recompiles: bool = False
     """Whether it would compile torch or pytest again at every start."""
@@ -30,6 +34,11 @@ class Interpreter(msgspec.Struct, frozen=True):
     @property
     def minor(self) -> str:
         return ".".join(self.version.split(".")[:2])
+
+    @property
+    def torch_device(self) -> DeviceKind:
+        """The accelerator that its torch was built for."""
+        return vendors.built_for(self.torch_version_keys)
 
 
 def probe(python: str, site: Site | None = None) -> Interpreter:

@@ -29,6 +29,8 @@ _OTHER_INDEXES = re.compile(r"(PIP|UV)_(EXTRA_INDEX_URL|INDEX(_URL)?|DEFAULT_IND
 
 @dataclass(frozen=True)
 class Environment:
+    """A virtual environment in the cache, described by its needs. `ensure` builds it."""
+
     python: str
     torch: Sequence[Source]
     """Tried in turn. Empty if torch is not needed."""
@@ -160,9 +162,9 @@ def _reuse(folder: Path) -> tuple[Interpreter, str] | None:
     return found
 
 
-def _prune(shelf: Path) -> None:
+def _prune(parent: Path) -> None:
     """Remove environments that have long been unused. Each nightly leaves several gigabytes."""
-    for marker in shelf.glob(f"*/{_READY}"):
+    for marker in parent.glob(f"*/{_READY}"):
         with suppress(OSError):
             if time.time() - marker.stat().st_mtime > _UNUSED_DAYS * 86400:
                 marker.unlink()

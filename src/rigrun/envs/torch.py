@@ -13,6 +13,7 @@ from packaging.version import Version
 from rigrun.base.errors import UsageError
 from rigrun.config.schema import Torch
 from rigrun.config.values import DeviceKind
+from rigrun.devices.vendors import VENDORS
 
 # Linux wheels changed ABI during 2.6, whose builds differ among themselves.
 _VERSIONS_BY_ABI = {0: "<2.6", 1: ">=2.7", None: ""}
@@ -20,14 +21,17 @@ _NIGHTLY = ("nightly", "nightly_wheel")
 
 
 class Source(NamedTuple):
+    """One way to install torch. It is part of the hash that names a managed environment."""
+
     requirement: str
     options: tuple[str, ...] = ()
     """Where uv is to look, for torch and for what torch needs."""
     origin: str = ""
     """If set, torch itself comes from here and nowhere else, so that no other build slips in."""
     stamp: str = ""
-    """Changes when the same words would install something else."""
+    """A date, or a wheel's size and time: it changes when the requirement means another build."""
     notice: str = ""
+    """What to tell the user if torch came from here."""
 
 
 def sources(choice: Torch, device: DeviceKind, python: str, abi: int | None) -> list[Source]:
@@ -53,13 +57,9 @@ def sources(choice: Torch, device: DeviceKind, python: str, abi: int | None) -> 
         return [Source(requirement, ("--index", index), index)]
     local = _local_cpu_wheels(python)
     if device != "cpu":
-        backend = {
-            "cuda": (),
-            "rocm": ("--torch-backend", "auto"),
-            "xpu": ("--torch-backend", "xpu"),
-        }
+        # A CPU wheel in a find-links folder would outrank the index's build of its version.
         others = SpecifierSet(",".join(f"!={version}" for version in local))
-        return [Source(f"torch{versions & others}", backend[device])]
+        return [Source(f"torch{versions & others}", VENDORS[device].TORCH.install_options)]
     if matching := sorted(versions.filter(local), reverse=True):
         return [_wheel(str(local[matching[0]]))]
     cpu_index = choice.cpu_index or os.environ.get("RIGRUN_TORCH_CPU_INDEX", "")

@@ -13,7 +13,7 @@ from rigrun.base import commands, files, text
 from rigrun.base.errors import MachineError
 from rigrun.config.decode import FORMAT
 from rigrun.containers.container import INSIDE
-from rigrun.devices.model import Device
+from rigrun.devices.device import Device
 from rigrun.model.events import Header
 from rigrun.pipeline.plan import Plan
 from rigrun.process.site import Site

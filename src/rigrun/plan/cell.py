@@ -14,7 +14,8 @@ from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.flags import RunFlags
 from rigrun.config.schema import Config, Suite
 from rigrun.config.values import DeviceKind
-from rigrun.devices.inventory import Inventory, pin, take_stock
+from rigrun.devices.inventory import Inventory, take_stock
+from rigrun.devices.vendors import pin
 from rigrun.envs.choose import Managed, choose, verify
 from rigrun.envs.interpreters import Interpreter
 from rigrun.envs.managed import Environment

@@ -15,7 +15,8 @@ from pathlib import Path
 from rigrun.base import commands
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.values import DeviceKind
-from rigrun.devices.inventory import VENDORS, take_stock
+from rigrun.devices.inventory import take_stock
+from rigrun.devices.vendors import VENDORS
 from rigrun.process import connection as link
 from rigrun.process.connection import Link, Process
 from rigrun.process.site import Site

@@ -17,7 +17,7 @@ from rigrun.base.errors import RigrunError, UsageError
 from rigrun.cluster import slurm as slurm_array
 from rigrun.config.flags import RunFlags, apply, options
 from rigrun.config.schema import Config, Suite
-from rigrun.devices.inventory import VENDORS
+from rigrun.devices.vendors import VENDORS
 from rigrun.gate.judge import Policy, judge
 from rigrun.gate.policy import Standard
 from rigrun.gate.summary import Report, combine

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from rigrun.devices.inventory import pin
-from rigrun.devices.model import Device
+from rigrun.devices.device import Device
+from rigrun.devices.vendors import pin
 from rigrun.model.events import Case, Event, Note
 from rigrun.plan.cell import Cell
 from rigrun.process import logs

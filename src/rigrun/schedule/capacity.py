@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rigrun.config.schema import Suite
-from rigrun.devices.model import Device
+from rigrun.devices.device import Device
 from rigrun.schedule.jobs import needs_of
 from rigrun.schedule.scheduler import Capacity
 

@@ -4,8 +4,8 @@ import asyncio
 
 from rigrun.agent.health import UNCHECKED
 from rigrun.base import text
-from rigrun.devices.inventory import pin
-from rigrun.devices.model import Device
+from rigrun.devices.device import Device
+from rigrun.devices.vendors import health_args, pin
 from rigrun.process import logs
 from rigrun.process.connection import Deadline
 from rigrun.process.site import AGENT
@@ -22,7 +22,9 @@ async def check(rig: Rig) -> dict[Device, str]:
 
 async def _check(rig: Rig, device: Device) -> str:
     cell = rig.cell
-    argv = cell.expand(cell.suite.health or ("python", str(AGENT), "health", cell.device))
+    argv = cell.expand(
+        cell.suite.health or ("python", str(AGENT), "health", *health_args(cell.device))
+    )
     process = rig.spawn(argv, pin(cell.device, [device]), "health")
     limit = min(_SECONDS, max(10, cell.suite.timeout or _SECONDS))
     if overdue := await rig.wait(process, Deadline.after(limit)):

@@ -15,8 +15,8 @@ from rigrun.base import cancel, files, text
 from rigrun.base.errors import MachineError
 from rigrun.config.schema import Suite
 from rigrun.devices import leases
-from rigrun.devices.inventory import VENDORS
-from rigrun.devices.model import Device
+from rigrun.devices.device import Device
+from rigrun.devices.vendors import DEFAULT_ENV, VENDORS
 from rigrun.gate.known import Matcher
 from rigrun.model.events import Event, Note, Problem, Selected
 from rigrun.plan import selection
@@ -141,8 +141,7 @@ class _Run:
             "PYTHONFAULTHANDLER": "1",
             "PYTHONUNBUFFERED": "1",
             "GLOO_SOCKET_IFNAME": "lo",
-            # Lets torch count devices without starting CUDA, which would rule out forking.
-            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+            **DEFAULT_ENV,
         }
         if self.where.others:
             del defaults["GLOO_SOCKET_IFNAME"]

@@ -154,7 +154,7 @@ def _fork() -> int:
 def _trial_child_is_well() -> bool:
     if child := _fork():
         return os.waitpid(child, 0)[1] == 0
-    backends = (getattr(sys.modules.get("torch"), name, None) for name in ("cuda", "xpu"))
+    backends = accelerator.torch_modules()
     try:
         os._exit(any(getattr(backend, "_is_in_bad_fork", bool)() for backend in backends))
     finally:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from rigrun.agent.channel import WORKER
-from rigrun.devices.inventory import pin
+from rigrun.devices.vendors import pin
 from rigrun.model.events import UNCOLLECTED, Case
 from rigrun.process import logs
 from rigrun.process.connection import Overdue, Process

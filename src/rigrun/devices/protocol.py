@@ -1,0 +1,75 @@
+"""What rigrun needs to know of a vendor. Each vendor's module provides it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from rigrun.config.pipelines import Container, EngineName
+from rigrun.devices.device import Device
+
+
+@dataclass(frozen=True)
+class TorchSupport:
+    """How torch reaches a vendor's devices."""
+
+    module: str
+    """The `X` of `torch.X.is_available()` and of `device="X"`."""
+    version_key: str
+    """The `X` of `torch.version.X`, which is set in a build for these devices."""
+    backend: str
+    """torch.distributed's back end for ranks that have a device each."""
+    install_options: tuple[str, ...] = ()
+    """Make `uv pip install` choose such a build."""
+
+    @property
+    def health_args(self) -> tuple[str, ...]:
+        """Make the agent check a device with a sum in torch."""
+        return ("torch", self.module, self.version_key)
+
+
+@dataclass(frozen=True)
+class Passthrough:
+    """What gives a container some devices and no others."""
+
+    options: Sequence[str] = ()
+    """For the engine's `run`."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    devices: tuple[Device, ...] = ()
+    """The same devices, spelled as a process in the container counts them."""
+
+
+class Vendor(Protocol):
+    """A module with all the facts about one kind of accelerator.
+
+    To add one, write the module, and name it in `vendors.VENDORS` and `config.values.DeviceKind`.
+    """
+
+    TOOL: str
+    """The program that lists the devices."""
+    DRIVER_FILE: str
+    """Exists where the vendor's compute driver is loaded, if any file tells that."""
+    MASKS: tuple[str, ...]
+    """The variables that limit what a process sees."""
+    TORCH: TorchSupport
+    HEALTH_ARGS: tuple[str, ...]
+    """The arguments of `agent.health`."""
+    DEFAULT_ENV: dict[str, str]
+    """For every test process, unless the user has set them."""
+    HIDE_FROM_PROCESS: dict[str, str]
+    """Variables that keep a run on the CPU off these devices."""
+    HIDE_FROM_CONTAINER: dict[str, str]
+    """Variables that keep these devices out of a container that has leased none."""
+
+    def discover(self, env: Mapping[str, str]) -> list[Device]:
+        """The devices that the masks in `env` leave, in their order."""
+
+    def pin(self, devices: Sequence[Device]) -> dict[str, str]:
+        """The variables that show a process only these devices."""
+
+    def users(self, device: Device) -> list[str]:
+        """The processes that use a device, as far as the tool tells."""
+
+    def pass_through(
+        self, devices: Sequence[Device], engine: EngineName, spec: Container
+    ) -> Passthrough:
+        """How to give a container only these devices, of which there is at least one."""

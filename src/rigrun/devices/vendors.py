@@ -1,0 +1,50 @@
+"""The registry of vendors, and their facts by kind of device. The CPU has no vendor."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from rigrun.config.values import DeviceKind
+from rigrun.devices import amd, intel, nvidia
+from rigrun.devices.device import Device
+from rigrun.devices.protocol import Vendor
+
+VENDORS: dict[DeviceKind, Vendor] = {"cuda": nvidia, "rocm": amd, "xpu": intel}
+"""In the order in which a run that names no device looks for them."""
+
+ALL_MASKS: frozenset[str] = frozenset(mask for vendor in VENDORS.values() for mask in vendor.MASKS)
+
+DEFAULT_ENV: Mapping[str, str] = {
+    **{name: value for vendor in VENDORS.values() for name, value in vendor.DEFAULT_ENV.items()},
+    # For agent.accelerator, which cannot import this registry.
+    "RIGRUN_TORCH_MODULES": ",".join(sorted({vendor.TORCH.module for vendor in VENDORS.values()})),
+}
+"""For every test process, on any kind of device, unless the user has set them."""
+
+
+def masks(kind: DeviceKind) -> tuple[str, ...]:
+    """The variables that limit which devices of this kind a process sees."""
+    return () if kind == "cpu" else VENDORS[kind].MASKS
+
+
+def pin(kind: DeviceKind, devices: Sequence[Device]) -> dict[str, str]:
+    """The variables that show a process these devices and no others."""
+    if kind == "cpu":
+        return dict(pair for v in VENDORS.values() for pair in v.HIDE_FROM_PROCESS.items())
+    return VENDORS[kind].pin(devices)
+
+
+def backend(kind: DeviceKind) -> str:
+    """torch.distributed's back end for ranks that do not share a device."""
+    return "gloo" if kind == "cpu" else VENDORS[kind].TORCH.backend
+
+
+def health_args(kind: DeviceKind) -> tuple[str, ...]:
+    """What follows `AGENT health`. The CPU has no health check."""
+    return () if kind == "cpu" else VENDORS[kind].HEALTH_ARGS
+
+
+def built_for(version_keys: Collection[str]) -> DeviceKind:
+    """The kind of device that a torch is for, given the names that are set in `torch.version`."""
+    found = {kind: v.TORCH for kind, v in VENDORS.items() if v.TORCH.version_key in version_keys}
+    # A build that borrows another vendor's module, as ROCm does, may set that vendor's name too.
+    borrowers = [kind for kind, torch in found.items() if torch.module != torch.version_key]
+    return next(iter(borrowers or found), "cpu")
