@@ -3,6 +3,8 @@
 The kernel ends a lease when the last descriptor of its lock closes. Workers inherit those
 descriptors, so a lease lasts exactly as long as something may use the device, and no crash
 leaves a stale one. That is why these are bare flocks: a lock library unlocks for all holders.
+
+A lease also has `marks`, which keep it exclusive if its lock file or the folder is deleted.
 """
 
 import fcntl
@@ -11,13 +13,14 @@ import random
 import re
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rigrun.base import console, files, text
 from rigrun.base.errors import MachineError
+from rigrun.devices import marks
 from rigrun.devices.device import Device
 
 INHERITED = "RIGRUN_LEASES"
@@ -26,6 +29,8 @@ INHERITED = "RIGRUN_LEASES"
 
 @dataclass
 class Lease:
+    """The sole use of some devices, for as long as any process keeps `descriptors` open."""
+
     devices: tuple[Device, ...] = ()
     descriptors: tuple[int, ...] = ()
 
@@ -35,9 +40,12 @@ class Lease:
         return {INHERITED: ",".join(keys)} if keys else {}
 
     def release(self) -> None:
-        descriptors, self.descriptors = self.descriptors, ()
-        for descriptor in descriptors:
-            os.close(descriptor)
+        """Close this process's descriptors. Children that inherited them keep the lease."""
+        opened, self.descriptors = list(self.descriptors), ()
+        try:
+            _close(opened)
+        finally:
+            _close(opened)  # what an interrupt left open
 
     def __enter__(self) -> "Lease":
         return self
@@ -62,11 +70,16 @@ def acquire(
     deadline = time.monotonic() + wait
     announced = ""
     while True:
-        lease = _take_free(devices, most, purpose)
-        if len(lease.devices) >= least:
-            return lease
-        lease.release()
-        busy = (device for device in devices if device not in lease.devices)
+        opened: list[int] = []
+        try:
+            taken = _take_free(devices, most, purpose, opened)
+            if len(taken) >= least:
+                return Lease(tuple(taken), tuple(opened))
+            _close(opened)
+        except BaseException:
+            _close(opened)
+            raise
+        busy = (device for device in devices if device not in taken)
         holders = "; ".join(f"{d.label} is held by {holder(d) or 'another run'}" for d in busy)
         wanted = text.plural(least, "free device")
         if time.monotonic() >= deadline:
@@ -77,57 +90,134 @@ def acquire(
         time.sleep(random.uniform(0.1, 0.3))  # uneven, so that two waiters stop colliding
 
 
-def _take_free(devices: Sequence[Device], most: int, purpose: str) -> Lease:
-    signature = f"pid {os.getpid()} of uid {os.getuid()} on {socket.gethostname()} ({purpose})"
-    lease = Lease()
-    for device in devices:
-        if len(lease.devices) < most and (descriptors := _lock(device, fcntl.LOCK_EX)) is not None:
-            lease = Lease((*lease.devices, device), (*lease.descriptors, *descriptors))
-            for descriptor in descriptors:
-                with suppress(OSError):  # The name is a courtesy; the lock is the lease.
-                    os.ftruncate(descriptor, 0)
-                    os.write(descriptor, signature.encode(errors="replace"))
-    return lease
-
-
 def holder(device: Device) -> str | None:
     """Who leases a device, or None if nobody but this process's parent does."""
-    descriptors = _lock(device, fcntl.LOCK_SH)
-    if descriptors is not None:
-        Lease(descriptors=descriptors).release()
-        return None
-    paths = [path for path in map(_path, device.keys) if path.exists()]
-    latest = max(paths, key=lambda path: path.stat().st_mtime)
-    return text.first_line(latest.read_text(errors="replace")) or "another run"
-
-
-def _lock(device: Device, mode: int) -> tuple[int, ...] | None:
-    """Lock all of a device's keys or none. Those that a parent holds need no lock."""
-    inherited = os.environ.get(INHERITED, "").split(",")
-    descriptors: list[int] = []
+    opened: list[int] = []
     try:
-        for key in device.keys:
-            if key not in inherited:
-                descriptors.append(_open(_path(key)))
-                fcntl.flock(descriptors[-1], mode | fcntl.LOCK_NB)
+        found = next(filter(None, (_holder(path, opened) for path in _lock_files(device))), None)
+        _close(opened)
+    finally:
+        _close(opened)  # what an error or an interrupt left open
+    return found
+
+
+def _lock_files(device: Device) -> list[Path]:
+    """One for each of a device's keys, but for those that a parent holds for this process."""
+    inherited = os.environ.get(INHERITED, "").split(",")
+    names = (re.sub(r"[^\w.-]", "_", key) for key in device.keys if key not in inherited)
+    return [lock_dir().resolve() / f"{name}.lock" for name in names]
+
+
+def _take_free(
+    devices: Sequence[Device], most: int, purpose: str, opened: list[int]
+) -> list[Device]:
+    """Take up to `most` devices, each with all its keys or not at all."""
+    signature = f"pid {os.getpid()} of uid {os.getuid()} on {socket.gethostname()} ({purpose})"
+    taken: list[Device] = []
+    for device in devices:
+        if len(taken) >= most:
+            break
+        before = len(opened)
+        if all(_take(path, signature, opened) for path in _lock_files(device)):
+            taken.append(device)
+        else:
+            _close(opened, keep=before)
+    return taken
+
+
+def _take(path: Path, signature: str, opened: list[int]) -> bool:
+    folders = _open_folders(path, opened)
+    if _marked_by(folders) is not None:
+        return False
+    file = _open_lock_file(path, opened)
+    # `holder` takes a shared lock for a moment, which must not make the device look leased.
+    # A shared lock of our own still keeps out older rigruns, and the marks keep out the rest.
+    if not (_flock(file, fcntl.LOCK_EX) or (folders and _flock(file, fcntl.LOCK_SH))):
+        return False
+    with files.writing(path):
+        for descriptor, name in folders.items():
+            marks.place(descriptor, name)
+    if _marked_by(folders) is not None:
+        return False
+    with suppress(OSError):  # Another user's file may be read-only. The lease holds unsigned.
+        os.ftruncate(file, 0)
+        os.write(file, signature.encode(errors="replace"))
+    return True
+
+
+def _holder(path: Path, opened: list[int]) -> str | None:
+    pid = _marked_by(_open_folders(path, opened))
+    if pid is not None:
+        return _signature_of_deleted(path, pid) or _signature(path) or f"pid {pid}"
+    # An older rigrun places no marks, and a flock can be seen only by trying for it.
+    if path.exists() and not _flock(_open_lock_file(path, opened), fcntl.LOCK_SH):
+        return _signature(path) or "another run"
+    return None
+
+
+def _signature(path: Path) -> str:
+    try:
+        return text.first_line(path.read_text(errors="replace"))
+    except OSError:
+        return ""
+
+
+def _signature_of_deleted(path: Path, pid: int) -> str:
+    """A deleted lock file can still be read through its holder's descriptor, by the same user."""
+    with suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                if link.readlink().name == f"{path.name} (deleted)":
+                    return _signature(link)
+    return ""
+
+
+def _marked_by(folders: Mapping[int, Path]) -> int | None:
+    pids = (marks.find(descriptor, name) for descriptor, name in folders.items())
+    return next((pid for pid in pids if pid is not None), None)
+
+
+def _flock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
-        Lease(descriptors=tuple(descriptors)).release()
-        return None
-    return tuple(descriptors)
+        return False
+    return True
 
 
-def _path(key: str) -> Path:
-    return lock_dir() / (re.sub(r"[^\w.-]", "_", key) + ".lock")
+def _open_folders(path: Path, opened: list[int]) -> dict[int, Path]:
+    """A descriptor of each folder above `path` that can be marked, and `path` from there."""
+    folders = {}
+    for folder in path.parents:
+        with suppress(OSError):  # It is unreadable, or its file system has no such locks.
+            descriptor = _open(folder, os.O_RDONLY | os.O_DIRECTORY, opened)
+            name = path.relative_to(folder)
+            marks.find(descriptor, name)
+            folders[descriptor] = name
+    return folders
 
 
-def _open(path: Path) -> int:
+def _open_lock_file(path: Path, opened: list[int]) -> int:
     with files.writing(path):
         # Linux refuses O_CREAT on another user's file in a sticky folder, hence two steps.
         with suppress(FileExistsError):
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+            descriptor = _open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, opened)
             os.fchmod(descriptor, 0o666)
             return descriptor
         try:
-            return os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+            return _open(path, os.O_RDWR | os.O_NOFOLLOW, opened)
         except PermissionError:
-            return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+            return _open(path, os.O_RDONLY | os.O_NOFOLLOW, opened)
+
+
+def _open(path: Path, flags: int, opened: list[int]) -> int:
+    """Open a descriptor and note it in `opened`, whose owner closes it whatever happens."""
+    # With `append(os.open(...))`, a signal's handler could raise between the two calls.
+    opened.extend(map(os.open, [str(path)], [flags]))
+    return opened[-1]
+
+
+def _close(opened: list[int], keep: int = 0) -> None:
+    """Close all but the first `keep`. After an interrupt, a second call closes what is left."""
+    while len(opened) > keep:
+        os.close(opened.pop())
