@@ -1,7 +1,7 @@
 """Read files as people save them, and write files whole or not at all."""
 
-import codecs
 import glob
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,13 +13,6 @@ from rigrun.base.errors import MachineError, UsageError
 MAX_TEXT_BYTES = 64 << 20
 
 _PACKAGE = Path(__file__).parent.parent
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, which it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
 
 def bundled() -> Path:
@@ -42,18 +35,8 @@ def expand(pattern: str, folder: Path) -> list[Path]:
     return [folder / match for match in sorted(matches)]
 
 
-def sniff_encoding(head: bytes) -> str | None:
-    """The encoding that a file's first bytes give away, if they do."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    if len(head) > 1 and head[:2].count(0) == 1:
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return None
-
-
 def read_text(path: Path) -> str:
-    """The text of a user's file, whatever its byte order mark and line endings."""
+    """The text of a user's file in UTF-8, UTF-16 or UTF-32, with any line endings."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_TEXT_BYTES + 1)
@@ -62,7 +45,7 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_TEXT_BYTES:
         raise UsageError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
     try:
-        text = data.decode(sniff_encoding(data) or "utf-8")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}:{line}: not UTF-8 or UTF-16 text; save it as UTF-8") from None

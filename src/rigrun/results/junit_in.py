@@ -1,8 +1,9 @@
 """Read anyone's JUnit XML, as a stream. What is damaged is salvaged, and reported as a problem."""
 
-import codecs
+import json
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.parsers import expat
@@ -10,7 +11,7 @@ from xml.parsers import expat
 import msgspec
 from msgspec.structs import replace
 
-from rigrun.base import files, secrets, text
+from rigrun.base import secrets, text
 from rigrun.config.decode import check_format
 from rigrun.model.events import SEVERITY, Case, Fault, Header, Outcome, Problem, Run
 from rigrun.results.junit_out import PROPERTY
@@ -33,7 +34,6 @@ _NEVER_RAN = ("Unable to find executable", "Required Files Missing", "Fixture de
 _CRASHED = re.compile(r"worker '\w+' crashed|CRASHED with signal")
 _ILLEGAL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _ESCAPE = re.compile(r"&#(?:x0*1[bB]|27);")
-_DECLARED = re.compile(rb"\s*<\?xml[^>]*encoding=[\"']([\w.-]+)")
 
 
 class NotJUnit(Exception): ...
@@ -100,7 +100,11 @@ class _Reader:
     def parse(self) -> None:
         with self._path.open("rb") as raw:
             head = raw.read(200)
-        with self._path.open(encoding=_encoding(head), errors="replace", newline="") as file:
+        try:
+            file = self._path.open(encoding=_encoding(head), errors="replace", newline="")
+        except LookupError:
+            raise _Refused(f"it declares the unknown encoding {_encoding(head)}") from None
+        with file:
             chunk, unparsed = file.read(1 << 20).lstrip(), 0
             while chunk:
                 position = self._parser.CurrentByteIndex
@@ -273,12 +277,15 @@ def _number(cell: str) -> float:
 
 
 def _encoding(head: bytes) -> str:
-    """The bytes outrank the declaration, which an editor that converts a file leaves as it was."""
-    if sniffed := files.sniff_encoding(head):
-        return sniffed
-    declared = _DECLARED.match(head)
-    try:
-        name = codecs.lookup(declared[1].decode()).name if declared else "utf-8"
-        return "utf-8" if name.startswith("utf") or b"<".decode(name) != "<" else name
-    except (LookupError, UnicodeError):
-        return "utf-8"
+    """The legacy encoding that an 8-bit file declares, or the UTF that its bytes show.
+
+    A declared UTF is not believed: an editor that converts a file leaves the declaration as it was.
+    """
+    declared: list[str] = []
+    parser = expat.ParserCreate("utf-8")  # Given an encoding, expat only reports the declared one.
+    parser.XmlDeclHandler = lambda _version, name, _standalone: declared.append(name or "utf-8")
+    with suppress(expat.ExpatError):
+        parser.Parse(head.lstrip())
+    shown = json.detect_encoding(head)
+    legacy = shown == "utf-8" and declared and not declared[0].lower().startswith("utf")
+    return declared[0] if legacy else shown
