@@ -1,11 +1,13 @@
 # /// script
 # dependencies = [
+#   "dependency-groups>=1.3",
 #   "filelock>=3.12",
 #   "invoke>=3.0",
 #   "junit-xml>=1.9",
 #   "msgspec>=0.19",
 #   "nox>=2025.5.1",
 #   "packaging>=23",
+#   "python-discovery>=1.9",
 #   "rich>=13",
 #   "tomli>=2; python_version < '3.11'",
 #   "uv>=0.8",

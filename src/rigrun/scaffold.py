@@ -37,7 +37,7 @@ def init(root: Path) -> None:
     pyproject = read_toml(path) if (path := root / "pyproject.toml").is_file() else {}
     suites = _suites(root, pyproject)
     if "rigrun" in _table(pyproject, "tool"):
-        # A rigrun.toml beside it would win, which is as good as overwriting it.
+        # A new rigrun.toml would take precedence, and so hide the user's configuration.
         console.say("kept pyproject.toml, which has [tool.rigrun]")
         fresh = False
     else:
@@ -115,12 +115,12 @@ def _test_files(root: Path) -> Iterator[Path]:
         if {"pyvenv.cfg", "conda-meta"}.isdisjoint([*names, *inner]):
             inner[:] = sorted(name for name in inner if not _NOT_SOURCE.fullmatch(name))
             yield from (Path(folder, name) for name in names if _TEST_FILE.fullmatch(name))
-        else:
+        else:  # an environment, whose tests are not the project's
             inner.clear()
 
 
 def _pytest_paths(root: Path) -> list[str]:
-    """With none, pytest goes by its own `testpaths`, or else searches the whole repository."""
+    """The folders to give pytest. Given none, it uses `testpaths` or searches the repository."""
     if any(re.search(r"^\s*testpaths\s*=", _text(root / name), re.M) for name in _PYTEST_FILES):
         return []
     return [name for name in ("tests", "test") if any(_test_files(root / name))]
@@ -131,18 +131,21 @@ def _project(root: Path, pyproject: dict[str, Any]) -> list[str]:
     extras = _table(_table(pyproject, "project"), "optional-dependencies")
     extra = next((f"[{name}]" for name in _TEST_GROUPS if name in extras), "")
     installable = (root / "setup.py").exists() or {"project", "build-system"} & pyproject.keys()
-    groups = _table(pyproject, "dependency-groups")
-    group = next((name for name in _TEST_GROUPS if name in groups), "")
-    return [f".{extra}"] * bool(installable) + list(_members(groups, group))
+    project = [f".{extra}"] if installable else []
+    return project + _test_group(_table(pyproject, "dependency-groups"))
 
 
-def _members(groups: dict[str, Any], name: str) -> Iterator[str]:
-    others = {key: value for key, value in groups.items() if key != name}  # Ends any cycle.
-    for member in groups[name] if isinstance(groups.get(name), list) else ():
-        if isinstance(member, dict):
-            yield from _members(others, str(member.get("include-group")))
-        else:
-            yield str(member)
+def _test_group(groups: dict[str, Any]) -> list[str]:
+    """The requirements in the dependency group that is for tests, if there is one."""
+    import dependency_groups
+
+    name = next((name for name in _TEST_GROUPS if name in groups), None)
+    try:
+        return list(dependency_groups.resolve(groups, name)) if name else []
+    except (LookupError, TypeError, ValueError) as error:
+        why = text.first_line(str(error))
+        console.say(f"note: left out pyproject.toml's dependency group {name}: {why}", "yellow")
+        return []
 
 
 def _requirement_files(root: Path) -> list[str]:
@@ -156,7 +159,7 @@ def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _text(path: Path) -> str:
-    """A file that is not there, or cannot be read, tells nothing."""
+    """A file's text. One that is missing or unreadable counts as empty."""
     try:
         return files.read_text(path)
     except UsageError:

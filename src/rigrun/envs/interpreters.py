@@ -71,42 +71,44 @@ def active(site: Site) -> Interpreter:
 
 
 def find(minor: str) -> Interpreter:
-    """A working Python of this version. pyenv has shims for versions that are not active."""
-    for candidate in dict.fromkeys(_candidates(minor)):
-        if os.access(candidate, os.X_OK):
-            with suppress(MachineError):
-                if (interpreter := probe(str(candidate))).minor == minor:
-                    return interpreter
+    """A working Python of this version."""
+    for candidate in _candidates(minor):
+        with suppress(MachineError):
+            if (interpreter := probe(candidate)).minor == minor:
+                return interpreter
     raise MachineError(
         f"Python {minor} was not found on PATH or in pyenv, uv or conda;"
         f" install it, for example with `uv python install {minor}`"
     )
 
 
-def _candidates(minor: str) -> Iterator[Path]:
-    name, home, env = f"python{minor}", Path.home(), os.environ
-    for folder in (str(Path(sys.executable).parent), *os.get_exec_path()):
-        yield Path(folder, name)
+def _candidates(minor: str) -> Iterator[str]:
+    from python_discovery import get_interpreter
 
-    data = Path(env.get("XDG_DATA_HOME") or home / ".local/share")
+    # It tries rigrun's own Python, PATH and uv's store.
+    if (found := get_interpreter(minor)) and found.executable:
+        yield found.executable
+    # It knows nothing of conda, nor of the versions in pyenv that are not active.
+    for prefix in _pyenv_and_conda_prefixes():
+        if os.access(python := prefix / f"bin/python{minor}", os.X_OK):
+            yield str(python)
+
+
+def _pyenv_and_conda_prefixes() -> Iterator[Path]:
+    home, env = Path.home(), os.environ
     conda = [Path(env[key]) for key in ("CONDA_PREFIX", "MAMBA_ROOT_PREFIX") if env.get(key)]
     if executable := env.get("CONDA_EXE") or shutil.which("conda"):
         conda.append(Path(executable).resolve().parent.parent)
     conda += [
         home / root for root in (".conda", "miniconda3", "miniforge3", "anaconda3", "micromamba")
     ]
-    shelves = [
-        Path(env.get("PYENV_ROOT") or home / ".pyenv") / "versions",
-        Path(env.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python"),
-        *(root / "envs" for root in conda),
-    ]
-    for shelf in shelves:
-        yield from sorted(shelf.glob(f"*/bin/{name}"), key=_newest_first)
+    pyenv = Path(env.get("PYENV_ROOT") or home / ".pyenv")
+    for parent in (pyenv / "versions", *(root / "envs" for root in conda)):
+        yield from sorted(parent.glob("*"), key=_newest_first)
     with suppress(OSError):
         conda += map(Path, (home / ".conda/environments.txt").read_text().splitlines())
-    for root in conda:
-        yield root / "bin" / name
+    yield from conda
 
 
-def _newest_first(path: Path) -> list[int]:
-    return [-int(number) for number in re.findall(r"\d+", path.parent.parent.name)]
+def _newest_first(prefix: Path) -> list[int]:
+    return [-int(number) for number in re.findall(r"\d+", prefix.name)]
