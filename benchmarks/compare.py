@@ -155,6 +155,32 @@ def gate(bench: Bench) -> Figures:
 
 
 @row
+def known(bench: Bench) -> Figures:
+    """Ten times the entries and ten times the cases should take at most ten times as long."""
+    for count in (500, 5_000):
+        workloads.junit(bench.folder / "in.xml", 10 * count)
+        commands: dict[str, Argv] = {}
+        for number, shape in enumerate(workloads.WILDCARDS):
+            workloads.known(bench.folder / f"{number}.toml", shape, count)
+            argv = (*RIGRUN, "report.gate", "in.xml", "--known", f"{number}.toml")
+            commands[f"{count:,} entries, {shape}"] = argv
+        yield from in_turns(bench, commands, bench.repeats)
+
+
+@row
+def skip_dicts(bench: Bench) -> Figures:
+    """Only reading the lists and choosing the tests, which collection would drown."""
+    for count in (150, 1_500):
+        commands: dict[str, Argv] = {}
+        for number, shape in enumerate(workloads.SKIP_DICTS):
+            script = workloads.skip_dicts(bench.folder / f"{count}-{number}", shape, count)
+            commands[f"{count:,} files, {shape}"] = (sys.executable, str(script))
+        yield from in_turns(bench, commands, bench.repeats)
+        if len(list(bench.folder.glob(f"{count}-*/correct"))) != len(commands):
+            raise SystemExit((bench.folder / "output.log").read_text()[-3000:])
+
+
+@row
 def startup(bench: Bench) -> Figures:
     """The session runs one trivial test, so plain pytest's time for that is given too."""
     (bench.folder / "test_one.py").write_text("def test_one(): pass")

@@ -93,3 +93,52 @@ def junit(path: Path, count: int) -> None:
             )
             file.write(f'<testcase {name} time="0.012">{body}</testcase>')
         file.write("</testsuite></testsuites>")
+
+
+WILDCARDS = {
+    "* at the end": "test.xpu.test_ops_{file}.TestCommon.test_op_{n}_*",
+    "* at the start": "*.test_op_{n}_float32",
+    "* in the middle": "test/xpu/*::TestCommon::test_op_{n}_*32",
+    "*word*": "*_op_{n}_*",
+}
+
+
+def known(path: Path, shape: str, count: int) -> None:
+    """Wildcard entries for every tenth case of `junit`, its failures among them."""
+    names = (WILDCARDS[shape].format(file=n // 1000, n=n) for n in range(0, 10 * count, 10))
+    path.write_text("".join(f'[[known]]\ntest = "{name}"\nreason = "old"\n' for name in names))
+
+
+# A test file's path, its key in a skip_dict, and whether each key has a list file of its own.
+SKIP_DICTS = {
+    "one list": ("tests/test_{n}.py", "test_{n}.py", False),
+    "a list each": ("tests/test_{n}.py", "test_{n}.py", True),
+    "one basename": ("tests/op_{n}/test_op.py", "op_{n}/test_op.py", False),
+    "one key in every list": ("tests/op_{n}/test_op.py", "test_op.py", True),
+}
+_CHOOSE = """
+from pathlib import Path
+from rigrun.plan import name_lists
+from rigrun.schedule.jobs import Test
+
+here = Path(__file__).parent
+listed = name_lists.read(map(str, here.glob("skip_*.py")))
+files = [(n, {file!r}.format(n=n)) for n in range({count})]
+names = [(file, f"test_{{n}}_{{i}}_float32") for n, file in files for i in range(20)]
+tests = [Test(f"{{file}}::{{name}}", "", name, file) for file, name in names]
+assert sum(test in listed for test in tests) == 5 * {count}
+(here / "correct").touch()
+"""
+
+
+def skip_dicts(folder: Path, shape: str, count: int) -> Path:
+    """Lists that skip five of the 20 tests in each of `count` files. Returns a script to time."""
+    file, key, apart = SKIP_DICTS[shape]
+    tables = [{key.format(n=n): [f"test_{n}_{i}_" for i in range(5)]} for n in range(count)]
+    if not apart:
+        tables = [dict(pair for table in tables for pair in table.items())]
+    folder.mkdir()
+    for number, table in enumerate(tables):
+        (folder / f"skip_{number}.py").write_text(f"skip_dict = {table}")
+    (folder / "choose.py").write_text(_CHOOSE.format(file=file, count=count))
+    return folder / "choose.py"

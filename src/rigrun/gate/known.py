@@ -1,7 +1,6 @@
 """Known failures: tests that still run, and whose failure does not fail the gate."""
 
 import datetime
-import fnmatch
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated
 
 import msgspec
 
+from rigrun.base.wildcards import Wildcards
 from rigrun.config.decode import FORMAT, convert, read_toml
 from rigrun.config.values import Abi, DeviceKind, PythonVersion, Record
 from rigrun.model.events import Case, Header
@@ -68,24 +68,27 @@ class Matcher:
     """Finds a case's entries. A test is named by its pytest id or its JUnit name; `*` is wild."""
 
     def __init__(self, entries: Iterable[Entry], cell: Header) -> None:
-        self._exact: dict[str, list[Entry]] = {}
-        self._wild: list[tuple[re.Pattern[str], Entry]] = []
-        for entry in (entry for entry in entries if entry.applies_to(cell)):
+        self._entries = [entry for entry in entries if entry.applies_to(cell)]
+        # Both hold positions in `_entries`.
+        self._exact: dict[str, list[int]] = {}
+        self._wild: Wildcards[int] = Wildcards()
+        for position, entry in enumerate(self._entries):
             for name in {entry.test.strip(), _junit_name(entry.test.strip())}:
                 if "*" in name:
-                    pattern = fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", name))
-                    self._wild.append((re.compile(pattern), entry))
+                    self._wild.add(name.split("*"), position)
                 else:
-                    self._exact.setdefault(name, []).append(entry)
+                    self._exact.setdefault(name, []).append(position)
 
     def find(self, case: Case) -> list[Entry]:
-        if not (self._exact or self._wild):
+        """The entries that name a case exactly, then those with a `*`, each in the file's order."""
+        if not self._entries:
             return []
         # A function's name covers each of its parameters.
         wholes = {case.id, case.key, f"{case.classname}.{case.name}"}
         names = {name for whole in wholes for name in (whole, whole.partition("[")[0])}
-        found = [entry for name in names for entry in self._exact.get(name, ())]
-        return found + [entry for wild, entry in self._wild if any(map(wild.match, names))]
+        exact = {position for name in names for position in self._exact.get(name, ())}
+        wild = {position for name in names for position in self._wild.matching(name)}
+        return [self._entries[position] for position in (*sorted(exact), *sorted(wild))]
 
     def excuses(self, case: Case) -> bool:
         return excuse_among(self.find(case), case) is not None

@@ -2,24 +2,30 @@
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from rigrun.base import files
 from rigrun.base.errors import UsageError
+from rigrun.base.wildcards import Wildcards
 from rigrun.schedule.jobs import Test
 
 _MAX_PYTHON_BYTES = 8 << 20
 
+_Parts = tuple[str, ...]
+
 
 @dataclass
 class TestList:
+    """The tests that a suite's `exclude` or `include` files name. Ask with `test in the_list`."""
+
     names: set[str] = field(default_factory=set)
     """Whole names: a test's id, name or file, or the class or function that holds it."""
-    files: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """For each file, `-k` substrings."""
-    _patterns: dict[str, re.Pattern[str] | None] = field(default_factory=dict)
+    files: dict[str, list[str]] = field(default_factory=dict)
+    """For each file that a `skip_dict` names, `-k` substrings."""
 
     def has_name_of(self, test: Test) -> bool:
         return bool(self.names) and not self.names.isdisjoint(_names_of(test))
@@ -27,12 +33,71 @@ class TestList:
     def __contains__(self, test: Test) -> bool:
         if self.has_name_of(test):
             return True
-        if test.file not in self._patterns:
-            keys = (key for key in self.files if _same_file(key, test.file))
-            words = "|".join(re.escape(word) for key in keys for word in self.files[key] if word)
-            self._patterns[test.file] = re.compile(words, re.IGNORECASE) if words else None
-        pattern = self._patterns[test.file]
-        return bool(pattern and pattern.search(test.id.removeprefix(test.file) or test.id))
+        name = test.id.removeprefix(test.file) or test.id
+        return any(words.occur_in(name) for words in self._index.words_for(test.file))
+
+    @cached_property
+    def _index(self) -> "_FileIndex":
+        return _FileIndex(self.files)
+
+
+class _Words:
+    """Substrings to look for in any case, all at once."""
+
+    def __init__(self) -> None:
+        self.words: set[str] = set()
+
+    @cached_property
+    def _patterns(self) -> Wildcards[str]:
+        patterns: Wildcards[str] = Wildcards()
+        for word in self.words - {""}:
+            patterns.add(["", _fold(word), ""], word)
+        return patterns
+
+    def occur_in(self, name: str) -> bool:
+        # Folding also equates "ß" with "ss", which a match in any case does not.
+        return any(
+            (word + name).isascii() or re.search(re.escape(word), name, re.IGNORECASE)
+            for word in self._patterns.matching(_fold(name))
+        )
+
+
+def _fold(text: str) -> str:
+    """One spelling for all that `re.IGNORECASE` equates, the Turkish forms of "i" included."""
+    return text.replace("\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}", "i").upper().casefold()
+
+
+class _FileIndex:
+    """Finds the words that `skip_dict` files give for a test's file.
+
+    Keys are relative to the list's folder and ids to pytest's root, so a key means a file if
+    either path is the end of the other.
+    """
+
+    def __init__(self, words_by_key: Mapping[str, Iterable[str]]) -> None:
+        self._by_whole_key: defaultdict[_Parts, _Words] = defaultdict(_Words)
+        self._by_end_of_key: defaultdict[_Parts, _Words] = defaultdict(_Words)
+        self._by_file: dict[str, list[_Words]] = {}
+        for key, words in words_by_key.items():
+            if ends := _ends(key):
+                self._by_whole_key[ends[0]].words.update(words)
+            for end in ends[1:]:
+                self._by_end_of_key[end].words.update(words)
+
+    def words_for(self, file: str) -> list[_Words]:
+        if file not in self._by_file:
+            ends = _ends(file)
+            found = [self._by_whole_key.get(end) for end in ends]
+            if ends:
+                found.append(self._by_end_of_key.get(ends[0]))
+            self._by_file[file] = [words for words in found if words]
+        return self._by_file[file]
+
+
+def _ends(path: str) -> list[_Parts]:
+    """The parts of a path, then those parts without the first, and so on."""
+    parts = tuple(part for part in PurePosixPath(path).parts if part != "..")
+    return [parts[start:] for start in range(len(parts))]
 
 
 def _names_of(test: Test) -> Iterator[str]:
@@ -44,20 +109,13 @@ def _names_of(test: Test) -> Iterator[str]:
         yield from ("::".join(scopes[:end]), "::".join(scopes[1:end]), scopes[end - 1])
 
 
-def _same_file(key: str, file: str) -> bool:
-    """Keys are relative to the list's folder and ids to pytest's root, so one ends the other."""
-    paths = ([part for part in PurePosixPath(p).parts if part != ".."] for p in (key, file))
-    short, long = sorted(paths, key=len)
-    return bool(short) and long[-len(short) :] == short
-
-
 def read(paths: Iterable[str]) -> TestList:
     listed = TestList()
     for path in map(Path, paths):
         source = files.read_text(path)
         if path.suffix == ".py":
             for file, words in _SkipDict(path).parse(source).items():
-                listed.files[file] = (*listed.files.get(file, ()), *words)
+                listed.files.setdefault(file, []).extend(words)
         else:
             lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in source.split("\n"))
             listed.names.update(filter(None, lines))
@@ -95,7 +153,7 @@ class _SkipDict:
                 if value:
                     self._assigned[name] = value
             case _ if any(getattr(node, "id", "") == "skip_dict" for node in ast.walk(statement)):
-                raise self._unsupported(statement)  # It may change the table as it runs.
+                raise self._unsupported(statement)  # If run, it might change skip_dict.
 
     def _strings(self, node: ast.expr) -> list[str]:
         match node:
@@ -105,7 +163,7 @@ class _SkipDict:
                 return [word for item in items for word in self._strings(item)]
             case ast.Name(name) if name in self._assigned:
                 return self._strings(self._assigned[name])
-        return [self._string(node).strip()]  # ("name") without its comma is common
+        return [self._string(node).strip()]  # Users often write ("name") for ("name",).
 
     def _string(self, node: ast.expr) -> str:
         self._budget -= 1
