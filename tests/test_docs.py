@@ -6,9 +6,9 @@ import sys
 import pytest
 from msgspec import inspect
 
-from harness import ROOT
 from rigrun.config.flags import RunFlags, options
 from rigrun.config.schema import Config
+from support.harness import ROOT
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 MANUAL = "\n".join(PAGES.values())

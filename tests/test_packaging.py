@@ -7,7 +7,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from harness import ROOT, need
+from support.harness import ROOT, need
 
 PYTHON = f"3.{sys.version_info.minor}"
 

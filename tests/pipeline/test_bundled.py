@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from harness import ROOT
-from pipeline import kit
+from support import kit
+from support.harness import ROOT
 
 TEMPLATES = sorted((ROOT / "ci/templates").glob("*.yml"))
 

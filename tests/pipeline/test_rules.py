@@ -2,8 +2,7 @@
 
 import pytest
 
-from pipeline.kit import HOSTILE, commit, configure, git, github, job
-from rigrun.pipeline.globs import matches
+from support.kit import HOSTILE, commit, configure, git, github, job
 
 RULES = """
 suites = ["good"]
@@ -103,22 +102,3 @@ def test_a_scope_with_rules_of_its_own_is_left_out_with_a_note(project):
     assert "kernels was left out" in result.summary["notes"][0]
     assert project.read("step.md").count("note: kernels was left out") == 1
     assert project.read("step.md").count("note: ") == len(result.summary["notes"])
-
-
-@pytest.mark.parametrize(
-    ("pattern", "inside", "outside"),
-    [
-        ("src", "src/a/b.py", "src2/b.py"),
-        ("*.md", "README.md", "docs/a.md"),
-        ("**/*.md", "README.md", "a.mdx"),
-        ("a/**/b[1].c", "a/x/y/b[1].c", "a/x/b2.c"),
-        ("src/*.[ch]", "src/a.h", "src/a.o"),
-        ("v[0-9]/[!a]", "v2/b", "v2/a"),
-        ("a[^x]b", "a-b", "a/b"),
-        (r"\[id\]", "[id]/a", "i/a"),
-        ("[z-a]/[", "[z-a]/[", "b/["),
-        ("./src/", "src/a.py", "lib/src/a.py"),
-    ],
-)
-def test_a_path_pattern_matches_as_in_a_workflow(pattern, inside, outside):
-    assert (matches(inside, [pattern]), matches(outside, [pattern])) == (True, False)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-import standins
-from harness import read_junit, wait_for
-from pipeline.kit import HOSTILE, configure, github, job, seen, start, verdicts
+from support import standins
+from support.harness import read_junit, wait_for
+from support.kit import HOSTILE, configure, github, job, seen, start, verdicts
 
 AFTER = """
 upload = "kept"

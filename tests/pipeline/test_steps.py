@@ -15,10 +15,9 @@ from pathlib import Path
 
 import pytest
 
-import standins
-from harness import need, wait_for
-from pipeline import kit
-from pipeline.kit import commit, configure, job, seen, serve, serve_files, start, tar
+from support import kit, standins
+from support.harness import need, wait_for
+from support.kit import commit, configure, job, seen, serve, serve_files, start, tar
 
 
 def set_up(project, *steps, suite="good", args=(), **options):

@@ -9,10 +9,9 @@ import sys
 
 import pytest
 
-import standins
-from harness import ROOT, need
-from pipeline import kit
-from pipeline.kit import verdicts
+from support import kit, standins
+from support.harness import ROOT, need
+from support.kit import verdicts
 
 PASS = "def test_it(): ..."
 FAIL = "def test_it(): assert False"

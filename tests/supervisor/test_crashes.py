@@ -1,0 +1,118 @@
+"""A process that dies costs one test. Every death here is real."""
+
+import random
+
+import pytest
+
+from support.faults import write
+
+DEATHS = {
+    "segfault()": "SIGSEGV",
+    "os.abort()": "SIGABRT",
+    "os.kill(os.getpid(), 9)": "SIGKILL",
+    "os._exit(0)": "status 0",
+}
+
+
+def test_five_faults_among_200_tests_cost_exactly_five(project):
+    faults = {17: "segfault()", 60: "os.abort()", 111: "os._exit(0)", 150: "hold_the_gil()"}
+    for file in range(4):
+        numbers = range(50 * file, 50 * file + 50)
+        write(
+            project,
+            f"test_{file}.py",
+            *(f"def test_{n}(): ran({n}); {faults.get(n, '')}" for n in numbers),
+        )
+    write(project, "test_import.py", "segfault()")
+    result = project.pytest("--workers", "2", "--timeout", "5")
+    assert result.code == 1
+    assert result.counts == {"total": 201, "passed": 196, "failed": 0, "errored": 5, "skipped": 0}
+    assert result.found("new") == ["test_111", "test_150", "test_17", "test_60", "test_import.py"]
+    assert sorted(map(int, project.lines("ran"))) == list(range(200))
+    assert "in hold_the_gil" in result.case("test_150").text
+    assert project.processes() == []
+
+
+@pytest.mark.parametrize("death", DEATHS)
+def test_a_death_in_any_phase_is_pinned_on_its_test_with_signal_and_last_output(project, death):
+    die = f"print('last words'); {death}"
+    write(
+        project,
+        "test_a.py",
+        f"@pytest.fixture\ndef before(): {die}",
+        f"@pytest.fixture\ndef after():\n    yield\n    {die}",
+        "def test_setup(before): pass",
+        f"def test_call(): {die}",
+        "def test_teardown(after): pass",
+        "def test_fine(): print('not these')",
+    )
+    result = project.pytest("--workers", "1")
+    assert result.outcomes["test_fine"] == "passed"
+    for name in ("test_setup", "test_call", "test_teardown"):
+        case = result.case(name)
+        assert (case.outcome, DEATHS[death] in case.message) == ("errored", True)
+        assert case.text.count("last words") == 1
+
+
+@pytest.mark.parametrize(
+    "fault", ["os._exit(0)", "hold_the_gil()", "import nonesuch", "sys.exit(0)"]
+)
+def test_a_fault_during_import_costs_that_file(project, fault):
+    write(project, "test_bad.py", fault, "def test_never(): pass")
+    write(project, "test_good.py", "def test_good(): pass")
+    result = project.pytest("--timeout", "5")
+    assert (result.code, result.outcomes) == (1, {"test_bad": "errored", "test_good": "passed"})
+
+
+def test_a_crash_during_import_of_a_file_named_by_node_id(project):
+    write(project, "test_bad.py", "segfault()", "def test_never(): pass")
+    write(project, "test_good.py", "def test_good(): pass")
+    result = project.pytest("--", "test_bad.py::test_never", "test_good.py")
+    assert result.outcomes == {"test_bad": "errored", "test_good": "passed"}
+
+
+@pytest.mark.parametrize("fault", ["segfault()", "os._exit(0)", "import nonesuch"])
+def test_a_broken_conftest_is_a_failure(project, fault):
+    write(project, "conftest.py", fault)
+    write(project, "test_a.py", "def test_never(): pass")
+    result = project.pytest()
+    assert (result.code, result.outcomes) == (1, {"collection": "errored"})
+
+
+@pytest.mark.parametrize(
+    ("ending", "says"),
+    [
+        ("import atexit; atexit.register(segfault)", "SIGSEGV at exit"),
+        ("import atexit; atexit.register(hold_the_gil)", "hung for 10s at exit"),
+        ("c = ctypes.CDLL(None); c['__cxa_atexit'](c.abort, None, None)", "SIGABRT at exit"),
+    ],
+)
+def test_a_fault_at_exit_is_its_own_error(project, ending, says):
+    write(project, "test_a.py", f"def test_fine(): {ending}")
+    result = project.pytest("--timeout", "5")
+    assert (result.code, result.counts["passed"], result.counts["errored"]) == (1, 1, 1)
+    assert says in result.output
+
+
+def test_a_worker_that_can_never_start_ends_the_run(project):
+    write(
+        project,
+        "conftest.py",
+        "if os.path.exists('ran'): segfault()",
+        "def pytest_unconfigure(): pass",
+    )
+    write(project, "test_a.py", "def test_1(): ran(1); segfault()", "def test_2(): pass")
+    result = project.pytest("--workers", "1")
+    assert (result.code, result.found("missing")) == (1, ["test_2"])
+    assert "could not start" in result.output
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_real_deaths_at_random_leave_one_verdict_for_each_test(project, seed):
+    chance = random.Random(seed)
+    fates = [chance.choice([*DEATHS, "assert 0", *["pass"] * 12]) for _ in range(120)]
+    write(project, "test_a.py", *(f"def test_{n}(): ran({n}); {f}" for n, f in enumerate(fates)))
+    result = project.pytest("--workers", str(seed + 2))
+    expected = {"pass": "passed", "assert 0": "failed"}
+    assert result.outcomes == {f"test_{n}": expected.get(f, "errored") for n, f in enumerate(fates)}
+    assert sorted(map(int, project.lines("ran"))) == list(range(120))

@@ -1,0 +1,1 @@
+"""What the tests share: the harness, stand-ins, and real servers on loopback."""

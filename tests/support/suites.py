@@ -1,0 +1,42 @@
+"""Small suites, known failures and shards for the tests to run."""
+
+GOOD = '[suites.kernels]\npytest = ["tests"]\ntimeout = "1m30s"\n'
+
+MIXED = """
+import os, pytest
+def test_passes(): pass
+def test_fails(): assert 0
+def test_crashes(): os.abort()
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_dtypes(dtype): assert dtype == "fp16"
+"""
+
+
+def entry(test, *keys):
+    return "\n".join(["[[known]]", f'test = "{test}"', 'reason = "tracked"', *keys, ""])
+
+
+SIX = """
+    import pytest
+
+    @pytest.mark.parametrize("n", range(6))
+    def test_n(n): pass
+"""
+
+
+def shard(project, which, *args, task=("pytest",), out=None, **options):
+    out = out or f"shards/{which.partition('/')[0]}"
+    return project.rigrun(*task, "--workers", "1", "--shard", which, *args, out=out, **options)
+
+
+def shards(project, count, *args, **options):
+    return [shard(project, f"{i}/{count}", *args, **options) for i in range(1, count + 1)]
+
+
+def gate(project, *args):
+    return project.rigrun("report.gate", "shards", *args, out="merged")
+
+
+def run(project, table, *flags, **options):
+    project.write("rigrun.toml", f"[suites.s]\n{table}")
+    return project.rigrun("run", "s", *flags, **options)

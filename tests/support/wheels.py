@@ -1,0 +1,60 @@
+"""Tiny wheels that stand in for torch builds, and a project that uses them."""
+
+import json
+import os
+import sys
+import zipfile
+
+PYTHON = f"3.{sys.version_info.minor}"
+SESSION = f"own-{PYTHON}"
+SHOW = (
+    "import json, os, sys, torch; abi = os.environ['_GLIBCXX_USE_CXX11_ABI'];"
+    "json.dump([sys.prefix, torch.__version__, abi, sys.argv[1:]], open('seen', 'w'))"
+)
+
+
+def wheel(folder, version, abi=1, name="torch"):
+    folder.mkdir(parents=True, exist_ok=True)
+    tag = f"cp{PYTHON.replace('.', '')}-none-linux_{os.uname().machine}"
+    path, info = folder / f"{name}-{version}-{tag}.whl", f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(path, "w") as archive:
+        source = f"from .version import __version__\nclass _C: _GLIBCXX_USE_CXX11_ABI = {abi}"
+        archive.writestr(f"{name}/__init__.py", source)
+        archive.writestr(f"{name}/version.py", f"__version__ = {version!r}")
+        archive.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"
+        )
+        archive.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}")
+        archive.writestr(f"{info}/RECORD", "")
+    return path
+
+
+def index(folder, *builds):
+    paths = [wheel(folder / "torch", *build) for build in builds]
+    (folder / "torch/index.html").write_text(
+        "".join(f'<a href="{p.name}">{p.name}</a>' for p in paths)
+    )
+    return folder.as_uri()
+
+
+def configure(project, *keys):
+    table = "\n".join([f"command = {json.dumps(['python', '-c', SHOW])}", "torch = true", *keys])
+    project.write("rigrun.toml", f"[suites.own]\n{table}\n[suites.twin]\n{table}")
+
+
+def nox(project, session, *posargs, **options):
+    result = project.run("nox", "-s", session, "--", *posargs, **options)
+    assert result.code == 0, result
+    return result, *json.loads(project.read("seen"))
+
+
+def with_sessions(project, tmp_path):
+    """Give the project a noxfile, two suites, and an index that has three builds of torch."""
+    project.write("noxfile.py", "import rigrun.sessions\nrigrun.sessions.register()")
+    configure(project)
+    project.env.pop("PIP_FIND_LINKS", None)
+    project.env["UV_DEFAULT_INDEX"] = index(
+        tmp_path / "default", ("2.5.1", 0), ("2.9.0",), ("2.9.1",)
+    )
+    project.env["UV_CACHE_DIR"] = str(tmp_path / "uv")
+    return project

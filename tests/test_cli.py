@@ -1,0 +1,30 @@
+"""A command line that is wrong gets exit 2 and one message."""
+
+import pytest
+
+from support.suites import GOOD
+
+
+@pytest.mark.parametrize(
+    ("argv", "says"),
+    [
+        ("run kernel", "unknown suite 'kernel'; did you mean 'kernels'?"),
+        ("run op-regression,op-regression-dev", "did you mean 'op-regression-dev1'?"),
+        ("runn kernels", "unknown task 'runn'; did you mean 'run'?"),
+        ("pytest --worker 2", "unknown flag '--worker'; did you mean '--workers'?"),
+        ("pytest tests", "arguments for the test runner go after --"),
+        ("pytest --workers many", "--workers: expected `int"),
+        ("pytest --isolate files", "did you mean 'file'?"),
+        ("pytest --shard 0/2", "--shard: '0/2' is not a shard"),
+        ("pytest --timeout 0", "--timeout: '0' is not a duration"),
+        ("pytest --device-count 0", "--device-count: expected `int` >= 1"),
+        ("pytest -- --nonesuch", "unrecognized arguments: --nonesuch"),
+        ("pytest -- nowhere.py", "file or directory not found: nowhere.py"),
+        ("pytest -- --collect-only", "run no test"),
+    ],
+)
+def test_wrong_usage(project, argv, says):
+    project.write("rigrun.toml", GOOD)
+    result = project.run("rigrun", *argv.split())
+    assert (result.code, result.output.count(says)) == (2, 1), result
+    assert "Traceback" not in result.output
