@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from support.faults import write
 
 
@@ -29,3 +31,19 @@ def test_a_crashed_workers_children_go_before_the_next_test(project):
         "def test_2(): assert not os.path.exists(f'/proc/{int(open(\"ran\").read())}/cwd')",
     )
     assert project.pytest("--workers", "1").outcomes == {"test_1": "errored", "test_2": "passed"}
+
+
+@pytest.mark.parametrize("isolate", ["file", "test"])
+@pytest.mark.parametrize("daemon", ["sleep 30 &", "setsid env -i sleep 30 &"])
+def test_an_isolated_workers_daemons_are_gone_before_the_next_one(project, isolate, daemon):
+    source = f"""
+        import fcntl, subprocess
+        def test_serve():
+            with open("port", "w") as port:
+                fcntl.flock(port, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                subprocess.run("{daemon}", shell=True, pass_fds=[port.fileno()])
+    """
+    for name in "abc":
+        project.write(f"test_{name}.py", source)
+    result = project.pytest("--workers", "1", "--isolate", isolate)
+    assert (result.code, result.counts["passed"]) == (0, 3), result

@@ -1,6 +1,11 @@
 """No secret reaches the screen or a file."""
 
+import pytest
+
 from support.faults import write
+from support.harness import contents
+from support.kit import configure, job
+from support.suites import compile_gtest, entry, run
 
 
 def test_secrets_are_masked_on_screen_and_in_every_file(project):
@@ -25,3 +30,94 @@ def test_a_login_in_a_suites_command_stays_out_of_a_dry_run(project):
     project.write("rigrun.toml", "suites.s.command = ['get', 'https://ci:hunter2hunter2@host/x']")
     result = project.rigrun("run", "s", "--dry-run")
     assert (result.code, "host/x" in result.output, "hunter2" in result.output) == (0, True, False)
+
+
+TOKEN = "qZ7xKw3Vj9YpB2mRt5LcN8dHs4GfU6eAo1iWyXbQk"
+# Wherever a text of tokens is cut, one of these shifts puts the cut well inside a token.
+SHIFTS = (0, 14, 28)
+
+
+def assert_no_piece_shows(result):
+    texts = [result.output, *contents(result.out)]
+    pieces = [TOKEN[start : start + 8] for start in range(len(TOKEN) - 7)]
+    assert [piece for piece in pieces if any(piece in text for text in texts)] == []
+    assert any("***" in text for text in texts), result
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "subprocess.Popen(['sh', '-c', 'sleep 30; :', '.' * shift + token() * 50])",
+        "raise RuntimeError('.' * (300 + shift) + token() * 5000 + '.' * shift)",
+        "pytest.skip('.' * (300 + shift) + token() * 5000 + '.' * shift)",
+    ],
+    ids=["a stray's command line", "a traceback and its message", "a reason to skip"],
+)
+def test_no_piece_of_a_token_survives_a_cut_in_what_a_test_leaves(project, body):
+    write(
+        project,
+        "test_a.py",
+        "def token(): return os.environ['API_TOKEN']",
+        f"@pytest.mark.parametrize('shift', {SHIFTS})",
+        f"def test_leak(shift): {body}",
+    )
+    assert_no_piece_shows(project.pytest(env={"API_TOKEN": TOKEN}))
+
+
+def test_no_piece_of_a_token_survives_a_cut_in_a_gtest_message(project):
+    source = """
+    #include <gtest/gtest.h>
+    void leak(int shift) {
+      std::string text(shift, '.');
+      for (int n = 0; n < 50; n++) text += getenv("API_TOKEN");
+      FAIL() << text;
+    }
+    """
+    tests = "".join(f"TEST(Leak, By{shift}) {{ leak({shift}); }}" for shift in SHIFTS)
+    compile_gtest(source + tests, project.path / "t")
+    assert_no_piece_shows(run(project, 'gtest.binaries = ["./t"]', env={"API_TOKEN": TOKEN}))
+
+
+def test_no_piece_of_a_token_survives_a_cut_in_a_steps_last_words(project):
+    project.write("say.py", "import os\nprint(os.environ['API_TOKEN'] * 60_000)\nexit(1)")
+    configure(project, 'suites = ["good"]\nsetup = [{ run = ["python", "say.py"] }]')
+    assert_no_piece_shows(job(project, env={"API_TOKEN": TOKEN}))
+
+
+@pytest.mark.parametrize(
+    "element",
+    [
+        '<failure message="{}"/>',
+        "<failure>{}</failure>",
+        "<failure/><system-out>{}</system-out>",
+        '<properties><property name="url" value="{}"/></properties>',
+    ],
+)
+def test_no_piece_of_a_token_survives_a_cut_in_another_tools_report(project, element):
+    texts = {shift: "." * shift + TOKEN * 5000 + "." * shift for shift in SHIFTS}
+    cases = [f'<testcase name="t{n}">{element.format(t)}</testcase>' for n, t in texts.items()]
+    project.write("theirs.xml", f"<testsuite>{''.join(cases)}</testsuite>")
+    assert_no_piece_shows(project.rigrun("report.gate", "theirs.xml", env={"API_TOKEN": TOKEN}))
+
+
+@pytest.mark.parametrize(("other", "new"), [("pass", 0), ("assert 0", 1)])
+def test_ids_that_differ_only_in_a_secret_are_judged_apart(project, other, new):
+    secrets = {"BOS_TOKEN": "<|begin_of_text|>", "EOS_TOKEN": "<|close_of_text|>"}
+    write(
+        project,
+        "test_a.py",
+        "@pytest.mark.parametrize('word', [os.environ['BOS_TOKEN'], os.environ['EOS_TOKEN']])",
+        "def test_word(word):\n if word == os.environ['BOS_TOKEN']: pytest.fail('wrong')",
+        f" {other}",
+    )
+    project.write("known.toml", entry(f"test_a.py::test_word[{secrets['BOS_TOKEN']}]"))
+    results = [project.pytest("--known", "known.toml", env=secrets)]
+    for flags in ([], ["--known", "known.toml"]):
+        for env in (secrets, {}):
+            out = f"gated-{len(results)}"
+            results.append(project.rigrun("report.gate", "out", *flags, env=env, out=out))
+    for result in results:
+        findings = [len(result.summary[kind]) for kind in ("new", "known", "fixed")]
+        assert (result.code, result.counts["total"], findings) == (new, 2, [new, 1, 0]), result
+    files = contents(project.path.parent / "cache", *(result.out for result in results))
+    assert not any("_of_text" in text for text in (*files, *(r.output for r in results)))

@@ -285,3 +285,14 @@ def test_wrong_usage_is_refused_before_anything_runs(project, keys, args, messag
     result = job(project, *args)
     assert (result.code, message in result.output) == (2, True), result
     assert not project.out.exists()
+
+
+@pytest.mark.parametrize("order", [["gpu", "host"], ["host", "gpu"]], ids="-".join)
+def test_a_cpu_suite_runs_in_a_pipeline_that_has_leased_a_gpu(project, order):
+    standins.nvidia(project, 2)
+    project.write("test_a.py", "def test_one(): pass")
+    top = "suites.gpu = { pytest = [], device = 'cuda' }\n"
+    top += "suites.host = { pytest = [], device = 'cpu' }"
+    project.write("rigrun.toml", f"{top}\n[pipelines.job]\nsuites = {order}\ndevices = 1")
+    result = start(project).finish(60)
+    assert (result.code, result.counts["passed"]) == (0, 2), result

@@ -1,6 +1,12 @@
 """The junit.xml that rigrun writes."""
 
+from xml.etree import ElementTree
+
+import pytest
+
 from support.faults import write
+from support.harness import run_errors
+from support.kit import configure, job
 
 
 def test_any_bytes_make_valid_xml(project):
@@ -15,3 +21,53 @@ def test_any_bytes_make_valid_xml(project):
     assert "red ? ]]>" in case.text
     assert case.message.startswith("ValueError: bold ")
     assert "\ufffd[31m" not in case.text
+
+
+TWO = """
+import os, pytest
+def test_runs(record_property): record_property("metric:loss", float(os.environ.get("LOSS", 1)))
+def test_skips(): pytest.skip()
+"""
+
+
+def assert_red_in_junit_alone(project, result, says, total):
+    junit = result.out / "junit.xml"
+    assert result.code in (1, 3), result
+    assert any(says in message for message in run_errors(junit))
+    assert int(ElementTree.parse(junit).getroot().get("errors")) == len(run_errors(junit))
+    assert (result.counts["total"], result.counts["errored"]) == (total, 0)
+    again = project.rigrun("report.gate", junit, out="again")
+    assert (again.code, again.counts, again.summary["new"]) == (result.code, result.counts, [])
+    assert len(run_errors(again.out / "junit.xml")) == len(run_errors(junit))
+
+
+@pytest.mark.parametrize(
+    ("flags", "says", "total"),
+    [
+        ("--min-tests 2", "min_tests", 2),
+        ("--max-skipped 0", "max_skipped", 2),
+        ("--device xpu", "xpu", 0),
+        ("-- -k nothing", "no tests ran", 0),
+    ],
+)
+def test_a_red_run_without_a_red_test_has_an_error_case(project, flags, says, total):
+    project.write("test_a.py", TWO)
+    assert_red_in_junit_alone(project, project.pytest(*flags.split()), says, total)
+
+
+def test_a_regression_has_an_error_case(project):
+    project.write("test_a.py", TWO)
+    project.pytest("--update-baseline")
+    assert_red_in_junit_alone(project, project.pytest(env={"LOSS": "2"}), "loss", 2)
+
+
+def test_a_failed_teardown_has_an_error_case(project):
+    configure(project, 'suites = ["good"]\nteardown = [{ run = "exit 1" }]')
+    assert_red_in_junit_alone(project, job(project), "teardown", 1)
+
+
+def test_the_gates_own_minimum_has_an_error_case_and_a_green_run_has_none(project):
+    project.write("test_a.py", TWO)
+    assert run_errors(project.pytest().out / "junit.xml") == []
+    result = project.rigrun("report.gate", "out", "--min-tests", "2", out="gated")
+    assert_red_in_junit_alone(project, result, "min", 2)

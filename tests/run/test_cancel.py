@@ -1,11 +1,16 @@
 """A run that is cancelled or killed keeps its results and leaves nothing behind."""
 
+import base64
+import os
+import random
 import signal
+import subprocess
 
 import pytest
 
 from support.faults import write
 from support.harness import wait_for
+from support.kit import configure, start
 
 FRONT_DOORS = {
     "rigrun": ["rigrun", "run", "own", "--workers", "1", "--out", "out"],
@@ -63,3 +68,52 @@ def test_a_cancelled_test_still_has_its_fixtures_torn_down(project):
     wait_for(lambda: project.lines("ran"))
     running.process.terminate()
     assert (running.finish().code, project.lines("ran")) == (143, ["up", "down"])
+
+
+CI_KILLS_AFTER = 10
+
+
+def test_a_cancel_masks_a_gigabyte_of_log_before_the_ci_service_kills_it(project, podman):
+    lines = base64.encodebytes(random.Random(0).randbytes(57 * 25)).decode().splitlines()
+    write(
+        project,
+        "test_a.py",
+        "def test_flood():",
+        " for n in range(1024):",
+        "  os.write(1, b'step 1234: loss 0.5678, lr 3e-4\\n' * (1 << 15))",
+        "  if n % 256 == 255: print(os.environ['SSH_PRIVATE_KEY'], flush=True)",
+        " ran(1); time.sleep(600)",
+    )
+    table = podman.table('pass_env = ["SSH_PRIVATE_KEY"]')
+    configure(project, f'suites = ["own"]{table}', top="[suites.own]\npytest = []")
+    running = start(project, env={"SSH_PRIVATE_KEY": "\n".join(lines)})
+    try:
+        project.wait_for("ran")
+        running.process.send_signal(signal.SIGINT)
+        result = running.finish(CI_KILLS_AFTER)
+        assert (result.code, result.summary["verdict"], podman.names()) == (130, "cancelled", [])
+        assert max(log.stat().st_size for log in result.out.rglob("*.log")) > 1 << 30
+        assert project.run("grep", "-rlF", "\n".join(lines), "out").output == ""
+    finally:
+        running.process.kill()
+        running.process.wait()
+        for log in project.out.rglob("*.log"):
+            log.unlink()
+
+
+@pytest.mark.parametrize("command", ["run own", "ci.job"])
+def test_a_cancel_ends_the_run_although_nobody_reads_its_output(project, command):
+    write(project, "test_a.py", "def test_long(): ran(1); time.sleep(600)")
+    configure(project, 'suites = ["own"]', top="[suites.own]\npytest = []")
+    os.mkfifo(pipe := project.path / "pipe")
+    with pipe.open("r+b", buffering=0) as filler, pipe.open("wb") as output:
+        argv = ("rigrun", *command.split(), "--out", "out")
+        running = project.start(*argv, stdout=output, stderr=subprocess.STDOUT)
+        project.wait_for("ran")
+        os.set_blocking(filler.fileno(), False)
+        while filler.write(b"."):  # until the pipe is full
+            pass
+        running.process.terminate()
+        result = running.finish(CI_KILLS_AFTER)
+    assert (result.code, result.summary["verdict"]) == (143, "cancelled")
+    assert result.outcomes == {"test_long": "errored"}

@@ -1,6 +1,14 @@
 """Several suites in one command."""
 
-from support.suites import entry
+import json
+import random
+
+import pytest
+
+from support import standins
+from support.harness import read_junit
+from support.random_suites import random_suite
+from support.suites import entry, several
 
 
 def test_a_failed_suite_does_not_hide_the_next_and_outranks_a_broken_one(project):
@@ -23,3 +31,95 @@ def test_a_later_gate_knows_that_fail_fast_left_a_suite_out(project):
     for path in ("out", "out/junit.xml"):
         result = project.run("rigrun", "report.gate", path, "--known", "known.toml")
         assert (result.code, "b did not run" in result.output) == (1, True), result
+
+
+DOORS = ("run", "nox", "pipeline")
+SUITES = """
+[suites]
+red = { command = ["false"], device = "cpu" }
+green = { command = ["touch", "green-ran"], device = "cpu" }
+fine = { command = ["true"], device = "cpu" }
+waits = { command = ["sh", "-c", "touch at; until [ -e go ]; do sleep .05; done"], device = "cpu" }
+latecomer = { command = ["sh", "-c", "touch at; sleep 600"], device = "cuda" }
+"""
+
+
+@pytest.mark.parametrize("door", DOORS)
+def test_several_suites_leave_merged_reports_and_a_journal_at_the_root(project, door):
+    project.write("rigrun.toml", SUITES)
+    result = project.run(*several(project, door, "red", "green"), "--out", "out")
+    assert (result.code, result.summary["verdict"]) == (1, "failed"), result
+    assert result.outcomes == {"red": "failed", "green": "passed"}
+    assert {"report.html", "journal.jsonl"} <= {path.name for path in result.out.iterdir()}
+
+
+@pytest.mark.parametrize("door", DOORS)
+def test_a_run_killed_between_two_suites_fails_the_gate_naming_the_second(project, door):
+    project.write("rigrun.toml", SUITES)
+    standins.nvidia(project, 1)
+    # The second suite's search for its device is the first thing that follows the first suite.
+    answers = (project.bin / "nvidia-smi").read_text()
+    hang = f"cd {project.path}; [ -e green-ran ] && touch at && exec sleep 600"
+    standins.script(project, "nvidia-smi", f"{hang}\n{answers}")
+    running = project.start(*several(project, door, "green", "latecomer"), "--out", "out")
+    project.wait_for("at")
+    running.process.kill()
+    running.finish()
+    for path in ("out", "out/journal.jsonl"):
+        result = project.run("rigrun", "report.gate", path)
+        assert (result.code, "latecomer" in result.output) == (1, True), result
+
+
+@pytest.mark.parametrize("door", DOORS)
+def test_a_second_run_into_a_busy_folder_is_refused(project, door):
+    project.write("rigrun.toml", SUITES)
+    command = several(project, door, "green", "fine")
+    first = project.start("rigrun", "run", "red,waits", "--out", "out")
+    project.wait_for("at")
+    second = project.run(*command, "--out", "out")
+    project.write("go")
+    assert first.finish().outcomes == {"red": "failed", "waits": "passed"}
+    assert second.code == (1 if door == "nox" else 2), second
+    assert not (project.path / "green-ran").exists()
+
+
+@pytest.mark.parametrize("door", DOORS)
+def test_without_out_a_second_run_takes_another_folder(project, door):
+    project.write("rigrun.toml", SUITES)
+    command = several(project, door, "green", "fine")
+    first = project.start("rigrun", "run", "red,waits")
+    project.wait_for("at")
+    second = project.run(*command)
+    project.write("go")
+    assert (first.finish().code, second.code) == (1, 0), second
+    summaries = [json.loads(path.read_text()) for path in project.path.rglob("summary.json")]
+    merged = [summary["verdict"] for summary in summaries if summary["counts"]["total"] == 2]
+    assert sorted(merged) == ["failed", "passed"]
+
+
+def report_of(project, *argv, out):
+    result = project.run(*argv, "--out", out, "--", f"--junitxml={out}.xml", out=out)
+    own = read_junit(project.path / f"{out}.xml")
+    return {
+        "verdict": (result.code, result.summary["verdict"], result.counts),
+        "cells": [
+            (c["header"]["cell"], c["verdict"], c["counts"]) for c in result.summary["cells"]
+        ],
+        "problems": len(result.summary["problems"]),
+        "cases": {name: (case.outcome, case.message) for name, case in result.cases.items()},
+        "--junitxml": {name: case.outcome for name, case in own.items()},
+    } | {
+        kind: sorted(sorted(finding.items()) for finding in result.summary[kind])
+        for kind in ("new", "known", "fixed", "flaky", "missing")
+    }
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_bare_run_a_pipeline_and_slurm_give_the_same_report(project, cluster, seed):
+    chance, names = random.Random(seed), ("one", "two")
+    project.write("rigrun.toml", "".join(random_suite(project, chance, name) for name in names))
+    command = several(project, "run", *names)
+    bare = report_of(project, *command, out="bare")
+    assert len(bare["cases"]) == len(bare["--junitxml"]) == 30
+    assert report_of(project, *several(project, "pipeline", *names), out="pipeline") == bare
+    assert report_of(project, *command, "--slurm", "--shards", 1 + seed % 2, out="slurm") == bare

@@ -1,13 +1,11 @@
 """The gtest runner, with real binaries."""
 
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from support.harness import need, read_junit
-from support.suites import run
+from support.suites import compile_gtest, run
 
 GTEST = """
 #include <gtest/gtest.h>
@@ -25,13 +23,6 @@ TEST_P(P, Odd) { EXPECT_EQ(GetParam() % 2, 1); }
 INSTANTIATE_TEST_SUITE_P(Some, P, testing::Values(1, 2));
 TEST(B, DiesAtExit) { atexit(abort); }
 """
-
-
-def compile_gtest(source, path):
-    need(shutil.which("g++") and Path("/usr/include/gtest").exists(), "g++ and googletest")
-    argv = ["g++", "-x", "c++", "-", "-o", path, "-lgtest", "-lgtest_main", "-pthread"]
-    subprocess.run(argv, input=source, text=True, check=True)
-    return path
 
 
 @pytest.fixture(scope="session")

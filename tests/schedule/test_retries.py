@@ -1,5 +1,7 @@
 """`--retries` tells flaky from broken, and erases no failure."""
 
+import pytest
+
 
 def test_retries_run_in_a_fresh_worker_and_tell_flaky_from_order_dependent(project):
     project.write(
@@ -41,3 +43,50 @@ def test_a_retry_that_skips_erases_no_failure(project):
     result = project.pytest("--group", "file", "--retries", "1")
     assert (result.code, result.found("new")) == (1, ["test_use"])
     assert "wrong sum" in result.case("test_use").message
+
+
+@pytest.mark.parametrize("fault", ["raise RuntimeError('leaked')", "os.abort()"])
+@pytest.mark.parametrize(
+    "fixture",
+    ["scope='session'", "scope='module'", "scope='class'", "scope='module', params=[0, 1]"],
+)
+def test_a_retry_never_erases_the_teardown_of_a_fixture_that_others_used(project, fixture, fault):
+    project.write(
+        "test_a.py",
+        f"""
+        import os, pytest
+        @pytest.fixture({fixture})
+        def handles(request):
+            opened = []
+            yield opened
+            if opened and not getattr(request, "param", 0): {fault}
+        class TestHandles:
+            def test_careless(self, handles): handles.append(1)
+            def test_innocent(self, handles): pass
+        """,
+    )
+    result = project.pytest("--workers", "1", "--retries", "2")
+    assert (result.code, len(result.summary["new"])) == (1, 1), result
+    assert ("leaked" if "raise" in fault else "SIGABRT") in result.summary["new"][0]["message"]
+
+
+@pytest.mark.parametrize("flaky", ["test_first", "test_last"])
+def test_the_teardown_of_a_tests_own_fixture_is_still_retried(project, flaky):
+    project.write(
+        "test_a.py",
+        f"""
+        import os, pytest
+        @pytest.fixture(scope="session")
+        def shared(): yield
+        @pytest.fixture
+        def own(shared, request):
+            yield
+            if request.node.name == "{flaky}" and not os.path.exists("tried"):
+                open("tried", "w").close()
+                raise RuntimeError("busy")
+        def test_first(own): pass
+        def test_last(own): pass
+        """,
+    )
+    result = project.pytest("--workers", "1", "--retries", "1")
+    assert (result.code, result.found("flaky")) == (0, [flaky]), result

@@ -46,9 +46,11 @@ class XmlCase:
 
 
 def read_junit(path):
-    """Cases by "classname.name". A name that comes twice is an error."""
+    """The tests' cases by "classname.name". A name that comes twice is an error."""
     cases = {}
     for element in ElementTree.parse(path).iter("testcase"):
+        if element.get("classname") == "rigrun":
+            continue
         tags = {"error": "errored", "failure": "failed", "skipped": "skipped"}
         found = [(o, child) for tag, o in tags.items() for child in element.findall(tag)]
         outcome, child = found[0] if found else ("passed", element)
@@ -56,6 +58,18 @@ def read_junit(path):
         assert key not in cases, f"{key} has two verdicts"
         cases[key] = XmlCase(outcome, child.get("message", ""), "".join(element.itertext()))
     return cases
+
+
+def run_errors(path):
+    """The messages of the cases that stand for the run itself, and not for a test."""
+    errors = ElementTree.parse(path).iterfind(".//testcase[@classname='rigrun']/error")
+    return [error.get("message") for error in errors]
+
+
+def contents(*folders):
+    """The text of every file in these folders."""
+    paths = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    return [path.read_text(errors="replace") for path in paths]
 
 
 @dataclass
@@ -143,6 +157,9 @@ class Project:
     def lines(self, name):
         return self.read(name).splitlines() if (self.path / name).exists() else []
 
+    def wait_for(self, name):
+        wait_for((self.path / name).exists)
+
     def start(self, *argv, env=None, out=None, **options):
         """Start a program. `out` is where its reports are expected, by default `self.out`."""
         self._runs += 1
@@ -152,10 +169,7 @@ class Project:
                 [str(word) for word in argv],
                 cwd=self.path,
                 env=self.env | (env or {}),
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
-                **options,
+                **{"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file} | options,
             )
         return Running(process, log, self.path / (out or self.out))
 

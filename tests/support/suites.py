@@ -1,5 +1,11 @@
 """Small suites, known failures and shards for the tests to run."""
 
+import shutil
+import subprocess
+from pathlib import Path
+
+from support.harness import need
+
 GOOD = '[suites.kernels]\npytest = ["tests"]\ntimeout = "1m30s"\n'
 
 MIXED = """
@@ -40,3 +46,26 @@ def gate(project, *args):
 def run(project, table, *flags, **options):
     project.write("rigrun.toml", f"[suites.s]\n{table}")
     return project.rigrun("run", "s", *flags, **options)
+
+
+NOXFILE = "import rigrun.sessions\nrigrun.sessions.register()"
+
+
+def several(project, door, *suites):
+    """The command that runs these suites through `run`, `nox` or a `pipeline`. Flags may follow."""
+    if door == "nox":
+        project.write("noxfile.py", NOXFILE)
+        return ["nox", "--no-venv", "-s", *suites, "--"]
+    if door == "pipeline":
+        name = "-".join(suites)
+        table = f"\n[pipelines.{name}]\nsuites = {list(suites)}\n"
+        project.write("rigrun.toml", project.read("rigrun.toml") + table)
+        return ["rigrun", f"ci.{name}"]
+    return ["rigrun", "run", ",".join(suites)]
+
+
+def compile_gtest(source, path):
+    need(shutil.which("g++") and Path("/usr/include/gtest").exists(), "g++ and googletest")
+    argv = ["g++", "-x", "c++", "-", "-o", path, "-lgtest", "-lgtest_main", "-pthread"]
+    subprocess.run(argv, input=source, text=True, check=True)
+    return path
