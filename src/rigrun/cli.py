@@ -6,11 +6,13 @@ from typing import NoReturn
 from invoke import Argument, Exit, ParseError, Program
 
 from rigrun import tasks
-from rigrun.base import console
+from rigrun.base import console, files
 from rigrun.base.errors import UsageError, unknown
 
 
 class _Rigrun(Program):
+    """Invoke's program, with rigrun's own help, messages and exit codes."""
+
     def parse_collection(self) -> None:
         # Loaded here, where Invoke turns a bad configuration's Exit into an exit code.
         self.namespace = tasks.collection()
@@ -49,13 +51,12 @@ class _Rigrun(Program):
         self.list_tasks()
 
     def print_version(self) -> None:
-        from importlib.metadata import version
-
-        print(f"rigrun {version('rigrun')}")
+        print(f"rigrun {files.version()}")
 
     def task_args(self) -> list[Argument]:
         return []
 
 
 def main() -> None:
+    console.replace_closed_streams()
     _Rigrun(name="rigrun", binary="rigrun").run()

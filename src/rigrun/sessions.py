@@ -1,21 +1,34 @@
 """The Nox front door. A noxfile calls `register()`, and gets a session for every cell."""
 
+import atexit
+import functools
 import itertools
 import sys
-from typing import Any
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import nox
 from msgspec.structs import replace
 
-from rigrun.base import cancel, console
+from rigrun.base import console, deadlines
 from rigrun.base.errors import RigrunError, UsageError
 from rigrun.config import flags
 from rigrun.config.load import load
 from rigrun.config.schema import Config, Suite
 from rigrun.config.values import ABIS, DEVICE_KINDS, PYTHONS, Abi, DeviceKind
-from rigrun.exits import exit_code
+from rigrun.exits import perform
+
+if TYPE_CHECKING:  # `nox -l` should not wait for these imports.
+    from rigrun.envs.choose import Managed
+    from rigrun.gate.summary import Report
+    from rigrun.plan.cell import Request
+    from rigrun.run.series import Series
 
 __all__ = ["register"]
+
+_ours: set[object] = set()
+"""The functions that `register` has given to nox."""
 
 
 def register() -> None:
@@ -48,8 +61,8 @@ def _add(
 ) -> None:
     def session(session: nox.Session) -> None:
         fixed = {"python": python, "device": device, "abi": abi}
-        code = exit_code(lambda: _run(session, config, suite, fixed))
-        if cancel.pending():
+        code, cancelled = perform(lambda: _run(session, config, suite, fixed))
+        if cancelled:
             raise SystemExit(code)  # Nox would go on to the next session.
         if code:
             session.error(f"exit code {code}")
@@ -64,37 +77,78 @@ def _add(
         tags = [f"auto-py{python}"]
     else:
         session.__doc__ = suite.description or None
+    _ours.add(session)
     nox.session(name=name, tags=tags, python=False, default=False)(session)
 
 
 def _run(session: nox.Session, config: Config, suite: Suite, fixed: dict[str, Any]) -> int:
-    from rigrun.run.cell import run_suites
-
-    given = flags.split(session.posargs)
-    for name, value in fixed.items():
-        if value is not None and getattr(given, name) not in (None, value):
-            raise UsageError(f"--{name} contradicts the session {session.name}; choose another")
-    given = replace(given, **{name: value for name, value in fixed.items() if value is not None})
-    if given.abi is None:
-        given = replace(given, abi=1)
+    from rigrun.plan.cell import Request, output_root
+    from rigrun.run import suites
 
     # Nox tells a session none of these things in public.
     options, manifest = session._runner.global_config, session._runner.manifest
+    before, after = _names(manifest._consumed), _names(manifest._queue)
     no_venv = options.no_venv or options.force_venv_backend == "none"
     if options.force_pythons or options.extra_pythons:
         raise UsageError(f"a session's name chooses its Python, as in {suite.name}-3.12")
-    if options.install_only and not given.dry_run:
-        return _install(config, suite, given) if not no_venv else 0
-    several = len(manifest) > 1
-    if given.slurm:
-        again = ("nox", "-f", options.noxfile, "-s", session.name, *["--no-venv"] * no_venv, "--")
-        return run_suites(config, [suite], given, several=several, command=again)
-    return run_suites(config, [suite], given, "never" if no_venv else "always", several=several)
+    given = flags.split(session.posargs)
+    # On a cluster, each job runs this session again.
+    again = ["nox", "-f", options.noxfile, "-s", session.name]
+    if no_venv:
+        again.append("--no-venv")
+
+    def request(parent: Path | None) -> Request:
+        own = _with_fixed(given, fixed, session.name)
+        command = (*again, "--") if own.slurm else ()
+        managed: Managed = "never" if no_venv else "always"
+        return Request(
+            config, flags.apply(own, suite), own, managed, parent=parent, command=command
+        )
+
+    if given.dry_run:
+        suites.describe([request(output_root(given) if len(manifest) > 1 else None)])
+        return 0
+    if options.install_only:
+        return 0 if no_venv else _install(request(None))
+    if len(manifest) == 1:
+        return suites.execute([request(None)]).summary.exit_code
+
+    def execute(parent: Path) -> "Report":
+        return suites.execute([request(parent)])
+
+    code = _series().run(session.name, [*before, *after], given, execute)
+    if not after or deadlines.cancelled() or (code and options.stop_on_first_error):
+        late = _series().end()
+        return code or late
+    return code
 
 
-def _install(config: Config, suite: Suite, given: flags.RunFlags) -> int:
-    from rigrun.plan import cell as plan
+def _names(runners: Iterable[nox.sessions.SessionRunner]) -> list[str]:
+    """Of those that are rigrun's."""
+    return [runner.friendly_name for runner in runners if runner.func.func in _ours]
 
-    cell = plan.make(plan.Request(config, flags.apply(given, suite), given, "always"))
+
+@functools.cache
+def _series() -> "Series":
+    from rigrun.run.series import Series
+
+    series = Series()
+    atexit.register(perform, series.end)  # Nox may stop at a session that is not ours.
+    return series
+
+
+def _with_fixed(given: flags.RunFlags, fixed: dict[str, Any], session: str) -> flags.RunFlags:
+    """The flags, with what the session's name settles."""
+    settled = {name: value for name, value in fixed.items() if value is not None}
+    for name, value in settled.items():
+        if getattr(given, name) not in (None, value):
+            raise UsageError(f"--{name} contradicts the session {session}; choose another")
+    return replace(given, **{"abi": 1 if given.abi is None else given.abi, **settled})
+
+
+def _install(request: "Request") -> int:
+    from rigrun.plan.cell import make
+
+    cell = make(request)
     console.say(f"{cell.name} is ready in {cell.interpreter.path}")
     return 0

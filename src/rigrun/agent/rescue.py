@@ -1,4 +1,4 @@
-"""Do for an agent what it cannot do itself: `wake TOKEN` if it is stopped, `sweep TOKEN` if dead."""
+"""Stand in for an agent: `wake TOKEN` if it is stopped, and `sweep TOKEN` if it is dead."""
 
 import shutil
 import signal

@@ -245,7 +245,9 @@ class Agent:
             self._unwinding.remove(unwinding)
             self._kill(unwinding.victims, lambda _: signal.SIGABRT)
 
-    def _kill(self, victims: Sequence[Child], warning: Callable[[tree.Process], int] | None) -> None:
+    def _kill(
+        self, victims: Sequence[Child], warning: Callable[[tree.Process], int] | None
+    ) -> None:
         tree.end(partial(self._processes_of, victims), warning)
         self._reap()
         for victim in victims:  # One without a status is stuck in a driver, or never started.

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from rigrun.agent.tree import signal_when_parent_dies
 from rigrun.base import deadlines, text
-from rigrun.base.decisions import log
 from rigrun.base.deadlines import Deadline
+from rigrun.base.decisions import log
 from rigrun.base.errors import MachineError
 
 

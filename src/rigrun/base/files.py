@@ -1,5 +1,6 @@
 """Read files as people save them, and write files whole or not at all."""
 
+import fcntl
 import glob
 import json
 import os
@@ -8,16 +9,28 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
+from rigrun.base import deadlines
+from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError, UsageError
 
 MAX_TEXT_BYTES = 64 << 20
 
+_LOCK_SECONDS = 30
 _PACKAGE = Path(__file__).parent.parent
 
 
 def bundled() -> Path:
     """The folder that holds `suites/` and `ci/`: inside a wheel, or the checkout's root."""
     return _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent.parent
+
+
+def version() -> str:
+    from importlib import metadata  # Its import takes 20 ms, which `nox -l` can spare.
+
+    try:
+        return metadata.version("rigrun")
+    except metadata.PackageNotFoundError:  # A noxfile may import rigrun from its checkout.
+        return "(not installed)"
 
 
 def cache_dir() -> Path:
@@ -59,6 +72,34 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise MachineError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other runs out while a file in `folder` is read, changed and written back."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        deadline = Deadline.after(1 if deadlines.cancelled() else _LOCK_SECONDS)
+        while not try_lock(descriptor):
+            if deadline.passed:
+                raise MachineError(f"cannot write in {folder}: another run keeps it locked")
+            deadlines.sleep(0.02)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def try_lock(folder: int) -> bool:
+    """Lock an open folder. False if another process has the lock."""
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # Some network file systems cannot lock a folder.
+    return True
 
 
 @contextmanager

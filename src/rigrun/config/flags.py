@@ -14,6 +14,7 @@ from rigrun.config.decode import INTERNAL, convert
 from rigrun.config.load import anchor
 from rigrun.config.schema import Suite
 from rigrun.config.values import (
+    DEVICE_CHOICES,
     Abi,
     Count,
     DeviceCount,
@@ -42,7 +43,7 @@ class RunFlags(Record, frozen=True):
     """A flag that is given overrides the suite's key of the same name."""
 
     device: Annotated[
-        DeviceKind | None, about("cpu, cuda, rocm or xpu. Default: the accelerator here, else cpu.")
+        DeviceKind | None, about(f"{DEVICE_CHOICES}. Default: the accelerator here, else cpu.")
     ] = None
     device_count: Annotated[DeviceCount | None, about("Devices that one job sees: N or all.")] = (
         None

@@ -168,7 +168,7 @@ class Input(Record, frozen=True):
     requires: Words = ()
 
 
-class Container(Record, frozen=True):
+class ContainerSpec(Record, frozen=True):
     image: str = ""
     engine: EngineName | None = None
     python: str = "python3"
@@ -212,7 +212,7 @@ class Pipeline(Record, frozen=True):
     skip: Rules = Rules()
 
     # Where.
-    container: Container = Container()
+    container: ContainerSpec = ContainerSpec()
     managed: bool = False
     python: PythonVersion | None = None
     device: DeviceKind | None = None

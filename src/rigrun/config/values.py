@@ -20,6 +20,7 @@ Argv = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 PythonVersion = Annotated[str, msgspec.Meta(pattern=r"^3\.\d+$")]
 
 DEVICE_KINDS: tuple[DeviceKind, ...] = get_args(DeviceKind)
+DEVICE_CHOICES = f"{', '.join(DEVICE_KINDS[:-1])} or {DEVICE_KINDS[-1]}"
 ABIS: tuple[Abi, ...] = get_args(Abi)
 PYTHONS = ("3.10", "3.11", "3.12", "3.13")
 

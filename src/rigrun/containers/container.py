@@ -4,12 +4,12 @@ A container's labels hold all that is needed to remove it, and name a lock that 
 So anyone can tell an abandoned one, and clean up after it as its owner would have.
 """
 
-import dataclasses
 import fcntl
 import os
 import re
 import shutil
 import socket
+import tempfile
 import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,23 +19,26 @@ from pathlib import Path
 
 import msgspec
 
-from rigrun.base import cancel, console, files, secrets
+from rigrun.base import console, deadlines, files, secrets
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.decode import FORMAT
-from rigrun.config.pipelines import Container
+from rigrun.config.pipelines import ContainerSpec
 from rigrun.containers import passthrough
 from rigrun.containers.engine import Engine
 from rigrun.devices import leases
-from rigrun.pipeline.plan import SCRATCH_PREFIX
-from rigrun.process.site import Site
+from rigrun.process.site import CHORES, InContainer
 
-INSIDE = Path(__file__).parent.parent / "agent" / "chores.py"
 LABEL = "rigrun.container"
+SCRATCH_PREFIX = "rigrun-scratch-"
 
 _PACKAGE = Path(__file__).parent.parent
 _HURRIED_SECONDS = 1.5
-# These decide which Python starts and what it imports, before an agent can be told anything.
-_START_UP = re.compile(r"PATH|LD_LIBRARY_PATH|PYTHON\w+")
+"""For handing files back after a cancellation, when the removal is more urgent."""
+
+
+def new_scratch() -> Path:
+    """The name of a folder that belongs to one run, and that goes when its container does."""
+    return Path(tempfile.gettempdir(), SCRATCH_PREFIX + uuid.uuid4().hex[:12])
 
 
 class Tag(msgspec.Struct, frozen=True):
@@ -54,16 +57,17 @@ class Tag(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Box:
+class Container:
     """A container of rigrun's, which may not exist yet or any more."""
 
     engine: Engine
     name: str
     tag: Tag
 
-    def site(self, lease: leases.Lease | None = None) -> Site:
-        prefix = (self.engine.name, "exec", "--interactive", self.name)
-        return Site(prefix, python=self.tag.python, lease=lease)
+    def site(self, lease: leases.Lease | None = None) -> InContainer:
+        return InContainer(
+            engine=self.engine.name, name=self.name, python=self.tag.python, lease=lease
+        )
 
     def claim(self) -> int:
         """Take the owner's lock. The container is spared for as long as this descriptor lives."""
@@ -88,16 +92,25 @@ class Box:
 
     def remove(self) -> None:
         """Hand its files back and remove it. A failure of the first does not stop the second."""
-        tag, hurry = self.tag, _HURRIED_SECONDS if cancel.pending() else None
-        if tag.uid is not None:
-            job = (tag.python, "-I", str(INSIDE), "give_back", str(tag.uid), str(tag.started))
-            try:
-                args = ("exec", "--user=0", self.name, *job, *tag.folders)
-                if self.engine.ask(*args, timeout=hurry, check=False).status and not hurry:
+        with deadlines.cleaning_up():
+            if self.tag.uid is not None:
+                self._hand_files_back()
+            self._delete()
+
+    def _hand_files_back(self) -> None:
+        tag = self.tag
+        job = (tag.python, "-I", str(CHORES), "give_back", str(tag.uid), str(tag.started))
+        args = ("exec", "--user=0", self.name, *job, *tag.folders)
+        try:
+            with deadlines.cleaning_up(_HURRIED_SECONDS):
+                if self.engine.ask(*args, check=False).status:
                     self.engine.ask("start", self.name, check=False)  # It may be past its ttl.
                     self.engine.ask(*args, check=False)
-            except MachineError as error:
-                console.error(f"files that {self.name} made may still be its user's: {error}")
+        except (MachineError, deadlines.OutOfTime) as error:
+            console.error(f"files that {self.name} made may still be its user's: {error}")
+
+    def _delete(self) -> None:
+        tag = self.tag
         try:
             answer = self.engine.ask("rm", "--force", "--volumes", self.name, check=False)
             if answer.status and "no such container" not in answer.complaint.lower():
@@ -118,26 +131,26 @@ class Box:
 class Launch:
     """How to start a container."""
 
-    box: Box
+    container: Container
     args: Sequence[str]
     hidden: Mapping[str, str]
     """Values that the engine reads from its own environment, and not from `args`."""
-    site: Site
+    site: InContainer
     user: str
 
     def start(self, timeout: float | None) -> None:
-        for folder in map(Path, self.box.tag.folders):
+        for folder in map(Path, self.container.tag.folders):
             with files.writing(folder):  # The engine would make a missing one, as root.
                 folder.mkdir(parents=True, exist_ok=True)
-        self.box.engine.ask(*self.args, timeout=timeout, env=self.hidden)
+        self.container.engine.ask(*self.args, timeout=timeout, env=self.hidden)
         if self.user not in ("root", "host"):
             self._check_user()
 
     def _check_user(self) -> None:
         """rigrun makes logs and scratch as its own user. Only the container knows who that is."""
-        box = self.box
-        job = (box.tag.python, "-I", str(INSIDE), "writable", box.tag.scratch)
-        if (answer := box.engine.ask("exec", box.name, *job, check=False)).status:
+        started = self.container
+        job = (started.tag.python, "-I", str(CHORES), "writable", started.tag.scratch)
+        if (answer := started.engine.ask("exec", started.name, *job, check=False)).status:
             raise MachineError(
                 f"container.user {self.user} cannot write to the logs and the scratch folder"
                 f' of uid {os.getuid()}: {answer.complaint}; use "host" or "root"'
@@ -147,7 +160,7 @@ class Launch:
 def prepare(
     engine: Engine,
     name: str,
-    spec: Container,
+    spec: ContainerSpec,
     lease: leases.Lease,
     folders: Sequence[Path],
     scratch: Path,
@@ -199,16 +212,17 @@ def prepare(
         "entrypoint": spec.python,
     }
     args = ["run", "--detach", *(f"--{key}={value}" for key, value in settings.items() if value)]
-    args += ["--privileged"] * spec.privileged
+    if spec.privileged:
+        args.append("--privileged")
     args += [f"--publish={port}" for port in spec.ports]
     args += [f"--ulimit={key}={value}" for key, value in spec.ulimits.items()]
     args += _volumes([*writable, locks], [m for m in spec.mounts if m not in beside], folders[0])
     args += [f"--env={key}" for key in spec.pass_env if key in os.environ]
     args += [f"--env={k}" if k in hidden else f"--env={k}={v}" for k, v in values.items()]
-    args += [*devices.options, *spec.options, spec.image, "-I", str(INSIDE), "stay"]
-    box = Box(engine, name, tag)
+    args += [*devices.options, *spec.options, spec.image, "-I", str(CHORES), "stay"]
+    container = Container(engine, name, tag)
     inside = leases.Lease(devices.devices, lease.descriptors) if lease.devices else None
-    return Launch(box, [*args, str(ttl or "inf")], hidden, box.site(inside), spec.user)
+    return Launch(container, [*args, str(ttl or "inf")], hidden, container.site(inside), spec.user)
 
 
 def _outermost(folders: Iterable[Path]) -> list[Path]:
@@ -231,20 +245,11 @@ def _volumes(writable: Sequence[Path], mounts: Sequence[str], root: Path) -> lis
     return [f"--volume={volume}" for volume in dict.fromkeys(volumes)]
 
 
-def with_env(site: Site, env: Mapping[str, str | None]) -> Site:
-    """The site with another environment."""
-    prefix = site.prefix
-    if prefix:
-        early = (f"--env={k}={v}" for k, v in env.items() if v and _START_UP.fullmatch(k))
-        prefix = (*prefix[:3], *(word for word in early if secrets.mask(word) == word), prefix[-1])
-    return dataclasses.replace(site, prefix=prefix, env=env)
-
-
-def existing(engine: Engine) -> list[Box]:
+def existing(engine: Engine) -> list[Container]:
     """rigrun's containers. One whose label another version wrote is left alone."""
-    boxes = []
+    found = []
     for name, labels in engine.labelled(LABEL).items():
         with suppress(KeyError, ValueError):
             if (tag := msgspec.json.decode(labels[LABEL], type=Tag)).format == FORMAT:
-                boxes.append(Box(engine, name, tag))
-    return boxes
+                found.append(Container(engine, name, tag))
+    return found

@@ -17,6 +17,8 @@ ENGINES: tuple[EngineName, ...] = get_args(EngineName)
 
 @dataclass(frozen=True)
 class Engine:
+    """The command-line client of docker or podman."""
+
     name: EngineName
 
     def ask(
@@ -54,6 +56,11 @@ def candidates(name: EngineName | None = None) -> list[Engine]:
     if chosen and chosen not in ENGINES:
         raise UsageError(f"RIGRUN_ENGINE: {unknown('engine', chosen, ENGINES)}")
     return [Engine(e) for e in ENGINES if (e == chosen if chosen else shutil.which(e))]
+
+
+def presumed(name: EngineName | None) -> Engine:
+    """The engine that a dry run shows, also on a machine that has none."""
+    return next(iter(candidates(name)), Engine("docker"))
 
 
 def find(name: EngineName | None = None) -> Engine:

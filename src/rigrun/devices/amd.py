@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rigrun.base.errors import MachineError
-from rigrun.config.pipelines import Container, EngineName
+from rigrun.config.pipelines import ContainerSpec, EngineName
 from rigrun.devices import drm
 from rigrun.devices.device import Device
 from rigrun.devices.masking import by_mask, joined, narrow, renumber, unmasked
@@ -15,6 +15,8 @@ from rigrun.devices.tools import ask_json, number, optional, unreadable
 TOOL = "amd-smi"
 MASKS: tuple[str, ...] = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 DRIVER_FILE = ""  # No file tells: /dev/kfd exists on any laptop with Radeon graphics.
+SHAREABLE_FILES: tuple[str, ...] = ()
+OUT_OF_MEMORY = r"hipErrorOutOfMemory|HSA_\w*OUT_OF_\w*MEMORY|HIP\w+_ALLOC_FAILED"
 TORCH = TorchSupport(
     module="cuda", version_key="hip", backend="nccl", install_options=("--torch-backend", "auto")
 )
@@ -98,7 +100,7 @@ def users(device: Device) -> list[str]:
     ]
 
 
-def pass_through(devices: Sequence[Device], engine: EngineName, spec: Container) -> Passthrough:
+def pass_through(devices: Sequence[Device], engine: EngineName, spec: ContainerSpec) -> Passthrough:
     options = drm.options(devices, Path("/dev/kfd"))
     inside = drm.seen_inside(devices, discover(unmasked(MASKS)), privileged=spec.privileged)
     return Passthrough(options, pin(inside), inside)

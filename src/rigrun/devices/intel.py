@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rigrun.base.errors import MachineError
-from rigrun.config.pipelines import Container, EngineName
+from rigrun.config.pipelines import ContainerSpec, EngineName
 from rigrun.devices import drm
 from rigrun.devices.device import Device
 from rigrun.devices.masking import by_mask, joined, narrow, renumber, unmasked
@@ -17,6 +17,8 @@ from rigrun.devices.tools import ask_json, number, unreadable
 TOOL = "xpu-smi"
 MASKS: tuple[str, ...] = ("ZE_AFFINITY_MASK",)
 DRIVER_FILE = ""  # No file tells: integrated graphics have the same device files.
+SHAREABLE_FILES: tuple[str, ...] = ()
+OUT_OF_MEMORY = r"_OUT_OF_(DEVICE|HOST)_MEMORY"
 TORCH = TorchSupport(
     module="xpu", version_key="xpu", backend="xccl", install_options=("--torch-backend", "xpu")
 )
@@ -104,7 +106,7 @@ def users(device: Device) -> list[str]:
         return []
 
 
-def pass_through(devices: Sequence[Device], engine: EngineName, spec: Container) -> Passthrough:
+def pass_through(devices: Sequence[Device], engine: EngineName, spec: ContainerSpec) -> Passthrough:
     options = drm.options(devices)
     if drm.BY_PATH.is_dir():
         options.append(f"--volume={drm.BY_PATH}:{drm.BY_PATH}:ro")  # oneCCL finds its peers there

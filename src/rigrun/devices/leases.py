@@ -12,13 +12,13 @@ import os
 import random
 import re
 import socket
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigrun.base import console, files, text
+from rigrun.base import console, deadlines, files, text
+from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError
 from rigrun.devices import marks
 from rigrun.devices.device import Device
@@ -67,7 +67,7 @@ def acquire(
     devices: Sequence[Device], *, least: int, most: int, wait: float, purpose: str
 ) -> Lease:
     """Lease up to `most` free devices, as soon as `least` are free. Holds none while it waits."""
-    deadline = time.monotonic() + wait
+    deadline = Deadline.after(wait)
     announced = ""
     while True:
         opened: list[int] = []
@@ -82,12 +82,12 @@ def acquire(
         busy = (device for device in devices if device not in taken)
         holders = "; ".join(f"{d.label} is held by {holder(d) or 'another run'}" for d in busy)
         wanted = text.plural(least, "free device")
-        if time.monotonic() >= deadline:
+        if deadline.passed:
             raise MachineError(f"waited {text.duration(wait)} for {wanted}: {holders}")
         if holders != announced:
             console.say(f"waiting up to {text.duration(wait)} for {wanted}: {holders}")
             announced = holders
-        time.sleep(random.uniform(0.1, 0.3))  # uneven, so that two waiters stop colliding
+        deadlines.sleep(random.uniform(0.1, 0.3))  # uneven, so that two waiters stop colliding
 
 
 def holder(device: Device) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from rigrun.base.errors import MachineError
-from rigrun.config.pipelines import Container, EngineName
+from rigrun.config.pipelines import ContainerSpec, EngineName
 from rigrun.devices.device import Device
 from rigrun.devices.masking import by_mask, joined, narrow
 from rigrun.devices.protocol import Passthrough, TorchSupport
@@ -15,6 +15,8 @@ from rigrun.devices.tools import ask_tool, number, optional, unreadable
 TOOL = "nvidia-smi"
 MASKS: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)
 DRIVER_FILE = "/dev/nvidiactl"
+SHAREABLE_FILES: tuple[str, ...] = ("/dev/nvidia",)
+OUT_OF_MEMORY = r"CUDA_ERROR_OUT_OF_MEMORY|CU\w+_ALLOC_FAILED"
 TORCH = TorchSupport(module="cuda", version_key="cuda", backend="nccl")
 HEALTH_ARGS: tuple[str, ...] = ("libcuda",)
 # Lets torch count devices without starting CUDA, which would rule out forking.
@@ -86,7 +88,7 @@ def users(device: Device) -> list[str]:
     return [f"pid {row[1]} ({row[2]})" for row in rows if len(row) == 3 and row[0] == device.uuid]
 
 
-def pass_through(devices: Sequence[Device], engine: EngineName, spec: Container) -> Passthrough:
+def pass_through(devices: Sequence[Device], engine: EngineName, spec: ContainerSpec) -> Passthrough:
     inside = tuple(replace(device, mask=device.uuid) for device in devices)
     uuids = joined(inside)
     env = pin(inside) | {"NVIDIA_VISIBLE_DEVICES": uuids}

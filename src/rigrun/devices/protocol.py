@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from rigrun.config.pipelines import Container, EngineName
+from rigrun.config.pipelines import ContainerSpec, EngineName
 from rigrun.devices.device import Device
 
 
@@ -48,6 +48,10 @@ class Vendor(Protocol):
     """The program that lists the devices."""
     DRIVER_FILE: str
     """Exists where the vendor's compute driver is loaded, if any file tells that."""
+    SHAREABLE_FILES: tuple[str, ...]
+    """How the paths start of the device files that a process may have open and still be forked."""
+    OUT_OF_MEMORY: str
+    """A regular expression for its libraries' errors when device memory has run out."""
     MASKS: tuple[str, ...]
     """The variables that limit what a process sees."""
     TORCH: TorchSupport
@@ -70,6 +74,6 @@ class Vendor(Protocol):
         """The processes that use a device, as far as the tool tells."""
 
     def pass_through(
-        self, devices: Sequence[Device], engine: EngineName, spec: Container
+        self, devices: Sequence[Device], engine: EngineName, spec: ContainerSpec
     ) -> Passthrough:
         """How to give a container only these devices, of which there is at least one."""

@@ -1,9 +1,9 @@
 """Show how busy the devices are, and wait until they are idle."""
 
-import time
 from collections.abc import Sequence
 
-from rigrun.base import console, text
+from rigrun.base import console, deadlines, text
+from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError
 from rigrun.config.values import DeviceKind
 from rigrun.devices import leases
@@ -38,7 +38,7 @@ def wait_until_idle(
 
     A caller that holds a lease passes its devices as `leased`, and waits for those alone.
     """
-    deadline = time.monotonic() + timeout
+    deadline = Deadline.after(timeout)
     own = {device.keys for device in leased}
     announced: list[str] = []
     while True:
@@ -51,13 +51,12 @@ def wait_until_idle(
         if idle >= (count or len(devices)):
             console.say(f"{text.plural(idle, 'device')} idle" if devices else "cpu: no wait")
             return
-        left = deadline - time.monotonic()
-        if left <= 0:
+        if deadline.passed:
             raise MachineError(f"still busy after {text.duration(timeout)}: {'; '.join(busy)}")
         if busy != announced:
             console.say(f"waiting: {'; '.join(busy)}")
             announced = busy
-        time.sleep(min(interval, left))
+        deadlines.sleep(min(interval, deadline.left))
 
 
 def _why_busy(device: Device, max_memory: float, ours: bool) -> str | None:

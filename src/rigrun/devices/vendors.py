@@ -1,5 +1,6 @@
 """The registry of vendors, and their facts by kind of device. The CPU has no vendor."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 from rigrun.config.values import DeviceKind
@@ -14,10 +15,20 @@ ALL_MASKS: frozenset[str] = frozenset(mask for vendor in VENDORS.values() for ma
 
 DEFAULT_ENV: Mapping[str, str] = {
     **{name: value for vendor in VENDORS.values() for name, value in vendor.DEFAULT_ENV.items()},
-    # For agent.accelerator, which cannot import this registry.
+    # These two are for the agent, which cannot import this registry.
     "RIGRUN_TORCH_MODULES": ",".join(sorted({vendor.TORCH.module for vendor in VENDORS.values()})),
+    "RIGRUN_SHAREABLE_FILES": ",".join(
+        p for vendor in VENDORS.values() for p in vendor.SHAREABLE_FILES
+    ),
 }
 """For every test process, on any kind of device, unless the user has set them."""
+
+
+OUT_OF_MEMORY = re.compile(
+    "|".join([r"OutOfMemory|out.of.(\w+.)?memory", *(v.OUT_OF_MEMORY for v in VENDORS.values())]),
+    re.IGNORECASE,
+)
+"""Finds a lack of device memory in a test's message: in the frameworks' words, or a vendor's."""
 
 
 def masks(kind: DeviceKind) -> tuple[str, ...]:

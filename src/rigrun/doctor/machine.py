@@ -18,7 +18,7 @@ from rigrun.devices.inventory import Inventory, take_stock
 from rigrun.doctor.check import Check
 from rigrun.envs import choose, interpreters
 from rigrun.envs.interpreters import Interpreter
-from rigrun.process.site import AGENT, Site
+from rigrun.process.site import AGENT, Local
 
 SHM = Path("/dev/shm")
 _ENOUGH_SHM_MIB = 1024
@@ -41,7 +41,7 @@ class Stack:
         self._inventory = Inventory("cpu")
 
     def python(self) -> Iterator[Check]:
-        site, wanted = Site(), self._wanted_python
+        site, wanted = Local(), self._wanted_python
         found = interpreters.probe(choose.locate(wanted, site)) if wanted else None
         self._python = found = found or interpreters.active(site)
         if found.pytest:

@@ -12,7 +12,7 @@ from rigrun.envs import interpreters
 from rigrun.envs.interpreters import Interpreter
 from rigrun.envs.managed import Environment
 from rigrun.envs.torch import sources
-from rigrun.process.site import Site
+from rigrun.process.site import Local, Site
 
 Managed = Literal["always", "never", "if needed"]
 
@@ -21,17 +21,16 @@ def choose(
     config: Config, suite: Suite, flags: RunFlags, device: DeviceKind, site: Site, managed: Managed
 ) -> Interpreter | Environment:
     """An interpreter that is there, or an environment that may have to be built."""
+    here = isinstance(site, Local)
     picks_torch = bool(flags.torch or flags.torch_index)
-    if flags.interpreter or site.prefix or managed == "never":
+    if flags.interpreter or not here or managed == "never":
         if picks_torch:
             raise UsageError("--torch needs a managed environment, and this run installs nothing")
         if flags.interpreter:
             return interpreters.probe(locate(flags.interpreter, site), site)
         found = interpreters.active(site)
         wrong = flags.python not in (None, found.minor)
-        return (
-            interpreters.find(flags.python) if flags.python and wrong and not site.prefix else found
-        )
+        return interpreters.find(flags.python) if flags.python and wrong and here else found
 
     python = flags.python
     if managed == "if needed" or not python:
@@ -54,7 +53,7 @@ def choose(
 
 
 def locate(python: str, site: Site) -> str:
-    if site.prefix:
+    if not isinstance(site, Local):
         return python
     found = shutil.which(f"{python}/bin/python" if Path(python).is_dir() else python)
     if not found:

@@ -14,7 +14,7 @@ from rigrun.base import commands, text
 from rigrun.base.errors import MachineError
 from rigrun.config.values import DeviceKind
 from rigrun.devices import vendors
-from rigrun.process.site import AGENT, Site
+from rigrun.process.site import AGENT, Local, Site
 
 
 class Interpreter(msgspec.Struct, frozen=True):
@@ -42,8 +42,8 @@ class Interpreter(msgspec.Struct, frozen=True):
 
 
 def probe(python: str, site: Site | None = None) -> Interpreter:
-    site = site or Site()
-    argv = [*site.prefix, python, str(AGENT), "probe"]
+    site = site or Local()
+    argv = site.command(python, str(AGENT), "probe")
     answer = commands.ask(argv, timeout=300, check=False, env=site.client_env())
     try:
         return msgspec.json.decode(text.last_lines(answer.stdout, 1), type=Interpreter)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigrun.base import commands, console, files
+from rigrun.base import commands, console, deadlines, files
 from rigrun.base.errors import MachineError
 from rigrun.envs import interpreters
 from rigrun.envs.interpreters import Interpreter
@@ -90,7 +90,10 @@ class Environment:
                 lock.acquire(timeout=0)
             except Timeout:
                 console.say(f"waiting for another run to build {folder}")
-                lock.acquire()
+                while not lock.is_locked:
+                    deadlines.check()
+                    with suppress(Timeout):
+                        lock.acquire(timeout=0.1)
             try:
                 if not _reuse(folder):
                     with console.group(f"build {folder.name}"):

@@ -36,7 +36,10 @@ class Rule(Record, frozen=True, omit_defaults=True):
 
     def __str__(self) -> str:
         sign = {"higher": "-", "lower": "+", None: "±"}[self.better]
-        spelt = ((self.absolute, f"{self.absolute:g}"), (self.relative, f"{100 * self.relative:g}%"))
+        spelt = (
+            (self.absolute, f"{self.absolute:g}"),
+            (self.relative, f"{100 * self.relative:g}%"),
+        )
         margins = [words for margin, words in spelt if margin]
         return sign + " and ".join(margins) if margins or self.better else "exact"
 

@@ -38,7 +38,9 @@ def gate(pattern: str, policy: Policy, foreign: Header, out: Path | None = None)
 
     executed = sum(part.summary.executed for part in parts)
     if 0 < executed < foreign.min_tests:
-        too_few = f"only {text.plural(executed, 'test')} ran, and --min-tests is {foreign.min_tests}"
+        too_few = (
+            f"only {text.plural(executed, 'test')} ran, and --min-tests is {foreign.min_tests}"
+        )
         header = Header(foreign.cell, run=uuid.uuid4().hex, root=True)
         parts.append(judge(Run(header, problems=[Problem(too_few)]), policy))
     return Report.of(parts[0]) if len(parts) == 1 else combine(foreign.cell, parts)
@@ -48,7 +50,9 @@ def _with_its_parts(root: Run, runs: Sequence[Run]) -> Run:
     """A flow's own record holds no test, so it is no pass without those of its cells."""
     if not (absent := set(root.parts) - {run.header.run for run in runs}) or root.problems:
         return root
-    return replace(root, problems=[Problem(f"the reports of {len(absent)} of its cells are missing")])
+    return replace(
+        root, problems=[Problem(f"the reports of {len(absent)} of its cells are missing")]
+    )
 
 
 def _holds(command: Run, other: Run) -> bool:

@@ -8,17 +8,19 @@ from typing import Annotated
 
 import msgspec
 
+from rigrun.base import secrets
 from rigrun.base.wildcards import Wildcards
 from rigrun.config.decode import FORMAT, convert, read_toml
 from rigrun.config.values import Abi, DeviceKind, PythonVersion, Record
-from rigrun.model.events import Case, Header
+from rigrun.model.case import Case, Excuse
+from rigrun.model.events import Header
 
 Words = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
-_IN_TEARDOWN = re.compile(r"(rank \d+: )?(in|failed on) teardown")
-
 
 class Entry(Record, frozen=True):
+    """One `[[known]]` table. docs/reports.md describes each key."""
+
     test: Words
     reason: Words
     link: str = ""
@@ -42,10 +44,9 @@ class Entry(Record, frozen=True):
             return f"its known failure expired on {self.expires}"
         if case.fault and not self.crash:
             return f"it is a known failure, but not a known {case.fault}"
-        if case.outcome == "errored" and _IN_TEARDOWN.match(case.message) and not self.crash:
-            return (
-                "it is a known failure, but this error is in teardown"  # maybe a shared fixture's
-            )
+        # A fixture's teardown may have failed for the sake of other tests.
+        if case.phase in ("teardown", "shared-teardown") and not self.crash:
+            return "it is a known failure, but this error is in teardown"
         return ""
 
 
@@ -89,6 +90,16 @@ class Matcher:
         exact = {position for name in names for position in self._exact.get(name, ())}
         wild = {position for name in names for position in self._wild.matching(name)}
         return [self._entries[position] for position in (*sorted(exact), *sorted(wild))]
+
+    def behind(self, excuse: Excuse | None) -> list[Entry]:
+        """The entries that gave a stored excuse, if a secret in its test's name has been masked.
+
+        A report holds only the masked name, which those entries no longer match.
+        """
+        if not excuse or secrets.MASK not in excuse.test:
+            return []
+        spelling = re.compile(".+".join(map(re.escape, excuse.test.split(secrets.MASK))), re.DOTALL)
+        return [entry for entry in self._entries if spelling.fullmatch(entry.test)]
 
     def excuses(self, case: Case) -> bool:
         return excuse_among(self.find(case), case) is not None

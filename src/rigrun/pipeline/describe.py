@@ -12,8 +12,8 @@ from rigrun.devices.inventory import take_stock
 from rigrun.devices.leases import Lease
 from rigrun.pipeline import rules, steps
 from rigrun.pipeline.plan import Plan
-from rigrun.plan import cell as cells
-from rigrun.process.site import Site
+from rigrun.plan import describe as cells
+from rigrun.process.site import InContainer, Local, Site
 
 ON_THE_HOST = "no image is configured, so this runs on the host"
 
@@ -45,26 +45,27 @@ def describe(plan: Plan) -> Iterator[str]:
             yield from (f"  {line}" for line in rest)
     yield from _rows("report", f"{plan.out}; failed tests exit {pipeline.failure_code}")
     details = [f"{path} as {key}/" for key, path in upload.folders.items()]
-    details += [f"without {', '.join(upload.exclude)}"] * bool(upload.exclude)
-    details += [f"through {upload.endpoint}"] * bool(upload.endpoint)
+    if upload.exclude:
+        details.append(f"without {', '.join(upload.exclude)}")
+    if upload.endpoint:
+        details.append(f"through {upload.endpoint}")
     yield from _rows("upload", ", ".join([upload.to, *details]) if upload.to else "nowhere")
     yield from _steps("teardown", pipeline.teardown)
-    yield from _rows(
-        "remove", f"the container and {plan.scratch}" if site.prefix else str(plan.scratch)
-    )
+    also = "the container and " if isinstance(site, InContainer) else ""
+    yield from _rows("remove", f"{also}{plan.scratch}")
 
 
 def _site(plan: Plan) -> tuple[Site, str]:
     spec = plan.pipeline.container
     if not spec.image:
-        return Site(), ON_THE_HOST
+        return Local(), ON_THE_HOST
     try:
         devices = take_stock(plan.device).devices
     except MachineError:
         devices = ()  # Each suite's own lines say why.
     count = plan.pipeline.devices
     lease = Lease(devices[:count] if isinstance(count, int) else devices)
-    chosen = [*engine.candidates(spec.engine), engine.Engine("docker")][0]
+    chosen = engine.presumed(spec.engine)
     folders = [plan.root, Path.cwd(), plan.out]
     launch = container.prepare(chosen, plan.container_name, spec, lease, folders, plan.scratch)
     return launch.site, shlex.join([chosen.name, *launch.args])

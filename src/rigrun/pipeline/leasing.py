@@ -4,12 +4,11 @@ from rigrun.base import text
 from rigrun.base.errors import MachineError
 from rigrun.devices import leases
 from rigrun.devices.inventory import Inventory
-from rigrun.pipeline.clock import Clock
 from rigrun.pipeline.plan import Plan
 from rigrun.schedule.jobs import needs_of
 
 
-def acquire(plan: Plan, inventory: Inventory, clock: Clock) -> leases.Lease:
+def acquire(plan: Plan, inventory: Inventory) -> leases.Lease:
     """On the host each suite leases for itself, unless the pipeline asks for more."""
     pipeline, devices = plan.pipeline, [d for d in inventory.devices if not d.fault]
     asks = pipeline.container.image or pipeline.devices or pipeline.max_memory is not None
@@ -23,5 +22,4 @@ def acquire(plan: Plan, inventory: Inventory, clock: Clock) -> leases.Lease:
         )
     if not pipeline.devices:  # A suite that needs more than there are fails by itself.
         least = min(most, max(needs_of(suite, most).devices for suite in plan.suites))
-    wait = clock.limit(pipeline.wait) or 0
-    return leases.acquire(devices, least=least, most=most, wait=wait, purpose=plan.name)
+    return leases.acquire(devices, least=least, most=most, wait=pipeline.wait, purpose=plan.name)

@@ -1,8 +1,6 @@
 """From a pipeline, its flags and its trigger to a plan with nothing left to decide."""
 
 import os
-import tempfile
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +12,7 @@ from rigrun.base.errors import UsageError, unknown
 from rigrun.config.pipelines import Env, Pipeline, Upload
 from rigrun.config.schema import Config, Suite
 from rigrun.config.values import Abi, DeviceKind
+from rigrun.containers.container import SCRATCH_PREFIX, new_scratch
 from rigrun.envs import interpreters
 from rigrun.pipeline import placeholders, rules, stages, trigger
 from rigrun.pipeline.flags import PipelineFlags
@@ -22,8 +21,6 @@ from rigrun.pipeline.stages import Stage
 from rigrun.plan.cell import Request
 from rigrun.process.site import Site
 from rigrun.upload import stores
-
-SCRATCH_PREFIX = "rigrun-scratch-"
 
 _CACHES = {
     "HF_HOME": "huggingface",
@@ -35,6 +32,8 @@ _CACHES = {
 
 @dataclass(frozen=True)
 class Plan:
+    """All that one run of a pipeline will do. A dry run only prints it."""
+
     config: Config
     pipeline: Pipeline
     """With the flags applied and the placeholders filled."""
@@ -85,14 +84,9 @@ class Plan:
             flags,
             "always" if self.pipeline.managed else "if needed",
             site,
-            several=True,
+            parent=self.out,
             command=("rigrun", "run", stage.originals[suite.name]),
         )
-
-
-def new_scratch() -> Path:
-    """The name of a folder that belongs to one run."""
-    return Path(tempfile.gettempdir(), SCRATCH_PREFIX + uuid.uuid4().hex[:12])
 
 
 def make(config: Config, pipeline: Pipeline, flags: PipelineFlags, out: Path) -> Plan:
@@ -184,11 +178,11 @@ def _inputs(pipeline: Pipeline, flags: PipelineFlags) -> dict[str, str]:
 
 
 def _override(pipeline: Pipeline, flags: PipelineFlags) -> Pipeline:
-    box = pipeline.container
-    image = box.image if flags.image is None else "" if flags.image == "none" else flags.image
+    spec = pipeline.container
+    image = spec.image if flags.image is None else "" if flags.image == "none" else flags.image
     return replace(
         pipeline,
-        container=replace(box, image=image, engine=flags.engine or box.engine),
+        container=replace(spec, image=image, engine=flags.engine or spec.engine),
         timeout=flags.pipeline_timeout or pipeline.timeout,
         step_timeout=flags.step_timeout or pipeline.step_timeout,
         wait=flags.wait or pipeline.wait,

@@ -11,20 +11,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigrun.agent.scrub import scrub
-from rigrun.base import cancel, console, files, secrets, text
+from rigrun.base import console, deadlines, files, secrets, text
+from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import Step
-from rigrun.containers import container
 from rigrun.envs import interpreters
 from rigrun.pipeline import sysctl
-from rigrun.pipeline.clock import Clock
 from rigrun.pipeline.plan import Plan
-from rigrun.process import shell
-from rigrun.process.connection import Deadline
+from rigrun.process import logs, shell
 from rigrun.process.logs import Logs
 from rigrun.process.shell import Command, Ending
-from rigrun.process.site import Site
+from rigrun.process.site import CHORES, Local, Site
 
 _FETCH = Path(__file__).with_name("fetch.py")
 _NETWORK_RETRIES = 4
@@ -60,7 +57,11 @@ def describe(step: Step) -> str:
     for key in ("index", "pin", "cherry_pick", "to", "sha256"):
         if detail := getattr(step, key):
             words += [key, detail if isinstance(detail, str) else " ".join(detail)]
-    return " ".join(words + ["and unpack"] * step.unpack + ["on the host"] * step.host)
+    if step.unpack:
+        words.append("and unpack")
+    if step.host:
+        words.append("on the host")
+    return " ".join(words)
 
 
 def left_out(step: Step) -> str:
@@ -79,9 +80,10 @@ def title_of(step: Step, phase: str) -> str:
 
 @dataclass
 class Steps:
+    """Runs steps one after another, and keeps the environment that they leave for the next."""
+
     plan: Plan
     logs: Logs
-    clock: Clock
     site: Site
     """Where steps and suites run. A `source` or `conda` step changes it."""
 
@@ -97,10 +99,14 @@ class Steps:
                     self._perform(step, undo, phase)
                 except MachineError as error:
                     raise MachineError(f"{title}: {error}") from None
+                except deadlines.OutOfTime as error:
+                    raise deadlines.OutOfTime(f"{title}: {error}") from None
+                finally:
+                    self.logs.mask()
 
     def export(self, changes: Mapping[str, str | None]) -> None:
         secrets.learn(self.plan.config.secrets, {k: v for k, v in changes.items() if v})
-        self.site = container.with_env(self.site, {**self.site.env, **changes})
+        self.site = dataclasses.replace(self.site, env={**self.site.env, **changes})
 
     def _perform(self, step: Step, undo: ExitStack, phase: str) -> None:
         if step.sysctl is not None:
@@ -112,32 +118,27 @@ class Steps:
             self.plan.out.mkdir(parents=True, exist_ok=True)
         log = self.logs.new(f"{phase}-{step.name or step.action}")
         deadline = Deadline.after(step.timeout or self.plan.pipeline.step_timeout)
+        deadline = deadline.or_sooner(deadlines.limit())
         command = self._command(step, python)
         usual = _NETWORK_RETRIES if step.action in ("download", "git") else 0
         retries = usual if step.retries is None else step.retries
         activates = step.action in ("source", "conda")
 
         def run(command: Command) -> Ending:
-            return shell.run(command, site, python, log, self.clock, deadline)
+            return shell.run(command, site, python, log, deadline)
 
         for attempt in range(retries + 1):
-            ending = self._activate(step, run, command, log) if activates else run(command)
+            ending = self._activate(step, run, command) if activates else run(command)
             if not ending.complaint:
                 break
             hopeless = usual and ending.status != os.EX_TEMPFAIL
             if attempt < retries and not hopeless:
                 console.say(f"{ending.complaint}; try {attempt + 2} of {retries + 1}")
-                again = time.monotonic() + min(2**attempt / 2, 30)
-                while time.monotonic() < again and not self.clock.overdue(deadline):
-                    time.sleep(0.1)
-            if attempt == retries or hopeless or self.clock.overdue(deadline):
-                if phase == "set-up":
-                    cancel.check()
+                deadlines.sleep(min(2**attempt / 2, 30, deadline.left))
+            if attempt == retries or hopeless or deadline.passed:
                 raise MachineError(f"{ending.complaint}{_last_words(log)} (see {log})")
 
-    def _activate(
-        self, step: Step, run: Callable[[Command], Ending], command: Command, log: Path
-    ) -> Ending:
+    def _activate(self, step: Step, run: Callable[[Command], Ending], command: Command) -> Ending:
         """A script's output is shown once it has ended, for only then are its secrets known."""
         output: list[str] = []
         try:
@@ -146,17 +147,17 @@ class Steps:
             before, after, last = map(self._read_env, ("before", "after", "last"))
             for env in (after, last):  # The script may have failed, or set its own trap.
                 secrets.learn(self.plan.config.secrets, env)
-            scrub([str(log)], secrets.values())
             console.quote(secrets.mask("\n".join(output)))
         if not ending.complaint:
             self._adopt(step, before, after)
         return ending
 
     def _place(self, step: Step) -> tuple[Site, str]:
+        """Where a step runs, and its Python."""
+        here = isinstance(self.site, Local)
         if on_the_host(step) and (self.plan.pipeline.container.image or not step.host):
-            env = self.plan.env if self.site.prefix else self.site.env
-            return Site(env=env), sys.executable
-        if not self.site.prefix and (chosen := self.plan.flags.interpreter):
+            return Local(env=self.site.env if here else self.plan.env), sys.executable
+        if here and (chosen := self.plan.flags.interpreter):
             chosen = f"{chosen}/bin/python" if Path(chosen).is_dir() else chosen
             return self.site, interpreters.probe(chosen, self.site).path
         if not self.site.python:
@@ -177,7 +178,7 @@ class Steps:
                 env |= {"PIP_INDEX_URL": step.index, "PIP_CONFIG_FILE": os.devnull}
                 env |= {"PIP_EXTRA_INDEX_URL": "", "PIP_FIND_LINKS": ""}
         elif step.require:
-            argv = [python, "-I", str(container.INSIDE), "require", *step.require]
+            argv = [python, "-I", str(CHORES), "require", *step.require]
         elif step.action in ("source", "conda"):
             given = step.source or step.conda or ""
             script = _CAPTURE.format(activate=_SOURCE if step.source else _CONDA)
@@ -213,10 +214,5 @@ class Steps:
 
 
 def _last_words(log: Path) -> str:
-    try:
-        with log.open("rb") as file:
-            file.seek(max(0, log.stat().st_size - 4096))
-            line = text.last_lines(file.read().decode(errors="replace"), 1)
-    except OSError:
-        return ""
+    line = text.last_lines(logs.excerpt(log), 1)
     return f": {text.first_line(line, 300)}" if line.strip() else ""

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rigrun.base import cancel, commands, console
+from rigrun.base import commands, console, deadlines
 from rigrun.base.errors import MachineError
 
 _SECONDS = 20
@@ -34,7 +34,7 @@ def changed(name: str, value: str) -> Iterator[None]:
         console.say(f"{name} is {value} for now, and goes back to {old}")
         yield
     finally:
-        with cancel.deferred():
+        with deadlines.cleaning_up():
             try:
                 said = guard.communicate(timeout=_SECONDS)[1].decode(errors="replace").strip()
             except subprocess.TimeoutExpired:

@@ -3,14 +3,12 @@
 import os
 import platform
 import re
-import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rigrun.base import text
-from rigrun.base.errors import MachineError, UsageError
+from rigrun.base.errors import UsageError
 from rigrun.config.flags import RunFlags
 from rigrun.config.schema import Config, Suite
 from rigrun.config.values import DeviceKind
@@ -19,11 +17,10 @@ from rigrun.devices.vendors import pin
 from rigrun.envs.choose import Managed, choose, verify
 from rigrun.envs.interpreters import Interpreter
 from rigrun.envs.managed import Environment
-from rigrun.plan import name_lists
-from rigrun.results import durations
-from rigrun.process.site import Local, Site
-from rigrun.schedule import capacity
 from rigrun.model.case import Test
+from rigrun.plan import name_lists
+from rigrun.process.site import Local, Site
+from rigrun.results import durations
 from rigrun.schedule.jobs import needs_of
 
 LISTED_FILES = "{listed_files}"

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from rigrun.base import files
 from rigrun.base.errors import UsageError
 from rigrun.base.wildcards import Wildcards
-from rigrun.schedule.jobs import Test
+from rigrun.model.case import Test
 
 _MAX_PYTHON_BYTES = 8 << 20
 

@@ -127,7 +127,9 @@ class Connection(asyncio.Protocol):
                 self._stalled, self._heard = now, self._heard and now
             self._watched, silence = now, now - (self._heard or now)
             if silence > _LOST_SECONDS:
-                log.warning("the agent has been silent for %s, and is killed", text.duration(silence))
+                log.warning(
+                    "the agent has been silent for %s, and is killed", text.duration(silence)
+                )
                 client.kill()
                 self.connection_lost(None)
             elif silence > _STALL_SECONDS or not self._heard:

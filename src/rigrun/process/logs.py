@@ -19,7 +19,7 @@ _BRIEF_EXCERPT = 2_000
 _CHUNK = 1 << 20
 _LONGEST_LINE = 1 << 16
 _MASKING_SECONDS = 6
-"""How long after a cancellation logs may still be masked. CI services send the next signal at 7.5."""
+"""How long after a cancellation logs may still be masked. GitHub kills the job at 10 s."""
 
 
 class Logs:
@@ -86,7 +86,9 @@ def _cut_out(log: Path, offset: int) -> None:
         start, margin = file.seek(-_CHUNK, os.SEEK_END), 4 * secrets.longest()
         tail = blot(file.read(), secrets.values())[margin:]
         file.seek(offset)
-        lost = f"{start + margin - offset:,} bytes cut: the run was cancelled before they were masked"
+        lost = (
+            f"{start + margin - offset:,} bytes cut: the run was cancelled before they were masked"
+        )
         file.write(f"\n[... {lost} ...]\n".encode() + tail)
         file.truncate()
 

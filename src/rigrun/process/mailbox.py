@@ -104,7 +104,9 @@ class Mailbox:
             if silence and not self._letters:
                 if written != (written := sum(process.written() for process in self.processes)):
                     heard = time.monotonic()
-                due = due.or_sooner(Deadline(heard + silence, silent.format(text.duration(silence))))
+                due = due.or_sooner(
+                    Deadline(heard + silence, silent.format(text.duration(silence)))
+                )
             if due.passed and not self._letters:
                 # A test is not to blame for time in which nobody could answer it.
                 reprieve = reprieve or Deadline.after(_LONGEST_REPRIEVE)

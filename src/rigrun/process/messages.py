@@ -148,6 +148,20 @@ class Leaving(_Message, frozen=True):
     device_mib: int
 
 
-Message = Pulse | Swept | Exit | Alive | Collecting | Collected | Page | Listed | Want | Start | SharedTeardown | Result | Leaving
+Message = (
+    Pulse
+    | Swept
+    | Exit
+    | Alive
+    | Collecting
+    | Collected
+    | Page
+    | Listed
+    | Want
+    | Start
+    | SharedTeardown
+    | Result
+    | Leaving
+)
 
 decode = msgspec.json.Decoder(Message).decode

@@ -15,6 +15,7 @@ from rigrun.devices.leases import Lease
 from rigrun.devices.vendors import ALL_MASKS
 
 AGENT = Path(agent.__file__).with_name("__main__.py")
+CHORES = AGENT.with_name("chores.py")
 
 # These decide which Python starts and what it imports, before an agent can be told anything.
 _START_UP = re.compile(r"PATH|LD_LIBRARY_PATH|PYTHON\w+")

@@ -82,7 +82,7 @@ def _for_junit(parts: Sequence[Judged]) -> list[junit_out.Suite]:
 
 
 def show(report: Report, folder: Path | None, shown: Sequence[Judged] = ()) -> None:
-    """On the terminal and on GitHub. Failures and problems of the `shown` parts are not repeated."""
+    """On the terminal and on GitHub. What went wrong in the `shown` parts is not repeated."""
     rest = [part for part in report.parts if not any(part is other for other in shown)]
     news = combine(report.summary.name, [*rest, *report.quiet_roots]) if shown else report
     terminal.show_failures(news)

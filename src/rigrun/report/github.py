@@ -85,9 +85,7 @@ def _candidates(case: Case) -> Iterator[tuple[str, str]]:
     yield case.file or own, "0"
 
 
-def _blocks(
-    report: Report, news: Report, failures: Sequence[tuple[Run, Case]]
-) -> Iterator[str]:
+def _blocks(report: Report, news: Report, failures: Sequence[tuple[Run, Case]]) -> Iterator[str]:
     """Each is HTML on one line. Markdown is not read there, and only a blank line would end it."""
     summary = report.summary
     mark = _MARKS.get(summary.verdict, _WARNING_SIGN)

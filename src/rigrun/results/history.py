@@ -43,7 +43,7 @@ class History(msgspec.Struct, frozen=True):
 
     def has_failed(self, test: Test) -> bool:
         """A file or a folder that could not be collected stands for all its tests."""
-        return not self.failed.isdisjoint({test.file, *scopes(secrets.mask(test.id))})
+        return not self.failed.isdisjoint({secrets.mask(test.file), *scopes(secrets.mask(test.id))})
 
     def after(self, run: Run) -> "History":
         """This history with a run added. Tests that the run did not have keep their record."""
@@ -51,7 +51,7 @@ class History(msgspec.Struct, frozen=True):
         for case in run.cases:
             test = secrets.mask(case.parent or case.id)
             if self.failed:
-                ran |= {case.file, *scopes(test)}
+                ran |= {secrets.mask(case.file), *scopes(test)}
             if case.bad:
                 failed.add(test)
             if not (case.missing or case.parent):

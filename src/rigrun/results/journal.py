@@ -3,7 +3,6 @@
 A run is assembled from these events, so one that was killed still yields a report.
 """
 
-import fcntl
 import os
 import time
 from collections.abc import Iterator
@@ -52,7 +51,8 @@ class Journal:
             folder.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(folder, os.O_RDONLY)
         try:
-            self._claim()
+            if not files.try_lock(self._lock):
+                raise FolderBusy(f"another run is writing to {folder}; choose another --out")
             stale = _written(self._path)
             # On a folder that cannot be written, this first removal fails, and the rest stays.
             remove_reports(folder, ours=stale is not None)
@@ -65,15 +65,6 @@ class Journal:
         except BaseException:
             os.close(self._lock)
             raise
-
-    def _claim(self) -> None:
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            message = f"another run is writing to {self.folder}; choose another --out"
-            raise FolderBusy(message) from None
-        except OSError:
-            pass  # Some network file systems cannot lock a folder.
 
     def write(self, event: Event) -> None:
         """The event counts in this process's verdict even if it cannot be stored."""

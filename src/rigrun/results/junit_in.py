@@ -11,7 +11,7 @@ from xml.parsers import expat
 import msgspec
 from msgspec.structs import replace
 
-from rigrun.base import files, secrets, text
+from rigrun.base import secrets, text
 from rigrun.model.case import SEVERITY, Case, Fault, Outcome, Phase
 from rigrun.model.events import Header
 from rigrun.model.problem import Problem
@@ -39,7 +39,6 @@ _PHASES: dict[str, Phase] = {"collection failure": "collection", "failed on tear
 _CRASHED = re.compile(r"worker '\w+' crashed|CRASHED with signal")
 _ILLEGAL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _ESCAPE = re.compile(r"&#(?:x0*1[bB]|27);")
-_DECLARED = re.compile(rb"\s*<\?xml[^>]*encoding=[\"']([\w.-]+)")
 _NO_FACTS = CaseFacts()
 
 
@@ -168,7 +167,9 @@ class _Reader:
         elif tag in ("testsuite", "testsuites"):
             claimed = any(_number(attributes.get(name, "")) for name in ("failures", "errors"))
             # Ant, which alone writes `package`, never retries. It does repeat names.
-            self._suites.append(_Suite(self._found, claimed, self._failures, "package" not in attributes))
+            self._suites.append(
+                _Suite(self._found, claimed, self._failures, "package" not in attributes)
+            )
         elif self._depth == 1:
             raise NotJUnit(tag)
         elif tag == "testcase":
@@ -214,7 +215,9 @@ class _Reader:
 
     def _gather(self, data: str) -> None:
         self._text += data
-        if len(self._text) > 8 * _TEXT:  # `_keep` cuts again, so no secret that this splits is shown.
+        if (
+            len(self._text) > 8 * _TEXT
+        ):  # `_keep` cuts again, so no secret that this splits is shown.
             self._text = self._text[: 2 * _TEXT] + self._text[-2 * _TEXT :]
 
     def _keep(self, words: str) -> str:
@@ -306,7 +309,11 @@ class _Reader:
             self._complain(trouble)
         elif not (foreign.cases or foreign.problems or self._own):
             self._complain("has no test cases")
-        return [found.whole() for found in (*self._own, foreign) if found.own or found.cases or found.problems]
+        return [
+            found.whole()
+            for found in (*self._own, foreign)
+            if found.own or found.cases or found.problems
+        ]
 
 
 def _merge(first: Case, second: Case) -> Case | None:

@@ -91,7 +91,7 @@ def _header(request: Request, cell: Cell | None) -> Header:
         device=suite.device or "",
         python=flags.python or "",
         abi=flags.abi,
-        shard=flags.shard and flags.shard.pair,
+        shard=flags.shard.pair if flags.shard else None,
         min_tests=suite.min_tests,
         max_skipped=suite.max_skipped,
         runner=suite.runner,

@@ -87,7 +87,7 @@ class Flow:
                 journal.write(Abandoned(cause.causing(f"{', '.join(waiting)} did not run{why}")))
 
     def write_interim(self) -> None:
-        """Write the reports as they stand. The journal has no end yet, so they do not say passed."""
+        """Write the reports as they stand. The journal has no end yet, so none says passed."""
         report = self._report(self.journal.assembly.run())
         ending.write_requested(report)
         ending.write(report, self.folder)
@@ -108,7 +108,7 @@ class Flow:
 @contextmanager
 def start(name: str, flags: RunFlags, folder: Path, fallback: Path) -> Iterator[Flow]:
     """Take `folder`. If another run has it, and `--out` did not name it, number `fallback`."""
-    header = Header(name, root=True, shard=flags.shard and flags.shard.pair)
+    header = Header(name, root=True, shard=flags.shard.pair if flags.shard else None)
     with (
         deadlines.uninterrupted(),
         output.take(folder, header, None if flags.out else fallback) as out,

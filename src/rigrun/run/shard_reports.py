@@ -69,7 +69,9 @@ def read(folder: Path, tasks: Mapping[int, Task], *, given_up: bool) -> Found:
                 )
             continue
         if task.state == "failed" and summary.verdict in ("passed", "skipped"):
-            problems.append(Problem(f"its report says passed, but {CLUSTER.NAME} says {task.words}"))
+            problems.append(
+                Problem(f"its report says passed, but {CLUSTER.NAME} says {task.words}")
+            )
         ids = {run.header.run for run in runs}
         if lost := [cell.header.cell for cell in summary.cells if cell.header.run not in ids]:
             problems.append(Problem(f"the journal of {text.sample(lost)} is missing"))

@@ -11,12 +11,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rigrun.base import console, deadlines, files, secrets, text
-from rigrun.config.values import DEVICE_KINDS
 from rigrun.base.errors import RigrunError, UsageError
 from rigrun.cluster import CLUSTER
 from rigrun.cluster.protocol import Order, Task
 from rigrun.config.flags import RunFlags, options
 from rigrun.config.schema import Config, Suite
+from rigrun.config.values import DEVICE_KINDS
 from rigrun.devices.vendors import ALL_MASKS
 from rigrun.gate import shards
 from rigrun.gate.judge import judge
@@ -111,7 +111,7 @@ def _spell(flags: RunFlags) -> Iterator[str]:
 
 
 def run(submission: Submission, flow: Flow) -> None:
-    """Submit and wait. The flow gets each suite with its shards joined, and all else that failed."""
+    """Submit and wait. The flow gets each suite, its shards joined, and any other problem."""
     # In a folder of its own, no earlier or orphaned job can be taken for one of these.
     folder = flow.folder / CLUSTER.NAME.lower() / uuid.uuid4().hex[:12]
     with files.writing(folder):

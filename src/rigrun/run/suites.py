@@ -8,38 +8,34 @@ from pathlib import Path
 from rigrun.base import console
 from rigrun.config.flags import RunFlags, apply
 from rigrun.config.schema import Config, Suite
-from rigrun.envs.choose import Managed
 from rigrun.gate.summary import Report
 from rigrun.model.events import Planned
 from rigrun.plan.cell import Request, output_root
-from rigrun.plan.describe import describe
+from rigrun.plan.describe import describe as describe_cell
 from rigrun.run import flow, sharded
 from rigrun.run.cell import run_cell
 
 
 def run_suites(
-    config: Config,
-    suites: Sequence[Suite],
-    flags: RunFlags,
-    managed: Managed = "if needed",
-    *,
-    parent: Path | None = None,
-    command: tuple[str, ...] = (),
+    config: Config, suites: Sequence[Suite], flags: RunFlags, command: tuple[str, ...] = ()
 ) -> int:
-    """Returns the exit code. `parent` and `command` are as a `Request` describes them."""
-    requests = [
-        Request(config, apply(flags, suite), flags, managed, parent=parent, command=command)
-        for suite in suites
-    ]
-    if not flags.dry_run:
-        return execute(requests).summary.exit_code
+    """Returns the exit code. `command` is as a `Request` describes it."""
+    requests = [Request(config, apply(flags, suite), flags, command=command) for suite in suites]
+    if flags.dry_run:
+        describe(requests)
+        return 0
+    return execute(requests).summary.exit_code
+
+
+def describe(requests: Sequence[Request]) -> None:
+    """Print what `execute` would do."""
     name, folder, _ = _place(requests)
-    if flags.slurm:
+    if requests[0].flags.slurm:
         _submission(requests, name).describe(folder)
-    for request in () if flags.slurm else requests:
+        return
+    for request in requests:
         shown = replace(request, parent=folder) if len(requests) > 1 else request
-        console.say("\n".join(describe(shown)))
-    return 0
+        console.say("\n".join(describe_cell(shown)))
 
 
 def execute(requests: Sequence[Request]) -> Report:
@@ -54,8 +50,9 @@ def execute(requests: Sequence[Request]) -> Report:
             several.journal.write(Planned(tuple(request.suite.name for request in requests)))
             if flags.slurm:
                 sharded.run(_submission(requests, name), several)
-            for request in () if flags.slurm else requests:
-                several.run_cell(replace(request, parent=several.folder))
+            else:
+                for request in requests:
+                    several.run_cell(replace(request, parent=several.folder))
         return several.end()
 
 

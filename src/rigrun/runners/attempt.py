@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from rigrun.base import text
-from rigrun.model import metrics
-from rigrun.model.case import SEVERITY, Case, Fault, Phase, Shortage
-from rigrun.process import logs
 from rigrun.base.deadlines import Deadline
+from rigrun.model import metrics
+from rigrun.model.case import SEVERITY, Case, Fault, Phase, Shortage, Test
+from rigrun.process import logs
 from rigrun.process.mailbox import Mailbox, Process
 from rigrun.process.messages import Result
-from rigrun.model.case import Test
 
 # How long the other ranks get once one has ended badly. They are usually waiting for it in a
 # collective, whose own timeout is half an hour. A skip is less sure, so it gets longer.
@@ -108,7 +107,9 @@ class Attempt:
             seconds=0 if self.fault else max(result.seconds for result in self.results.values()),
             message=(label[order[0]] if bad or self.split else "") + message_of(first),
             detail="\n\n".join(details) if bad else "",
-            output="\n".join(f"{name}\n{words}" if many else words for name, words in outputs if words),
+            output="\n".join(
+                f"{name}\n{words}" if many else words for name, words in outputs if words
+            ),
             fault=self.fault,
             file=first.file or self.test.file,
             line=first.line,

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from rigrun.base import text
-from rigrun.model.case import Case
+from rigrun.model.case import Case, Test
 from rigrun.process import logs
 from rigrun.runners.context import Context
 from rigrun.schedule.dispatcher import Assignment
-from rigrun.model.case import Test
 from rigrun.schedule.scheduler import Worker
 
 

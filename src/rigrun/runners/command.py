@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rigrun.base import files
-from rigrun.model.case import Case
+from rigrun.model.case import Case, Test
 from rigrun.process import logs
 from rigrun.process.mailbox import Mailbox, Overdue, Process
 from rigrun.process.messages import Result
@@ -18,7 +18,6 @@ from rigrun.runners.attempt import Attempt
 from rigrun.runners.base import Collection
 from rigrun.runners.context import Context
 from rigrun.schedule.dispatcher import Assignment
-from rigrun.model.case import Test
 from rigrun.schedule.scheduler import Worker
 
 Stamps = dict[Path, tuple[int, int, int]]
@@ -44,7 +43,9 @@ class CommandRunner:
             assignment.begin(test.id)
             before = {pattern: self._stamps(pattern) for pattern in self._required()}
             argv = context.cell.expand([*(suite.command or ()), *context.cell.flags.args])
-            ranks = Mailbox([context.spawn(argv, env, "command") for env in context.envs(assignment.worker)])
+            ranks = Mailbox(
+                [context.spawn(argv, env, "command") for env in context.envs(assignment.worker)]
+            )
             attempt = await self._follow(Attempt(test, ranks, context.test_deadline(test)))
             case = context.place(attempt.case(), assignment.worker, ranks, attempt.began)
             assignment.report(*self._judge(case, ranks.processes, before))
@@ -95,7 +96,10 @@ class CommandRunner:
             for path in filter(Path.is_file, written) if pattern == suite.junit else ():
                 for run in junit_in.read(path):
                     doubts += [problem.text for problem in run.problems]
-                    parts += [replace(part, parent=case.id, logs=case.logs, excuse=None) for part in run.cases]
+                    parts += [
+                        replace(part, parent=case.id, logs=case.logs, excuse=None)
+                        for part in run.cases
+                    ]
         expected = re.compile(suite.expect, re.MULTILINE) if suite.expect else None
         if expected and not any(logs.search(process.log, expected) for process in processes):
             doubts.append(f"its output does not match {suite.expect!r}")

@@ -11,14 +11,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from rigrun.base.errors import MachineError, UsageError, unknown
-from rigrun.model.case import SEVERITY, Case
+from rigrun.model.case import SEVERITY, Case, Test
 from rigrun.process import logs
 from rigrun.process.mailbox import Process
 from rigrun.results import junit_in
 from rigrun.runners.base import CannotStart, Collection, ask
 from rigrun.runners.context import Context
 from rigrun.schedule.dispatcher import Assignment
-from rigrun.model.case import Test
 from rigrun.schedule.scheduler import Worker
 
 # Tests that share one of these must not run at the same time.
@@ -40,7 +39,9 @@ class CTestRunner:
         self._context = context
         self._settings = context.cell.suite.ctest
         self._ctest = ["ctest", "--test-dir", context.cell.fill(self._settings.dir)]
-        self._args = context.cell.expand([*self._settings.args, *context.cell.flags.args], program=False)
+        self._args = context.cell.expand(
+            [*self._settings.args, *context.cell.flags.args], program=False
+        )
 
     async def collect(self, workers: Sequence[Worker]) -> Collection:
         known = await self._list(workers[0], [])
@@ -99,7 +100,9 @@ class CTestRunner:
             only = "^" + re.sub(r"[^\w]", r"\\\g<0>", test.id) + "$"
             argv = [*self._ctest, *self._args, "-R", only, "-V", "--output-junit", str(report)]
             process = context.spawn(argv, context.envs(assignment.worker)[0], test.id)
-            overdue = await context.wait(process, context.test_deadline(test), context.cell.suite.silence)
+            overdue = await context.wait(
+                process, context.test_deadline(test), context.cell.suite.silence
+            )
             found = [case for run in junit_in.read(report) for case in run.cases]
             report.unlink(missing_ok=True)
             case = _verdict(test, process, overdue, found)

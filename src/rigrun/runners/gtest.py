@@ -7,21 +7,18 @@ import asyncio
 import re
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
 from rigrun.base import text
-from rigrun.model.case import Case, Fault, Outcome
+from rigrun.model.case import Case, Fault, Outcome, Test
 from rigrun.process import logs
-from rigrun.base.deadlines import Deadline
-from rigrun.process.mailbox import Overdue, Process
+from rigrun.process.mailbox import Process
 from rigrun.runners.base import CannotStart, Collection, ask
 from rigrun.runners.context import Context
 from rigrun.schedule import capacity
 from rigrun.schedule.dispatcher import Assignment
-from rigrun.model.case import Test
 from rigrun.schedule.scheduler import Worker
 
 _BATCH = 200
@@ -85,7 +82,9 @@ class GTestRunner:
             batch = {f"{test.classname}.{test.name}": test for test in tests}
             only = f"--gtest_filter={':'.join(batch)}"
             argv = [self._binaries[tests[0].file], *self._args, only]
-            process = context.spawn(argv, context.envs(assignment.worker)[0] | _PLAIN, tests[0].file)
+            process = context.spawn(
+                argv, context.envs(assignment.worker)[0] | _PLAIN, tests[0].file
+            )
             await _Batch(context, assignment, process, batch).follow()
 
     async def finish(self) -> None: ...
@@ -94,8 +93,15 @@ class GTestRunner:
 class _Batch:
     """One run of a binary. A fault ends it, and the tests that are left go to the next batch."""
 
-    def __init__(self, context: Context, assignment: Assignment, process: Process, tests: dict[str, Test]) -> None:
-        self._context, self._assignment, self._process, self._left = context, assignment, process, tests
+    def __init__(
+        self, context: Context, assignment: Assignment, process: Process, tests: dict[str, Test]
+    ) -> None:
+        self._context, self._assignment, self._process, self._left = (
+            context,
+            assignment,
+            process,
+            tests,
+        )
         self._tail = logs.Tail(process.log)
         self._size = len(tests)
         self._name = ""

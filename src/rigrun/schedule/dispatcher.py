@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from rigrun.base import text
-from rigrun.config.schema import Suite
 from rigrun.base.decisions import log
+from rigrun.config.schema import Suite
 from rigrun.model.case import Case, Fault, Test
 from rigrun.model.events import Began, Emit, Event, Note
 from rigrun.model.problem import Problem
@@ -84,7 +84,9 @@ class Dispatcher:
             self.emit(why)
         self.stopped = True
 
-    def settle(self, assignment: "Assignment", test: Test, case: Case, parts: Sequence[Case]) -> None:
+    def settle(
+        self, assignment: "Assignment", test: Test, case: Case, parts: Sequence[Case]
+    ) -> None:
         """Take one attempt's result: queue another attempt, or give the verdict."""
         needs, failures = assignment.worker.needs, self._failures.get(test.id, [])
         after_others = assignment.reported > 1
@@ -143,7 +145,9 @@ class Dispatcher:
 
     def _abandon(self, jobs: Sequence[Job]) -> None:
         if jobs and not self.stopped:
-            self.emit(Problem(f"{_STARTS} workers could not start: {self._last_failure}", "machine"))
+            self.emit(
+                Problem(f"{_STARTS} workers could not start: {self._last_failure}", "machine")
+            )
             self._give_up(jobs, "no worker could start")
 
     def _give_up(self, jobs: Sequence[Job], why: str) -> None:

@@ -144,7 +144,9 @@ class Scheduler:
         if not (worker.streak and worker.streak.jobs):
             if nearby:
                 return None
-            worker.streak = heapq.heappop(queue.unclaimed) if queue.unclaimed else self._steal(worker)
+            worker.streak = (
+                heapq.heappop(queue.unclaimed) if queue.unclaimed else self._steal(worker)
+            )
         if not worker.streak:
             return None
         job = worker.streak.jobs.popleft()

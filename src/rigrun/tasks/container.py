@@ -10,7 +10,7 @@ from rigrun.config.decode import INTERNAL
 from rigrun.config.flags import about
 from rigrun.config.load import load
 from rigrun.config.pipelines import EngineName, Pipeline
-from rigrun.config.values import DeviceCount, DeviceKind, Duration, Record
+from rigrun.config.values import DEVICE_CHOICES, DeviceCount, DeviceKind, Duration, Record
 from rigrun.tasks.define import task
 
 _Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
@@ -27,7 +27,7 @@ class NameFlags(EngineFlags, frozen=True):
 class StartFlags(NameFlags, frozen=True):
     image: Annotated[str | None, about("The image to start.")] = None
     pipeline: Annotated[str | None, about("Take options, devices and env from this one.")] = None
-    device: Annotated[DeviceKind | None, about("cpu, cuda, rocm or xpu.")] = None
+    device: Annotated[DeviceKind | None, about(f"{DEVICE_CHOICES}.")] = None
     devices: Annotated[DeviceCount | None, about("How many to lease: N or all (all).")] = None
     wait: Annotated[Duration | None, about("How long to wait for leased devices.")] = None
     ttl: Annotated[Duration, about("When it stops by itself (6h).")] = Duration("6h")
@@ -37,7 +37,8 @@ class StartFlags(NameFlags, frozen=True):
 @task(StartFlags)
 def start(flags: StartFlags) -> None:
     """Start a container that keeps its devices until container.stop or --ttl."""
-    from rigrun.containers import manage as standing
+    from rigrun.containers import manage
+    from rigrun.pipeline import standalone
 
     config = load()
     if flags.pipeline and flags.pipeline not in config.pipelines:
@@ -53,8 +54,8 @@ def start(flags: StartFlags) -> None:
         devices=flags.devices or base.devices,
         wait=flags.wait or base.wait,
     )
-    name = flags.name or standing.default_name(config)
-    standing.start(config, pipeline, name, flags.ttl, dry_run=flags.dry_run)
+    name = flags.name or manage.default_name(config)
+    standalone.start(config, pipeline, name, flags.ttl, dry_run=flags.dry_run)
 
 
 class ExecFlags(NameFlags, frozen=True):
@@ -65,18 +66,18 @@ class ExecFlags(NameFlags, frozen=True):
 @task(ExecFlags, name="exec")
 def exec_(flags: ExecFlags) -> int:
     """Run a command in a started container: container.exec [FLAGS] -- COMMAND."""
-    from rigrun.containers import manage as standing
+    from rigrun.containers import manage
 
-    name = flags.name or standing.default_name(load())
-    return standing.execute(flags.engine, name, flags.args, flags.timeout)
+    name = flags.name or manage.default_name(load())
+    return manage.execute(flags.engine, name, flags.args, flags.timeout)
 
 
 @task(NameFlags)
 def stop(flags: NameFlags) -> None:
     """Remove a started container, and free its devices."""
-    from rigrun.containers import manage as standing
+    from rigrun.containers import manage
 
-    standing.stop(flags.engine, flags.name or standing.default_name(load()))
+    manage.stop(flags.engine, flags.name or manage.default_name(load()))
 
 
 class ReapFlags(EngineFlags, frozen=True):
@@ -86,6 +87,6 @@ class ReapFlags(EngineFlags, frozen=True):
 @task(ReapFlags)
 def reap(flags: ReapFlags) -> None:
     """Remove rigrun's containers whose owner is dead, and no others."""
-    from rigrun.containers import manage as standing
+    from rigrun.containers import manage
 
-    standing.reap(flags.engine, dry_run=flags.dry_run)
+    manage.reap(flags.engine, dry_run=flags.dry_run)

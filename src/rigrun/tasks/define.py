@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from rigrun.base.errors import UsageError
 from rigrun.config import flags
 from rigrun.config.values import Record
-from rigrun.exits import exit_code
+from rigrun.exits import perform
 
 R = TypeVar("R", bound=Record)
 
@@ -34,7 +34,7 @@ def task(
         def body(context: Context, **given: object) -> None:
             if any(given[name] in ("--help", "-h") for name in positional):
                 _ask_for_help(body.__name__)
-            if code := exit_code(lambda: action(_parse(kind, context, given))):
+            if code := perform(lambda: action(_parse(kind, context, given))).code:
                 raise Exit(code=code)
 
         keyword, empty = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty

@@ -5,14 +5,12 @@ from typing import Annotated
 from msgspec import Meta
 
 from rigrun.config.flags import about
-from rigrun.config.values import DeviceKind, Duration, Positive, Record
+from rigrun.config.values import DEVICE_CHOICES, DeviceKind, Duration, Positive, Record
 from rigrun.tasks.define import task
 
 
 class ListFlags(Record, frozen=True):
-    device: Annotated[
-        DeviceKind | None, about("cpu, cuda, rocm or xpu. Default: what is here.")
-    ] = None
+    device: Annotated[DeviceKind | None, about(f"{DEVICE_CHOICES}. Default: what is here.")] = None
 
 
 @task(ListFlags, name="list")

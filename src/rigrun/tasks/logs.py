@@ -26,7 +26,6 @@ class UploadFlags(Record, frozen=True):
 def upload(flags: UploadFlags) -> None:
     """Upload a folder, and print a link for each file: logs.upload DIR --to URL."""
     from rigrun.pipeline import placeholders, trigger
-    from rigrun.pipeline.clock import Clock
     from rigrun.upload import stores
     from rigrun.upload.transfer import gather, send
 
@@ -47,4 +46,4 @@ def upload(flags: UploadFlags) -> None:
     if flags.dry_run:
         console.say("\n".join([*found, f"would go to {to}"]))
     else:
-        send(found, target, Clock(), flags.timeout)
+        send(found, target, flags.timeout)

@@ -23,9 +23,9 @@ class GateFlags(Record, frozen=True):
 def gate(flags: GateFlags) -> int:
     """Judge anyone's JUnit files: new, known, fixed, flaky and missing tests."""
     from rigrun.gate import baselines, gather, known
-    from rigrun.gate.judge import Policy
+    from rigrun.gate.policy import Policy
     from rigrun.model.events import Header
-    from rigrun.report import github, output, terminal
+    from rigrun.report import ending
 
     policy = Policy(
         known.load(flags.known) if flags.known else None,
@@ -40,9 +40,7 @@ def gate(flags: GateFlags) -> int:
     )
     out = Path(flags.out) if flags.out else None
     report = gather.gate(flags.path, policy, foreign, out)
-    terminal.show_failures(report)
     if out:
-        output.write(report, out)
-    github.publish(report)
-    terminal.show_verdict(report, out)
+        ending.write(report, out)
+    ending.show(report, out)
     return report.summary.exit_code

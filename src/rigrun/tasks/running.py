@@ -12,7 +12,7 @@ from rigrun.tasks.define import task
 @task(RunFlags)
 def pytest(flags: RunFlags) -> int:
     """Run pytest tests, with no configuration: rigrun pytest [FLAGS] -- PYTEST_ARGS."""
-    from rigrun.run.cell import run_suites
+    from rigrun.run.suites import run_suites
 
     suite = Suite(name="pytest", pytest=(), cwd=str(Path.cwd()))
     return run_suites(load(), [suite], flags, command=("rigrun", "pytest"))
@@ -25,7 +25,7 @@ class SuiteFlags(RunFlags, frozen=True):
 @task(SuiteFlags, positional=["suites"])
 def run(flags: SuiteFlags) -> int:
     """Run suites by name: rigrun run SUITE[,SUITE] [FLAGS] [-- RUNNER_ARGS]."""
-    from rigrun.run.cell import run_suites
+    from rigrun.run.suites import run_suites
 
     config = load()
     return run_suites(config, pick(config, flags.suites.split(",")), flags)

@@ -4,18 +4,15 @@ import os
 import queue
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from rigrun.agent.scrub import blot
-from rigrun.base import console, globs, secrets, text
+from rigrun.base import console, deadlines, globs, secrets, text
+from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import Upload
-from rigrun.gate.summary import Report
-from rigrun.pipeline.clock import Clock
-from rigrun.pipeline.plan import Plan
-from rigrun.process.connection import Deadline
 from rigrun.results import journal
 from rigrun.upload import stores
 
@@ -60,26 +57,6 @@ def _at_any_depth(pattern: str) -> str:
     return pattern if "/" in pattern.rstrip("/") else re.sub(r"^!?", r"\g<0>**/", pattern)
 
 
-def gather_run(plan: Plan, reports: Sequence[Report]) -> dict[str, Path]:
-    """A pipeline's `folders`, and its output apart from other runs' cells."""
-    ours = {plan.out, *(Path(run.folder) for report in reports for run in report.runs)}
-    others = {path.parent for path in plan.out.glob(f"*/{journal.NAME}")} - ours
-    found = gather(plan.out, plan.upload)
-    found = {key: path for key, path in found.items() if others.isdisjoint(path.parents)}
-    for prefix, folder in plan.upload.folders.items():
-        found = gather(Path(folder), plan.upload, prefix) | found
-    return found
-
-
-def absent(upload: Upload) -> list[str]:
-    """A note for each of `folders` that is missing. No fault, since tests may not have made it."""
-    return [
-        f"upload.folders.{prefix} was not uploaded: {folder} is not a folder"
-        for prefix, folder in upload.folders.items()
-        if upload.to and not os.path.isdir(folder)  # noqa: PTH112
-    ]
-
-
 def check(upload: Upload) -> str:
     """Write and delete a small file there. Returns the place, or raises what is wrong."""
     store, key = stores.connect(upload), f".rigrun-check-{os.getpid()}"
@@ -89,18 +66,19 @@ def check(upload: Upload) -> str:
     return upload.to
 
 
-def send(found: Mapping[str, Path], upload: Upload, clock: Clock, timeout: float) -> None:
+def send(found: Mapping[str, Path], upload: Upload, timeout: float, *, quiet: bool = False) -> None:
     """Raises `MachineError` if any file did not arrive. The local files are never touched."""
     store, deadline = stores.connect(upload), Deadline.after(timeout)
     # The reports go first, in case there is no time for more.
     waiting = sorted(found, key=lambda key: key in journal.REPORTS)
     results: queue.SimpleQueue[tuple[str, str]] = queue.SimpleQueue()
+    given_up = threading.Event()
 
     def work() -> None:
         with suppress(IndexError):
             while key := waiting.pop():
                 try:
-                    store.put(key, _masked(found[key]))
+                    store.put(key, _masked(found[key], given_up))
                     results.put((key, ""))
                 except (MachineError, OSError) as error:
                     results.put((key, str(error)))
@@ -111,31 +89,40 @@ def send(found: Mapping[str, Path], upload: Upload, clock: Clock, timeout: float
     faults: list[str] = []
     sent, stopped = 0, ""
     try:
-        while sent + len(faults) < len(found) and not (stopped := clock.overdue(deadline)):
+        while sent + len(faults) < len(found):
+            if isinstance(reason := deadlines.stopped(), deadlines.Cancelled):
+                raise reason
+            if stopped := str(reason or (deadline.why if deadline.passed else "")):
+                break
             with suppress(queue.Empty):
                 key, fault = results.get(timeout=0.1)
                 if fault:
                     faults.append(f"{key}: {fault}")
                 else:
                     sent += 1
-                    console.say(f"{key}: {store.link(key)}")
+                    if not quiet:
+                        console.say(f"{key}: {store.link(key)}")
             if not sent and len(faults) >= _MOST_FAILURES:
                 break
     finally:
         waiting.clear()
+        given_up.set()
     if sent < len(found):
         why = "; ".join(filter(None, [stopped, *faults[:1]]))
         lost = f"{len(found) - sent} of {text.plural(len(found), 'file')}"
         raise MachineError(f"upload: {lost} did not arrive: {why}")
-    console.say(f"uploaded {text.plural(sent, 'file')}")
+    if not quiet:
+        console.say(f"uploaded {text.plural(sent, 'file')}")
 
 
-def _masked(path: Path) -> Iterator[bytes]:
+def _masked(path: Path, given_up: threading.Event) -> Iterator[bytes]:
     """A file in pieces, without secrets: rigrun has cleaned only the logs that it wrote itself."""
     hidden, held = secrets.values(), b""
     overlap = max((len(os.fsencode(secret)) for secret in hidden), default=0)
     with path.open("rb") as file:
         while data := file.read(stores.CHUNK):
+            if given_up.is_set():  # Masking would take the processor from the clean-up.
+                raise MachineError("the upload was given up")
             data = blot(held + data, hidden)
             if not file.peek(1):
                 yield data

@@ -5,6 +5,7 @@ When a release drops one, the error names it, and this is the one file to mend.
 
 import atexit
 import importlib
+import os
 import sys
 import weakref
 from collections.abc import Callable
@@ -93,14 +94,14 @@ def stop_rerunfailures_server() -> None:
 
 # torch.
 
+# Set from the vendors' modules. Read at import, because a test may clear the environment.
+_TORCH_MODULES = os.environ.get("RIGRUN_TORCH_MODULES", "").split(",")
+
 
 def torch_backends() -> list[Any]:
     """torch's modules for accelerators, if torch has been imported."""
-    return [
-        module
-        for name in ("cuda", "xpu")
-        if (module := getattr(sys.modules.get("torch"), name, None))
-    ]
+    modules = (getattr(sys.modules.get("torch"), name, None) for name in _TORCH_MODULES)
+    return [module for module in modules if module is not None]
 
 
 def is_really_initialized(backend: Any) -> bool:

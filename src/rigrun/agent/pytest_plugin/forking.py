@@ -39,7 +39,8 @@ _PRIVATE_THINGS: list[tuple[Any, str]] = [
 ]
 # Hooks that undo or sum up what the start of a session did, and so must run once for each start.
 _CLOSING_HOOKS = ("pytest_runtestloop", "pytest_sessionfinish", "pytest_unconfigure")
-_SHAREABLE_FILES = ("/dev/null", "/dev/random", "/dev/urandom", "/dev/nvidia")
+_VENDORS_FILES = filter(None, os.environ.get("RIGRUN_SHAREABLE_FILES", "").split(","))
+_SHAREABLE_FILES = ("/dev/null", "/dev/random", "/dev/urandom", *_VENDORS_FILES)
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _AGENT = str(Path(__file__).parent.parent)

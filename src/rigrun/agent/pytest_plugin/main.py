@@ -96,7 +96,9 @@ class Collector:
 
         session.config.pluginmanager.add_hookcall_monitoring(before, after)
 
-    def _serve(self, session: pytest.Session, items: Mapping[str, pytest.Item]) -> channel.Message | None:
+    def _serve(
+        self, session: pytest.Session, items: Mapping[str, pytest.Item]
+    ) -> channel.Message | None:
         """Obey the supervisor. In a process that is to be a worker, returns its order."""
         while (command := self._line.receive())["kind"] != "stop":
             if command["kind"] == "list":
@@ -121,7 +123,9 @@ class Collector:
             self._line.send("page", tests=tests[start : start + _PAGE])
         uncollected = list(self.collecting.uncollected())
         root = str(config.rootpath)
-        self._line.send("listed", count=len(tests), uncollected=uncollected, root=root, **self.options.taken)
+        self._line.send(
+            "listed", count=len(tests), uncollected=uncollected, root=root, **self.options.taken
+        )
 
 
 def main(args: list[str]) -> int:

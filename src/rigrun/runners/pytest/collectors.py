@@ -177,10 +177,10 @@ class Collectors:
                 file = message
         what, output = overdue or process.fate, logs.excerpt(process.log)
         if not file.test or context.deadline.passed:
-            ended = None if overdue else process.exit
-            raise CannotStart(f"pytest {what} while starting", output, ended and ended.status)
-        message = f"collection failure: {what} while it was collected"
-        case = file.test.case("errored", message, fault="timeout" if overdue else "crash")
+            status = process.exit.status if process.exit and not overdue else None
+            raise CannotStart(f"pytest {what} while starting", output, status)
+        said = f"collection failure: {what} while it was collected"
+        case = file.test.case("errored", said, fault="timeout" if overdue else "crash")
         case = replace(case, phase="collection", output=output, logs=(f"logs/{process.log.name}",))
         self.broken.setdefault(file.path, case)
         return None

@@ -1,0 +1,64 @@
+"""`container.start`: a pipeline's container by itself, for a job that runs its own steps in it."""
+
+import shlex
+from pathlib import Path
+
+from rigrun.base import console, secrets
+from rigrun.base.errors import MachineError, UsageError
+from rigrun.config.pipelines import Pipeline
+from rigrun.config.schema import Config
+from rigrun.containers import container, engine, manage
+from rigrun.devices import leases
+from rigrun.devices.inventory import take_stock
+from rigrun.pipeline import trigger
+from rigrun.pipeline.flags import flags_of
+from rigrun.pipeline.placeholders import fill
+from rigrun.pipeline.plan import values_of
+from rigrun.plan.cell import output_root
+
+
+def start(config: Config, pipeline: Pipeline, name: str, ttl: float, *, dry_run: bool) -> None:
+    """Start `pipeline`'s container, which keeps its leases until it stops."""
+    root, scratch = Path(config.root), container.new_scratch()
+    pipeline = _filled(config, pipeline, scratch)
+    spec, env = pipeline.container, {key: str(value) for key, value in pipeline.env.items()}
+    if not spec.image:
+        raise UsageError("name an image with --image, or a pipeline that has one with --pipeline")
+    secrets.learn_within(config.secrets, pipeline)
+    devices = take_stock(pipeline.device).devices
+    count = pipeline.devices if devices and isinstance(pipeline.devices, int) else len(devices)
+    if count > len(devices):
+        raise MachineError(f"asked for {count} devices, but {len(devices)} are visible")
+
+    def prepare(chosen: engine.Engine, lease: leases.Lease) -> container.Launch:
+        folders = [root, Path.cwd()]
+        return container.prepare(chosen, name, spec, lease, folders, scratch, env=env, ttl=ttl)
+
+    if dry_run:
+        chosen = engine.presumed(spec.engine)
+        console.say(shlex.join([chosen.name, *prepare(chosen, leases.Lease(devices[:count])).args]))
+        return
+    chosen = engine.find(spec.engine)
+    if name in chosen.ask("ps", "--all", "--format={{.Names}}").stdout.split():
+        raise UsageError(f"a container called {name} exists; stop it, or choose another --name")
+    purpose = f"container {name}"
+    with leases.acquire(
+        devices, least=count, most=count, wait=pipeline.wait, purpose=purpose
+    ) as lease:
+        manage.start(prepare(chosen, lease), lease, pipeline.step_timeout)
+    console.say(name)
+
+
+def _filled(config: Config, pipeline: Pipeline, scratch: Path) -> Pipeline:
+    """With its placeholders filled, as in a run of the pipeline without flags."""
+    used = (pipeline.container, pipeline.env)
+    for name, spec in pipeline.inputs.items():
+        if spec.required and not spec.default and fill(used, {name: ""}) != used:
+            raise UsageError(
+                f"ci.{pipeline.name}'s container needs {{{name}}}, and container.start takes no"
+                " inputs; give that input a default"
+            )
+    flags = flags_of(pipeline)(dry_run=True)  # A dry run asks for no input.
+    scopes = [name for name, scope in pipeline.scopes.items() if scope.default] or pipeline.suites
+    values = values_of(config, pipeline, flags, trigger.read(Path(config.root)), scopes, scratch)
+    return fill(pipeline, values | {"out": str(output_root(flags))})

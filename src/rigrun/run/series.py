@@ -1,0 +1,67 @@
+"""One flow across several calls. Nox calls each session by itself, with nothing around them all."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from rigrun.base import deadlines
+from rigrun.config.flags import RunFlags
+from rigrun.gate.summary import Report
+from rigrun.model.events import Planned
+from rigrun.model.problem import decisive
+from rigrun.plan.cell import output_root
+from rigrun.run import flow
+from rigrun.run.flow import Flow
+
+
+class Series:
+    """Starts a flow when the first of several sessions runs, and ends it with the last."""
+
+    def __init__(self) -> None:
+        self._flow: Flow | None = None
+        self._held = ExitStack()
+        self._planned: set[str] = set()
+        self._reports: dict[str, Report] = {}
+
+    def run(
+        self, name: str, names: Sequence[str], flags: RunFlags, action: Callable[[Path], Report]
+    ) -> int:
+        """Run session `name`, one of `names`, and return its exit code.
+
+        `action` is given the folder that the sessions share.
+        """
+        if len(names) == 1:
+            report: Report | None = action(output_root(flags))
+        else:
+            several = self._joined(names, flags)
+            report = several.run(name, lambda: action(several.folder))
+            if not report:
+                return several.cause.exit_code if several.cause else 1
+        assert report is not None
+        self._reports[name] = report
+        return report.summary.exit_code
+
+    def _joined(self, names: Sequence[str], flags: RunFlags) -> Flow:
+        """`session.notify` can add to `names` at any time, even when the flow has ended."""
+        earlier = {} if self._flow else self._reports
+        if not self._flow:
+            root = output_root(flags)
+            self._flow = self._held.enter_context(flow.start("nox", flags, root, root / "nox"))
+            self._planned = set()
+        if added := tuple(name for name in names if name not in self._planned):
+            self._planned.update(added)
+            self._flow.journal.write(Planned(added))
+        for name, report in earlier.items():
+            self._flow.add(name, report.parts)
+        return self._flow
+
+    def end(self) -> int:
+        """Write the merged reports. The exit code is that of a problem which arose only now."""
+        several, self._flow = self._flow, None
+        if not several:
+            return 0
+        with self._held, deadlines.cleaning_up():
+            before = len(several.journal.assembly.problems)
+            several.end()
+        problem = decisive(several.journal.assembly.problems[before:])
+        return problem.exit_code if problem else 0
