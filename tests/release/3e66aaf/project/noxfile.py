@@ -1,0 +1,3 @@
+import rigrun.sessions
+
+rigrun.sessions.register()

@@ -1,0 +1,3 @@
+DTYPE = "_COMPLEX32"
+
+skip_dict = {"check_mixed.py": (DTYPE, "test_absent"), "check_green.py": None}

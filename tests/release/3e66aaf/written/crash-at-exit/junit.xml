@@ -1,0 +1,10 @@
+<?xml version="1.0" encoding="utf-8"?>
+<testsuites name="rigrun" tests="2" failures="0" errors="1" skipped="0" time="0.431">
+<testsuite name="crash-at-exit-3.11-cuda" tests="2" failures="0" errors="1" skipped="0" time="0.431" timestamp="2026-12-25T19:05:52.861630+00:00" hostname="runner"><properties><property name="rigrun" value="{&quot;header&quot;:{&quot;event&quot;:&quot;header&quot;,&quot;cell&quot;:&quot;crash-at-exit-3.11-cuda&quot;,&quot;format&quot;:1,&quot;run&quot;:&quot;e213035c016a42288d18588f2befbc87&quot;,&quot;suite&quot;:&quot;crash-at-exit&quot;,&quot;device&quot;:&quot;cuda&quot;,&quot;automatic&quot;:false,&quot;model&quot;:&quot;NVIDIA H100&quot;,&quot;devices&quot;:[&quot;cuda:0&quot;,&quot;cuda:1&quot;],&quot;device_count&quot;:1,&quot;python&quot;:&quot;3.11.7&quot;,&quot;interpreter&quot;:&quot;/opt/venv/bin/python&quot;,&quot;torch&quot;:&quot;&quot;,&quot;abi&quot;:null,&quot;shard&quot;:null,&quot;min_tests&quot;:0,&quot;max_skipped&quot;:null,&quot;runner&quot;:&quot;pytest&quot;,&quot;command&quot;:[&quot;rigrun&quot;,&quot;run&quot;,&quot;crash-at-exit&quot;,&quot;--device&quot;,&quot;cuda&quot;,&quot;--interpreter&quot;,&quot;/opt/venv/bin/python&quot;],&quot;cwd&quot;:&quot;/src/project&quot;,&quot;host&quot;:&quot;runner&quot;,&quot;started&quot;:1798225552.8616304},&quot;selected&quot;:{&quot;event&quot;:&quot;selected&quot;,&quot;root&quot;:&quot;/src/project&quot;},&quot;cases&quot;:[],&quot;notes&quot;:[],&quot;problems&quot;:[],&quot;seconds&quot;:0.431,&quot;folder&quot;:&quot;&quot;,&quot;excused&quot;:{},&quot;regressions&quot;:[]}"></property></properties>
+<testcase name="worker-1 exit" classname="crash-at-exit" time="0.000"><error type="crash" message="the worker was killed by SIGKILL at exit, after its last test" /><system-out>
+
+============================== 1 passed in 0.04s ===============================
+</system-out></testcase>
+<testcase name="test_exit" classname="check_endings" time="0.002" />
+</testsuite>
+</testsuites>

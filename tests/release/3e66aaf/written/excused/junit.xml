@@ -1,0 +1,13 @@
+<?xml version="1.0" encoding="utf-8"?>
+<testsuites name="rigrun" tests="3" failures="2" errors="1" skipped="0" time="0.690">
+<testsuite name="mixed-3.11-cuda" tests="3" failures="2" errors="1" skipped="0" time="0.690" timestamp="2026-12-25T19:05:47.627086+00:00" hostname="runner"><properties><property name="rigrun" value="{&quot;header&quot;:{&quot;event&quot;:&quot;header&quot;,&quot;cell&quot;:&quot;mixed-3.11-cuda&quot;,&quot;format&quot;:1,&quot;run&quot;:&quot;f5628c9871ce4723a97b0a014b47343b&quot;,&quot;suite&quot;:&quot;mixed&quot;,&quot;device&quot;:&quot;cuda&quot;,&quot;automatic&quot;:false,&quot;model&quot;:&quot;NVIDIA H100&quot;,&quot;devices&quot;:[&quot;cuda:0&quot;,&quot;cuda:1&quot;],&quot;device_count&quot;:1,&quot;python&quot;:&quot;3.11.7&quot;,&quot;interpreter&quot;:&quot;/opt/venv/bin/python&quot;,&quot;torch&quot;:&quot;&quot;,&quot;abi&quot;:null,&quot;shard&quot;:null,&quot;min_tests&quot;:0,&quot;max_skipped&quot;:null,&quot;runner&quot;:&quot;pytest&quot;,&quot;command&quot;:[&quot;rigrun&quot;,&quot;run&quot;,&quot;mixed&quot;,&quot;--device&quot;,&quot;cuda&quot;,&quot;--interpreter&quot;,&quot;/opt/venv/bin/python&quot;,&quot;--&quot;,&quot;-k&quot;,&quot;known&quot;],&quot;cwd&quot;:&quot;/src/project&quot;,&quot;host&quot;:&quot;runner&quot;,&quot;started&quot;:1798225547.6270857},&quot;selected&quot;:{&quot;event&quot;:&quot;selected&quot;,&quot;root&quot;:&quot;/src/project&quot;},&quot;cases&quot;:[],&quot;notes&quot;:[],&quot;problems&quot;:[],&quot;seconds&quot;:0.69,&quot;folder&quot;:&quot;&quot;,&quot;excused&quot;:{&quot;check_mixed.test_known[1]&quot;:&quot;Überlauf&quot;,&quot;check_mixed.test_known[2]&quot;:&quot;Überlauf&quot;,&quot;check_mixed.test_known_crash&quot;:&quot;The driver dies&quot;},&quot;regressions&quot;:[]}"></property></properties>
+<testcase name="test_known[1]" classname="check_mixed" time="0.003"><failure type="failure" message="Failed: overflow">check_mixed.py:40: in test_known
+    pytest.fail("overflow")
+E   Failed: overflow</failure><rerunFailure message="Failed: overflow" /></testcase>
+<testcase name="test_known[2]" classname="check_mixed" time="0.003"><failure type="failure" message="Failed: overflow">check_mixed.py:40: in test_known
+    pytest.fail("overflow")
+E   Failed: overflow</failure><rerunFailure message="Failed: overflow" /></testcase>
+<testcase name="test_known_crash" classname="check_mixed" time="0.011"><error type="crash" message="crashed: the process was killed by SIGKILL">crashed: the process was killed by SIGKILL</error><system-out>
+check_mixed.py </system-out><rerunFailure message="crashed: the process was killed by SIGKILL" /></testcase>
+</testsuite>
+</testsuites>
