@@ -64,16 +64,15 @@ def run_rounds(args: argparse.Namespace, base: Path) -> Iterator[Round]:
     fired = 0
     with ProcessPoolExecutor(args.jobs) as pool:
         while True:
-            for seed in itertools.islice(
-                seeds, args.jobs - len(running) if fired < args.faults else 0
-            ):
+            wanted = args.jobs - len(running) if fired < args.faults else 0
+            for seed in itertools.islice(seeds, wanted):
                 running.add(pool.submit(run_round, seed, args.without, base, replay))
             if not running:
                 return
             done, running = wait(running, return_when=FIRST_COMPLETED)
             for result in (future.result() for future in done):
                 yield result
-                if not (result.fired or result.strikes or replay) and result.violations:
+                if result.violations and not result.fired:
                     seeds = iter(())  # rigrun runs nothing, so the count would never be reached.
                 fired += len(result.fired)
 

@@ -32,7 +32,8 @@ def check(evidence: Evidence, report: Report, cut: Collection[str]) -> Iterator[
     for file in plan.files:
         fault, whole = plan.faults.get(file.name), cases.get(file.name)
         broken = fault is not None and fault.harmful
-        if broken and fault and not fault.survivable and not whole and file.suite not in cut:
+        doomed = fault is not None and fault.harmful and not fault.survivable
+        if doomed and not whole and file.suite not in cut:
             yield Violation("one verdict", f"{file.name} did not import, and has no case")
         if whole and whole.outcome not in RED:
             yield Violation("wrong pass", f"the file {_describe(whole)}")
@@ -46,7 +47,7 @@ def check(evidence: Evidence, report: Report, cut: Collection[str]) -> Iterator[
                 yield from _check_always(plan, record, case)
                 if not given_up and file.suite not in cut:
                     losses += _losses(plan, record, case)
-            elif test in record.attempts or not (whole or broken or unselected):
+            elif test in record.attempts or not (whole or doomed or unselected):
                 yield Violation("one verdict", f"{test} has no verdict")
 
     allowed = allowance(evidence)

@@ -100,12 +100,19 @@ def _check_ended(evidence: Evidence, final: Hit | None) -> Iterator[Violation]:
     if not cut and (unshown := set(evidence.record.attempts) - set(evidence.shown)):
         # Without this, a new form of progress line would silence `_check_shown`.
         yield Violation("terminal", f"no progress line was recognised for {min(unshown)}")
-    if plan.options.pipeline and evidence.teardowns != 1:
+    if plan.options.pipeline:
+        yield from _check_teardown(evidence, report, final)
+
+
+def _check_teardown(evidence: Evidence, report: Report, final: Hit | None) -> Iterator[Violation]:
+    if final and final.strike.target == "supervisor" and not evidence.teardowns:
         # A cancel that comes once the tests are over may land in the teardown itself.
-        cancel = final if final and final.strike.target == "supervisor" else None
-        late = cancel is not None and _all_began(evidence, cancel, plan.runnable())
-        if evidence.teardowns or not (late or evidence.ending.stalled):
-            yield Violation("teardown", f"it ran {evidence.teardowns} times")
+        imported = (file for file in evidence.plan.files if file.name not in report.outcomes)
+        tests = (test for file in imported for test in file.tests)
+        if evidence.ending.stalled or _all_began(evidence, final, tests):
+            return
+    if evidence.teardowns != 1:
+        yield Violation("teardown", f"it ran {evidence.teardowns} times")
 
 
 def _all_began(evidence: Evidence, hit: Hit, tests: Iterable[str]) -> bool:

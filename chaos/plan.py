@@ -10,6 +10,9 @@ T = TypeVar("T")
 TIMEOUT = 4
 """Seconds for one test. A healthy one takes milliseconds, so load alone does not reach this."""
 
+_TESTS = 200
+"""The mean size of a round with the cheapest options."""
+
 # The kinds of fault in a test. `inside.FAULTS` has the code of each.
 RAISES = ("failure", "flaky", "MemoryError", "sys.exit", "pytest.exit", "KeyboardInterrupt")
 DEATHS = ("segfault", "abort", "SIGKILL", "os._exit")
@@ -154,7 +157,7 @@ def _pick(chance: random.Random, weights: Mapping[T, int]) -> T:
 
 
 def _options(chance: random.Random) -> Options:
-    forks, ranks = chance.random() < 0.85, _pick(chance, {1: 6, 2: 1})
+    forks, ranks = chance.random() < 0.88, _pick(chance, {1: 6, 2: 1})
     return Options(
         suites=_pick(chance, {("a",): 6, ("a", "b"): 3, ("a", "b", "c"): 1 if forks else 0}),
         pipeline=chance.random() < 0.25,
@@ -169,11 +172,14 @@ def _options(chance: random.Random) -> Options:
 
 
 def _files(chance: random.Random, options: Options) -> Iterator[File]:
-    most = 60 // len(options.suites) if options.forks else 10
+    # Starting rigrun costs as much as 80 crashes, so a round is large unless its options are dear.
+    cost = options.ranks * (1 + options.retries) * (3 if options.isolate == "test" else 1)
+    tests = _TESTS // cost // len(options.suites) if options.forks else 10
     for suite in options.suites:
-        for number in range(chance.randint(2, 5 if options.forks else 3)):
-            name = f"test_{suite}{number}"
-            yield File(suite, name, tuple(f"{name}_{n}" for n in range(chance.randint(2, most))))
+        count = chance.randint(2, 5 if options.forks else 3)
+        for number in range(count):
+            name, size = f"test_{suite}{number}", 2 + chance.randint(0, 2 * tests // count)
+            yield File(suite, name, tuple(f"{name}_{n}" for n in range(size)))
 
 
 def _test_faults(
@@ -181,13 +187,13 @@ def _test_faults(
 ) -> dict[str, Fault]:
     tests = [test for file in files for test in file.tests]
     # Without forks, each replacement of a worker costs a start of pytest.
-    count = round(len(tests) * chance.uniform(0.3, 0.6)) if options.forks else min(4, len(tests))
-    kinds = chance.choices([*RAISES, *DEATHS, *DEATHS, *HARMLESS, CLOSES], k=count)
+    count = round(len(tests) * chance.uniform(0.4, 0.7)) if options.forks else min(4, len(tests))
+    kinds = chance.choices([*RAISES, *DEATHS, *HARMLESS, CLOSES], k=count)
     if chance.random() < 0.15:
         kinds[0] = chance.choice(HANGS)
     faults = {}
     for test, kind in zip(chance.sample(tests, count), kinds, strict=True):
-        recovers = options.retries > 0 and (kind in HANGS or chance.random() < 0.5)
+        recovers = options.retries > 0 and (kind in HANGS or chance.random() < 0.7)
         phase = chance.choice(("setup", "call", "teardown"))
         once = recovers or kind == "flaky"
         faults[test] = Fault(kind, phase, chance.randrange(options.ranks), once)
