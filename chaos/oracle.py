@@ -55,6 +55,8 @@ def _check_salvaged(evidence: Evidence, report: Report, kill: Hit, who: str) -> 
         yield from cases.check(evidence, report, evidence.plan.options.suites)
     elif not _all_began(evidence, kill, evidence.plan.runnable()):
         yield Violation("wrong verdict", f"{who} says {report.verdict} of an unfinished run")
+    elif evidence.plan.options.pipeline and not evidence.teardowns:
+        yield Violation("wrong verdict", f"{who} says {report.verdict}, and teardown never ended")
     else:
         yield from cases.check(evidence, report, ())
         yield from _check_verdict(evidence, report, cut=False)
@@ -105,7 +107,7 @@ def _check_ended(evidence: Evidence, final: Hit | None) -> Iterator[Violation]:
 
 
 def _check_teardown(evidence: Evidence, report: Report, final: Hit | None) -> Iterator[Violation]:
-    if final and final.strike.target == "supervisor" and not evidence.teardowns:
+    if final and report.verdict == "cancelled" and not evidence.teardowns:
         # A cancel that comes once the tests are over may land in the teardown itself.
         imported = (file for file in evidence.plan.files if file.name not in report.outcomes)
         tests = (test for file in imported for test in file.tests)

@@ -96,7 +96,7 @@ class Project:
             keys["ranks"] = options.ranks
         text = "".join(_table(f"suites.{name}", pytest=[name], **keys) for name in options.suites)
         text += _table("pipelines.chaos", suites=options.suites)
-        step = ["sh", "-c", f"echo >> {self.teardowns.name}"]
+        step = ["sh", "-c", f"sleep 0.2; echo >> {self.teardowns.name}"]  # A strike can land here.
         return text + _table("[pipelines.chaos.teardown]", run=step)
 
     def _write(self, name: str, text: str) -> Path:
