@@ -4,6 +4,7 @@ import argparse
 import itertools
 import random
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -134,6 +135,7 @@ def parse() -> argparse.Namespace:
 
 def main() -> int:
     args = parse()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Rounds then clean up, as on Ctrl-C.
     base = Path(tempfile.mkdtemp(prefix="chaos-"))
     print(
         f"seed {args.seed}" if args.round is None else f"round {args.round}, in {base}", flush=True
