@@ -103,18 +103,24 @@ def _check_ended(evidence: Evidence, final: Hit | None) -> Iterator[Violation]:
         # Without this, a new form of progress line would silence `_check_shown`.
         yield Violation("terminal", f"no progress line was recognised for {min(unshown)}")
     if plan.options.pipeline:
-        yield from _check_teardown(evidence, report, final)
+        yield from _check_teardown(evidence, report)
 
 
-def _check_teardown(evidence: Evidence, report: Report, final: Hit | None) -> Iterator[Violation]:
-    if final and report.verdict == "cancelled" and not evidence.teardowns:
-        # A cancel that comes once the tests are over may land in the teardown itself.
-        imported = (file for file in evidence.plan.files if file.name not in report.outcomes)
-        tests = (test for file in imported for test in file.tests)
-        if evidence.ending.stalled or _all_began(evidence, final, tests):
-            return
-    if evidence.teardowns != 1:
-        yield Violation("teardown", f"it ran {evidence.teardowns} times")
+def _check_teardown(evidence: Evidence, report: Report) -> Iterator[Violation]:
+    """A pipeline's teardown runs once. A cancel may cut it short, but does not skip it."""
+    began = len(list(evidence.record.of("step began")))
+    # Once the tests are over, a cancel may find the step before its first line.
+    may_be_cut = began == 1 or evidence.ending.stalled or not _never_began(evidence, report)
+    cut = report.verdict == "cancelled" and not evidence.teardowns and may_be_cut
+    if (began, evidence.teardowns) != (1, 1) and not cut:
+        yield Violation("teardown", f"it began {began} times, and ended {evidence.teardowns} times")
+
+
+def _never_began(evidence: Evidence, report: Report) -> bool:
+    """Whether more tests were left unstarted than lost files and struck workers explain."""
+    imported = (file for file in evidence.plan.files if file.name not in report.outcomes)
+    left = sum(test not in evidence.record.attempts for file in imported for test in file.tests)
+    return left > cases.allowance(evidence)
 
 
 def _all_began(evidence: Evidence, hit: Hit, tests: Iterable[str]) -> bool:

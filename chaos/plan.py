@@ -23,6 +23,8 @@ KINDS = (*RAISES, *DEATHS, *HANGS, *HARMLESS, CLOSES)
 
 END = "end"
 """The cue that is given when every test has begun."""
+TEARDOWN = "teardown"
+"""The name under which a pipeline's teardown step is recorded."""
 
 # Targets and signals, with their weights. A round has at most one final strike, as its last.
 _SURVIVABLE = {
@@ -74,7 +76,7 @@ class Strike:
     target: str
     signal: str
     cue: str
-    """The name of a suite, a file or a test, or `END`."""
+    """The name of a suite, a file or a test, or `END` or `TEARDOWN`."""
     delay: float
     pause: float
     """How long a supervisor stays stopped. Any other process is left for rigrun to resume."""
@@ -231,7 +233,7 @@ def _strikes(
         early = {"worker": 0, "collector": 6}.get(target, 1)
         cues = {chance.choice(collecting): early, chance.choice(tests): 6, END: 1}
         if (target, signal) in _FINAL and target == "supervisor":
-            cues[END] = 2
+            cues |= {END: 2, TEARDOWN: 4 if options.pipeline else 0}
         cue = _pick(chance, cues)
         delay = chance.uniform(0, 0.4) if cue == END else chance.choice((0, chance.uniform(0, 0.1)))
         yield Strike(target, signal, cue, delay, pause=chance.choice((0.3, TIMEOUT + 1)))

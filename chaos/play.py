@@ -77,7 +77,7 @@ def play(project: Project) -> Evidence:
         gate_report=reports.read(project.path / "gate"),
         survivors=survivors,
         leases_free=leases_free,
-        teardowns=project.teardowns.read_text().count("\n"),
+        teardowns=len(list(record.of("step ended"))),
     )
 
 

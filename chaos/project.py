@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from chaos.plan import TIMEOUT, Plan
+from chaos.plan import TEARDOWN, TIMEOUT, Plan
 
 _SCRIPTS = Path(sys.executable).parent
 RIGRUN = str(_SCRIPTS / "rigrun")
@@ -25,6 +25,14 @@ for n in 0 1; do
     esac
 done
 """
+_TEARDOWN_STEP = f"""import json, time
+def record(event):
+    with open("record.jsonl", "a") as file:
+        file.write(json.dumps([event, "{TEARDOWN}", 0, 0, 0, time.monotonic()]) + "\\n")
+record("step began")
+time.sleep(0.2)  # Time for a strike to land here.
+record("step ended")
+"""
 
 
 class Project:
@@ -35,8 +43,6 @@ class Project:
         self.path = path
         self.out = path / "out"
         self.record = path / "record.jsonl"
-        self.teardowns = path / "teardowns"
-        """The pipeline's teardown adds a line to this file."""
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)} | {
             "PATH": os.pathsep.join([str(path / "bin"), str(_SCRIPTS), os.environ["PATH"]]),
             "VIRTUAL_ENV": sys.prefix,
@@ -58,6 +64,7 @@ class Project:
         self._write("bin/nvidia-smi", _NVIDIA_SMI).chmod(0o755)
         self._write("pytest.ini", "[pytest]\naddopts = --tb=native -p no:cacheprovider\n")
         self._write("conftest.py", Path(__file__).with_name("inside.py").read_text())
+        self._write("teardown.py", _TEARDOWN_STEP)
         self._write("rigrun.toml", self._configuration())
         known = []
         for file in self.plan.files:
@@ -79,7 +86,6 @@ class Project:
         }
         self._write("plan.json", json.dumps(told))
         self.record.write_text("")
-        self.teardowns.write_text("")
 
     def _configuration(self) -> str:
         options = self.plan.options
@@ -96,7 +102,7 @@ class Project:
             keys["ranks"] = options.ranks
         text = "".join(_table(f"suites.{name}", pytest=[name], **keys) for name in options.suites)
         text += _table("pipelines.chaos", suites=options.suites)
-        step = ["sh", "-c", f"sleep 0.2; echo >> {self.teardowns.name}"]  # A strike can land here.
+        step = ["python", "-S", "teardown.py"]
         return text + _table("[pipelines.chaos.teardown]", run=step)
 
     def _write(self, name: str, text: str) -> Path:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 class Entry(NamedTuple):
     event: str
-    """start, import and collected while collecting; begin, called and end in a test; fault."""
+    """While collecting: start, import, collected. In a test: begin, called, end. In either: fault.
+    In a pipeline's teardown: step began, step ended."""
     name: str
     pid: int
     parent: int
