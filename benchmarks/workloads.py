@@ -119,7 +119,7 @@ SKIP_DICTS = {
 _CHOOSE = """
 from pathlib import Path
 from rigrun.plan import name_lists
-from rigrun.schedule.jobs import Test
+from rigrun.model.case import Test
 
 here = Path(__file__).parent
 listed = name_lists.read(map(str, here.glob("skip_*.py")))

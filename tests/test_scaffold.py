@@ -74,7 +74,7 @@ def test_init_takes_over_what_the_repository_declares(project):
         testpaths = ["checks"]
         [dependency-groups]
         test = ["hypothesis; python_version >= \\"3.10\\"", { include-group = "base" }]
-        base = ["numpy", { include-group = "test" }]
+        base = ["numpy"]
         """,
     )
     project.write("requirements.txt", "torch>=2.4")

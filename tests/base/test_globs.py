@@ -2,7 +2,7 @@
 
 import pytest
 
-from rigrun.pipeline.globs import matches
+from rigrun.base.globs import matches
 
 
 @pytest.mark.parametrize(

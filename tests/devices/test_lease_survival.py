@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import need
 from rigrun.base.errors import MachineError
 from rigrun.devices import leases
 from rigrun.devices.device import Device
+from support.harness import need
 
 CARD = Device("xpu", "0", "card", "Stand-in", tiles=(0, 1))
 OTHER = Device("xpu", "1", "other", "Stand-in")

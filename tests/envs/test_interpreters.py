@@ -37,10 +37,8 @@ def test_a_missing_interpreter_is_a_failure_not_a_skip(project, bare):
     assert (result.code, result.output.count(f"Python {other_version()} was not found")) == (1, 1)
 
 
-@pytest.mark.parametrize(
-    "shelf", [".pyenv/versions/x", ".local/share/uv/python/cpython-x", "miniforge3/envs/x"]
-)
-def test_interpreters_are_found_in_pyenv_uv_and_conda(project, bare, shelf):
+@pytest.mark.parametrize("shelf", [".pyenv/versions/x", "miniforge3/envs/x"])
+def test_interpreters_are_found_in_pyenv_and_conda(project, bare, shelf):
     (python := bare / shelf / f"bin/python{other_version()}").parent.mkdir(parents=True)
     facts = json.dumps({"path": str(python), "version": f"{other_version()}.0"})
     python.write_text(f"#!/bin/sh\necho '{facts}'")

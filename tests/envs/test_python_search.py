@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import pytest
 
-from harness import need
 from rigrun.base.errors import MachineError
 from rigrun.config.values import PYTHONS
 from rigrun.envs import interpreters
+from support.harness import need
 
 OWN = f"3.{sys.version_info.minor}"
 FIND = "import sys; from rigrun.envs.interpreters import find; print(find(sys.argv[1]).path)"

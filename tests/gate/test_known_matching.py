@@ -6,7 +6,8 @@ import re
 import pytest
 
 from rigrun.gate.known import Entry, Matcher, _junit_name
-from rigrun.model.events import Case, Header
+from rigrun.model.case import Case
+from rigrun.model.events import Header
 
 PIECES = ["a", "b", "ab", "aa", "/", ".py", "::", ".", "[", "]", "?", "\n", "é"]
 

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 
 import pytest
 
+from rigrun.model import case
 from rigrun.plan import name_lists
-from rigrun.schedule import jobs
 
 # Letters whose cases are not one to one: sharp s, long s, the Turkish i, the sigmas.
 ODD = "\u00df\u1e9e\u017f\u0130\u0131\u03a3\u03c3\u03c2sSiI"
@@ -41,7 +41,7 @@ def test_the_same_tests_as_a_naive_search(tmp_path, seed, letters):
         (tmp_path / f"{number}.py").write_text(f"skip_dict = {table!a}")
     listed = name_lists.read(map(str, tmp_path.iterdir()))
     files = [path() for _ in range(400)]
-    tests = [jobs.Test(f"{file}::{word(3, 8)}", "", "", file) for file in files]
+    tests = [case.Test(f"{file}::{word(3, 8)}", "", "", file) for file in files]
     expected = [naive(tables, test) for test in tests]
     assert [test in listed for test in tests] == expected
     assert set(expected) == {True, False}

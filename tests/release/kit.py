@@ -4,8 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
-import standins
-from harness import wait_for
+from support import standins
+from support.harness import wait_for
 
 RELEASE = Path(__file__).parent / "3e66aaf"
 WRITTEN = RELEASE / "written"

@@ -13,8 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import Project
 from release import kit
+from support.harness import Project
 
 RUNS = {
     "passed": "run green --update-baseline",

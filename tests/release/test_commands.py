@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-import standins
 from release import kit
+from support import standins
 
 PYTHON = f"3.{sys.version_info.minor}"
 PYTHONS = ("3.10", "3.11", "3.12", "3.13")

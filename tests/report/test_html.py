@@ -7,10 +7,13 @@ from urllib.parse import unquote, urlparse
 
 import pytest
 
+from rigrun.gate.judge import judge
+from rigrun.gate.policy import Policy
+from rigrun.gate.summary import Report, Summary, combine
+from rigrun.model.case import Case
+from rigrun.model.events import Header
+from rigrun.model.run import Run
 from rigrun.report import html
-from rigrun.report.events import Case, Header, Run
-from rigrun.report.gate import Policy, judge
-from rigrun.report.summary import Report, Summary, combine
 from support.browser import Browser
 from support.harness import need, wait_for
 
@@ -31,7 +34,7 @@ def opened(browser, report, folder, **options):
 
 def cell(cases, seconds=10, **facts):
     facts = {"cell": "kernels", "suite": "kernels", "run": "1", "started": 1000} | facts
-    return judge(Run(Header(**facts), cases=cases, seconds=seconds), Policy())
+    return Report.of(judge(Run(Header(**facts), cases=cases, seconds=seconds), Policy()))
 
 
 def test_a_run_is_told_from_the_verdict_down(project, browser):
@@ -180,7 +183,7 @@ def test_the_grid_sets_suites_against_device_python_and_abi(browser, tmp_path):
         cell([good, bad], cell="k-cuda", device="cuda", python="3.11.7", abi=1),
         cell([good], cell="llm-cuda", suite="llm", device="cuda", python="3.11.7", abi=1),
     ]
-    page = opened(browser, combine("nightly", cells), tmp_path)
+    page = opened(browser, combine("nightly", [cell.parts[0] for cell in cells]), tmp_path)
     assert page.each("#grid tr", "[...node.cells].map((cell) => cell.textContent)") == [
         ["Suite", "cpu · Python 3.10 · ABI 0", "cuda · Python 3.11 · ABI 1"],
         ["kernels", "passed 1 passed in 10s", "failed 1 passed, 1 failed in 10s"],

@@ -4,8 +4,8 @@ import csv
 
 import pytest
 
-from rigrun.report import junit_in
-from rigrun.report.summary import Counts
+from rigrun.gate.summary import Counts
+from rigrun.results import junit_in
 from support.harness import ROOT
 
 SAMPLES = ROOT.parent / "shared" / "junit"

@@ -8,18 +8,17 @@ import pytest
 from msgspec.structs import replace
 
 from rigrun.config.schema import Suite
-from rigrun.engine import jobs
-from rigrun.engine.dispatcher import Dispatcher
-from rigrun.engine.scheduler import Capacity
-from rigrun.report.events import Case
+from rigrun.model import case as model
+from rigrun.schedule.dispatcher import Dispatcher
+from rigrun.schedule.scheduler import Capacity
 
 
 def check_capacity(scheduler):
     devices, share, workers = scheduler.capacity
-    assert len(scheduler.slots) <= workers
+    assert len(scheduler.workers) <= workers
     for device in range(devices):
-        here = [slot for slot in scheduler.slots if device in slot.devices]
-        assert len(here) <= (1 if any(slot.needs.alone for slot in here) else share)
+        here = [worker for worker in scheduler.workers if device in worker.devices]
+        assert len(here) <= (1 if any(worker.needs.alone for worker in here) else share)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +38,7 @@ def play(chance, label):
         isolate=pick(["none", "none", "file", "test"]),
     )
     tests = [
-        jobs.Test(
+        model.Test(
             *(f"t{n}", "", f"t{n}", f"f{n // 9}"),
             devices=pick([0, 0, 0, 2, 5]),
             ranks=pick([0, 0, 0, 2]),
@@ -55,28 +54,27 @@ def play(chance, label):
     mortality, workers, begun = pick([0, 0.05, 0.3, 0.9]), {}, Counter()
 
     for _ in range(100_000):
-        while feed := dispatcher.hire():
-            workers[id(feed)] = feed, []
+        while assignment := dispatcher.next_worker():
+            workers[id(assignment)] = assignment, []
         check_capacity(dispatcher.scheduler)
         if not workers:
             break
-        feed, queue = pick(list(workers.values()))
+        assignment, queue = pick(list(workers.values()))
         if chance.random() < mortality:  # at start, between tests, in a test, or holding a batch
-            feed.close("died")
-            del workers[id(feed)]
-        elif feed.running and chance.random() < 0.7:
-            feed.report(
-                feed.running.case(*pick([("passed",), ("failed",), ("failed", "out of memory")]))
-            )
-        elif queue and not feed.running:
-            begun[feed.begin(queue.pop(0).id).id] += 1
+            assignment.close("died")
+            del workers[id(assignment)]
+        elif assignment.running and chance.random() < 0.7:
+            outcome, shortage = pick([("passed", ""), ("failed", ""), ("failed", "device-memory")])
+            assignment.report(replace(assignment.running.case(outcome), shortage=shortage))
+        elif queue and not assignment.running:
+            begun[assignment.begin(queue.pop(0).id).id] += 1
         else:  # A worker may ask again at any time, even while its test is torn down.
-            queue[:] = feed.take(pick([1, 4, 64]))
-            if not (queue or feed.running):
-                feed.close()
-                del workers[id(feed)]
+            queue[:] = assignment.take(pick([1, 4, 64]))
+            if not (queue or assignment.running):
+                assignment.close()
+                del workers[id(assignment)]
 
-    cases = [event for event in events if isinstance(event, Case)]
+    cases = [event for event in events if isinstance(event, model.Case)]
     assert not workers, label
     assert sorted(case.id for case in cases) == sorted(test.id for test in tests), label
     assert all(begun[case.id] for case in cases if not case.missing), label
@@ -85,24 +83,30 @@ def play(chance, label):
 
 def makespan(work, capacity):
     """When the last of `work`'s (devices, seconds) jobs ends, with their durations known."""
-    tests = [jobs.Test(str(n), "", str(n), f"f{n % 8}", devices=w) for n, (w, _) in enumerate(work)]
+    tests = [
+        model.Test(str(n), "", str(n), f"f{n % 8}", devices=w) for n, (w, _) in enumerate(work)
+    ]
     seconds = {str(n): length for n, (_, length) in enumerate(work)}
     dispatcher = Dispatcher(
         Suite(pytest=()), tests, capacity, seconds, lambda _: None, on_cpu=False
     )
     clock, now = [], 0
     while True:
-        while feed := dispatcher.hire():
-            heapq.heappush(clock, (now, feed.slot.number, feed))
+        while assignment := dispatcher.next_worker():
+            heapq.heappush(clock, (now, assignment.worker.number, assignment))
         if not clock:
             return now
-        now, number, feed = heapq.heappop(clock)
-        if feed.running:
-            feed.report(replace(feed.running.case("passed"), seconds=seconds[feed.running.id]))
-        if taken := feed.take():
-            heapq.heappush(clock, (now + seconds[feed.begin(taken[0].id).id], number, feed))
+        now, number, assignment = heapq.heappop(clock)
+        if assignment.running:
+            assignment.report(
+                replace(assignment.running.case("passed"), seconds=seconds[assignment.running.id])
+            )
+        if taken := assignment.take():
+            heapq.heappush(
+                clock, (now + seconds[assignment.begin(taken[0].id).id], number, assignment)
+            )
         else:
-            feed.close()
+            assignment.close()
 
 
 @pytest.mark.parametrize("widths", [(1,), (1, 2, 4, 8), (1, 1, 1, 1, 2, 4)])
