@@ -56,6 +56,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def chaos(session: nox.Session) -> None:
+    """Inject seeded faults into real runs, and check each against an oracle. `-- -h` has more."""
+    session.install("-e", ".", "psutil", "pytest")
+    session.run("python", "-m", "chaos", *session.posargs)
+
+
+@nox.session(default=False)
 def acceptance(session: nox.Session) -> None:
     """Run every bundled suite that one device can run, whole, and then the tests."""
     session.notify("tests", posargs=[])

@@ -10,6 +10,8 @@ from rigrun.model.problem import Problem
 
 
 class Ending(NamedTuple):
+    """How a task or a session ended."""
+
     code: int
     cancelled: bool
     """Whether a signal arrived, even if it came too late to change the verdict."""

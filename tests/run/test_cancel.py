@@ -92,7 +92,13 @@ def test_a_cancel_masks_a_gigabyte_of_log_before_the_ci_service_kills_it(project
         running.process.send_signal(signal.SIGINT)
         result = running.finish(CI_KILLS_AFTER)
         assert (result.code, result.summary["verdict"], podman.names()) == (130, "cancelled", [])
-        assert max(log.stat().st_size for log in result.out.rglob("*.log")) > 1 << 30
+        # A busy machine cuts out what it had no time to mask, says so, and keeps the log's end.
+        log = next(result.out.glob("*/logs/worker-1.log"))
+        with log.open("rb") as file:
+            size = file.seek(-2 << 20, os.SEEK_END)
+            end = file.read()
+        assert size > 1000 << 20 or b"cancelled before they were masked" in end
+        assert b"*" * len(lines[0]) in end
         assert project.run("grep", "-rlF", "\n".join(lines), "out").output == ""
     finally:
         running.process.kill()

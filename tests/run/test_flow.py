@@ -20,7 +20,8 @@ def test_a_failed_suite_does_not_hide_the_next_and_outranks_a_broken_one(project
     result = project.rigrun("run", "red,gpu,green")
     assert (result.code, result.outcomes) == (1, {"red": "failed", "green": "passed"})
     assert project.rigrun("run", "gpu,green").code == 3
-    assert project.rigrun("run", "red,green", "--fail-fast").outcomes == {"red": "failed"}
+    halted = project.rigrun("run", "red,green", "--fail-fast")
+    assert (halted.found("new"), halted.found("missing")) == (["red"], ["green"])
 
 
 def test_a_later_gate_knows_that_fail_fast_left_a_suite_out(project):

@@ -36,10 +36,10 @@ def writable(folder: str) -> None:
         sys.exit(error.strerror)
 
 
-def feed(pipe: str, *argv: str) -> None:
+def with_stdin(pipe: str, *argv: str) -> None:
     """Become a command whose standard input is a named pipe."""
     os.dup2(os.open(pipe, os.O_RDONLY), 0)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, which is inherited.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # The command would inherit SIG_IGN.
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvp(argv[0], argv)

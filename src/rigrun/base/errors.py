@@ -17,7 +17,7 @@ class UsageError(RigrunError):
 
 
 class MachineError(RigrunError):
-    """The machine is at fault: a device, a driver, an engine, set-up or an upload."""
+    """The machine is at fault: a device, a driver, docker, set-up or an upload."""
 
     exit_code = 3
 

@@ -55,6 +55,8 @@ class Array(Protocol):
 
 
 class Cluster(Protocol):
+    """A batch system. To add one, write a module with these names, and name it in `CLUSTER`."""
+
     NAME: str
     INDEX_VARIABLE: str
     """Tells a job its number in the array."""

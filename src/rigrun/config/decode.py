@@ -22,7 +22,7 @@ else:
 T = TypeVar("T")
 
 FORMAT = 1
-"""The version of every file format that rigrun reads and writes."""
+"""The version of every file format but those of runs, which have `RUN_FORMAT`."""
 
 INTERNAL = msgspec.Meta(extra={"internal": True})
 """Marks a field that the loader fills in, and that a file may not set."""

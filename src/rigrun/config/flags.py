@@ -125,6 +125,8 @@ def parse(kind: type[R], given: Mapping[str, object]) -> R:
 
 
 class _Parser(argparse.ArgumentParser):
+    """Raises on a wrong flag, where argparse would exit."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(message)
 

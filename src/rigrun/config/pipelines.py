@@ -31,7 +31,7 @@ EVENT_ALIASES = {
     "pull_request_target": "pull_request",
     "web": "workflow_dispatch",
 }
-"""Events that rules do not tell from another."""
+"""Other names for an event. A rule treats each as the event that it maps to."""
 
 _GITHUB_EVENTS = """
     branch_protection_rule check_run check_suite create delete deployment deployment_status
@@ -118,7 +118,7 @@ class Step(Record, frozen=True):
 
     @property
     def pip_words(self) -> list[str]:
-        """Without the empty ones, or an option whose value is empty."""
+        """pip's arguments, less any that is empty and the option that it is the value of."""
         return [word for words in self._pip_arguments() for word in words]
 
     def _pip_arguments(self) -> Iterator[Words]:
@@ -130,7 +130,7 @@ class Step(Record, frozen=True):
 
 
 class Rules(Record, frozen=True):
-    """Each entry is a reason of its own."""
+    """A `when` or `skip` table. It holds if any one of its entries does."""
 
     paths: Words = ()
     labels: Words = ()
@@ -169,6 +169,8 @@ class Input(Record, frozen=True):
 
 
 class ContainerSpec(Record, frozen=True):
+    """A pipeline's `container` table: the image that it runs in, and how that is started."""
+
     image: str = ""
     engine: EngineName | None = None
     python: str = "python3"
@@ -191,6 +193,8 @@ class ContainerSpec(Record, frozen=True):
 
 
 class Upload(Record, frozen=True):
+    """A pipeline's `upload` table: where its output goes."""
+
     to: str = ""
     endpoint: str = ""
     link: str = ""
@@ -200,6 +204,8 @@ class Upload(Record, frozen=True):
 
 
 class Pipeline(Record, frozen=True):
+    """A whole CI job: rules, a container, set-up, suites, upload and teardown."""
+
     name: Annotated[str, INTERNAL] = ""
     description: str = ""
 

@@ -22,6 +22,8 @@ RUNNERS = ("pytest", "ctest", "gtest", "command")
 
 
 class CTest(Record, frozen=True):
+    """A suite's `ctest` table."""
+
     dir: str
     tests: tuple[str, ...] | None = None
     alone: tuple[str, ...] = ()
@@ -29,11 +31,15 @@ class CTest(Record, frozen=True):
 
 
 class GTest(Record, frozen=True):
+    """A suite's `gtest` table."""
+
     binaries: Argv
     args: tuple[str, ...] = ()
 
 
 class Suite(Record, frozen=True):
+    """A `[suites.NAME]` table: tests that one runner runs, what they need, and their limits."""
+
     name: Annotated[str, INTERNAL] = ""
     bundled: Annotated[bool, INTERNAL] = False
     description: str = ""
@@ -112,6 +118,8 @@ class Torch(Record, frozen=True):
 
 
 class Config(Record, frozen=True):
+    """The project's configuration, laid over the bundled suites and pipelines."""
+
     root: Annotated[str, INTERNAL] = "."
     format: int = FORMAT
     secrets: tuple[str, ...] = ()

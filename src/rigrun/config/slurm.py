@@ -4,6 +4,8 @@ from rigrun.config.values import Duration, Positive, Record
 
 
 class Slurm(Record, frozen=True):
+    """What `--slurm` asks the cluster for."""
+
     shards: Positive = 1
     partition: str | None = None
     time: Duration | None = None

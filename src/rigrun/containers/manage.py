@@ -73,7 +73,7 @@ def execute(
     try:
         if _has_input():
             _forward_input(pipe)
-            wrapped = [found.tag.python, "-I", str(CHORES), "feed", str(pipe), *argv]
+            wrapped = [found.tag.python, "-I", str(CHORES), "with_stdin", str(pipe), *argv]
         command = shell.Command(wrapped, str(Path.cwd()), show=console.say)
         ending = shell.run(command, found.site(), found.tag.python, log, Deadline.after(timeout))
     finally:

@@ -57,6 +57,8 @@ def _within(wanted: str | tuple[str, ...], actual: str) -> bool:
 
 
 class _File(Record, frozen=True):
+    """A file of known failures."""
+
     format: int = FORMAT
     known: tuple[Entry, ...] = ()
 
@@ -94,12 +96,14 @@ class Matcher:
     def behind(self, excuse: Excuse | None) -> list[Entry]:
         """The entries that gave a stored excuse, if a secret in its test's name has been masked.
 
-        A report holds only the masked name, which those entries no longer match.
+        A report holds only the masked name, which those entries no longer match. They come back
+        under that name, since this process may not know the secret.
         """
         if not excuse or secrets.MASK not in excuse.test:
             return []
         spelling = re.compile(".+".join(map(re.escape, excuse.test.split(secrets.MASK))), re.DOTALL)
-        return [entry for entry in self._entries if spelling.fullmatch(entry.test)]
+        found = (entry for entry in self._entries if spelling.fullmatch(entry.test))
+        return [msgspec.structs.replace(entry, test=excuse.test) for entry in found]
 
     def excuses(self, case: Case) -> bool:
         return excuse_among(self.find(case), case) is not None

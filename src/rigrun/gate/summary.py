@@ -28,6 +28,8 @@ _VERDICTS: dict[ProblemKind, Verdict] = {
 
 
 class Counts(msgspec.Struct, frozen=True):
+    """Cases by outcome. The four outcomes add up to the total."""
+
     total: int = 0
     passed: int = 0
     failed: int = 0
@@ -87,6 +89,8 @@ class Summary(msgspec.Struct, kw_only=True):
 
 
 class CellSummary(msgspec.Struct, frozen=True):
+    """One cell's line in a summary."""
+
     header: Header
     verdict: Verdict
     counts: Counts

@@ -51,6 +51,8 @@ def download(url: str, to: Path, sha256: str | None, unpack: bool) -> None:
 
 
 class _KeepTls(urllib.request.HTTPRedirectHandler):
+    """Refuses a redirect from https to anything else."""
+
     def redirect_request(self, req, fp, code, msg, headers, newurl):  # type: ignore[no-untyped-def]
         if req.type == "https" and not newurl.startswith("https:"):
             fail("the server redirects to an address without TLS")

@@ -14,6 +14,8 @@ PLACEHOLDERS = ("pipeline", "pr", "commit", "branch", "scopes", "root", "out", "
 
 
 class PipelineFlags(RunFlags, frozen=True):
+    """The flags that every pipeline has."""
+
     image: Annotated[str | None, about("The image to run in; none means the host.")] = None
     engine: Annotated[EngineName | None, about("docker or podman.")] = None
     upload: Annotated[str | None, about("Where the reports go; none means nowhere.")] = None

@@ -1,4 +1,4 @@
-"""Decide from a pipeline's rules whether it runs. In doubt, it does."""
+"""Decide from a pipeline's rules whether it runs. A rule that cannot be checked skips nothing."""
 
 import os
 from collections.abc import Iterator

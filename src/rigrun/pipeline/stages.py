@@ -20,6 +20,8 @@ from rigrun.plan.cell import escape
 
 @dataclass(frozen=True)
 class Selection:
+    """The scopes and variants that the flags and the rules have chosen."""
+
     scopes: tuple[str, ...]
     """In a pipeline without scopes, these are suites."""
     variants: tuple[str, ...]

@@ -16,6 +16,8 @@ from rigrun.config.pipelines import EVENT_ALIASES
 
 @dataclass(frozen=True)
 class Trigger:
+    """The event, pull request and commit that a pipeline's rules are applied to."""
+
     root: Path
     event: str = ""
     """Empty outside CI."""

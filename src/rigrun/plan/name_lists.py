@@ -55,7 +55,7 @@ class _Words:
         return patterns
 
     def occur_in(self, name: str) -> bool:
-        # Folding also equates "ß" with "ss", which a match in any case does not.
+        # casefold() also makes "ß" equal "ss", so its matches are checked again.
         return any(
             (word + name).isascii() or re.search(re.escape(word), name, re.IGNORECASE)
             for word in self._patterns.matching(_fold(name))

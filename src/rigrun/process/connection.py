@@ -83,7 +83,7 @@ class Connection(asyncio.Protocol):
         *lines, self._partial = self._partial.split(b"\n")
         for line in lines:
             number, _, body = line.partition(b" ")
-            if number.isdigit():  # Anything else is a banner from sitecustomize or an engine.
+            if number.isdigit():  # Anything else is a banner from sitecustomize or docker.
                 self._route(int(number), body)
 
     def _route(self, number: int, body: bytearray) -> None:

@@ -6,7 +6,8 @@ from rigrun.base import text
 from rigrun.model.case import Outcome, Phase, Test
 
 
-class _Message(msgspec.Struct, frozen=True, tag_field="kind", tag=str.lower): ...
+class _Message(msgspec.Struct, frozen=True, tag_field="kind", tag=str.lower):
+    """One line from an agent. Its `kind` key is the name of its class, in lower case."""
 
 
 class Stray(msgspec.Struct, frozen=True):
@@ -86,6 +87,8 @@ class Want(_Message, frozen=True):
 
 
 class Start(_Message, frozen=True):
+    """A worker begins a test, whose output starts at `offset` in the worker's log."""
+
     test: str
     offset: int
 

@@ -29,6 +29,8 @@ class Command:
 
 @dataclass(frozen=True)
 class Ending:
+    """How a command ended."""
+
     status: int
     complaint: str
     """Empty if the command succeeded."""

@@ -13,7 +13,7 @@ from rigrun.model.run import Run
 from rigrun.report import reproduce, terminal
 
 _MOST_FAILURES = 10
-"""GitHub shows no more error annotations for one step."""
+"""The most error annotations that GitHub shows for one step."""
 _MOST_PROBLEMS = 20
 _SUMMARY_BYTES = 1 << 20
 """GitHub drops a step's whole summary if it is any longer."""
@@ -63,7 +63,7 @@ def _place(run: Run, case: Case) -> dict[str, str]:
     workspace = Path(os.environ.get("GITHUB_WORKSPACE") or ".").resolve()
     for file, line in _candidates(case):
         for folder in (run.selected.root, run.header.cwd, "."):
-            # These names come from a test's output, and unlike Path's, os.path's checks take any.
+            # A test's output may name an impossible path, on which Path.is_file would raise.
             path = os.path.realpath(Path(folder, text.clean(file)))
             if os.path.isfile(path) and Path(path).is_relative_to(workspace):  # noqa: PTH113
                 inside = Path(path).relative_to(workspace)
@@ -86,7 +86,7 @@ def _candidates(case: Case) -> Iterator[tuple[str, str]]:
 
 
 def _blocks(report: Report, news: Report, failures: Sequence[tuple[Run, Case]]) -> Iterator[str]:
-    """Each is HTML on one line. Markdown is not read there, and only a blank line would end it."""
+    """Each as one line of HTML, in which GitHub reads no Markdown until a blank line."""
     summary = report.summary
     mark = _MARKS.get(summary.verdict, _WARNING_SIGN)
     yield f"<h3>{mark} {_code(terminal.verdict_line(summary))}</h3>"

@@ -50,7 +50,7 @@ _Row = tuple[str, int, float, float, int, _Story | None]
 
 
 class _Place(msgspec.Struct):
-    """Where tests ran. Thousands share one."""
+    """A worker, its devices and its logs. The tests that ran there share one record."""
 
     worker: int | None
     devices: tuple[str, ...]

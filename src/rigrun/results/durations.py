@@ -10,6 +10,8 @@ from rigrun.results.history import Seconds
 
 
 class Durations(Record, frozen=True):
+    """durations.json: each test's seconds, by suite."""
+
     format: int = FORMAT
     suites: dict[str, dict[str, Seconds]] = {}
 

@@ -42,10 +42,12 @@ _ESCAPE = re.compile(r"&#(?:x0*1[bB]|27);")
 _NO_FACTS = CaseFacts()
 
 
-class NotJUnit(Exception): ...
+class NotJUnit(Exception):
+    """The file is XML of another kind. The text is its root element's name."""
 
 
-class _Refused(Exception): ...
+class _Refused(Exception):
+    """The file passes one of the limits, or holds what no report would."""
 
 
 def read(path: Path, *, must_be_junit: bool = True) -> list[Run]:

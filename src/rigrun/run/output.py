@@ -22,6 +22,8 @@ from rigrun.results.journal import FolderBusy, Journal
 
 @dataclass(frozen=True)
 class Output:
+    """The journal and the logs of a folder that this run has locked."""
+
     journal: Journal
     logs: Logs
 

@@ -27,6 +27,8 @@ _ABNORMAL = re.compile(r"\*\*\*(Timeout|Exception: \w+)|(Subprocess \w+)\*\*\*Ex
 
 @dataclass(frozen=True)
 class _Listed:
+    """A test as `ctest --show-only` describes it."""
+
     name: str
     properties: dict[str, Any]
 

@@ -122,7 +122,7 @@ class _Batch:
 
         explained = self._failed and not self._failed_between_tests
         if not overdue and not self._name and process.exit.status == int(explained):
-            # A clean exit. gtest passes over disabled tests without a word.
+            # After a clean exit, the tests that gtest never mentioned are disabled ones.
             self._skip([n for n in self._left if re.search(r"(^|[./])DISABLED_", n)], "disabled")
             if len(self._left) == self._size and logs.search(process.log, _TORN_DOWN):
                 self._skip(list(self._left), "skipped by the binary's global set-up")

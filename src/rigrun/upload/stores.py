@@ -33,6 +33,8 @@ _ENDPOINTS = {
 
 
 class Store(Protocol):
+    """A place that holds files by their keys."""
+
     def put(self, key: str, pieces: Iterator[bytes]) -> None: ...
 
     def delete(self, key: str) -> None: ...
@@ -131,6 +133,8 @@ def _blamed() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class _Bucket:
+    """A store in S3, GCS or Azure."""
+
     client: Any
     prefix: str
     base: str
@@ -160,6 +164,8 @@ class _Bucket:
 
 @dataclass(frozen=True)
 class _Folder:
+    """A store that is a folder on this machine."""
+
     path: Path
     base: str
 

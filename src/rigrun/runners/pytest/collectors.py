@@ -32,6 +32,8 @@ _FORK_SECONDS = 60
 
 @dataclass(eq=False)
 class _Collector:
+    """One collecting pytest process, and the variables that it was started with."""
+
     env: Env
     ready: "asyncio.Task[None]" = field(init=False)
     process: Process = field(init=False)
