@@ -1,6 +1,9 @@
 """The `rigrun` command: the Invoke collection as a program of its own."""
 
+import os
 import re
+import signal
+import sys
 from typing import NoReturn
 
 from invoke import Argument, Exit, ParseError, Program
@@ -59,4 +62,11 @@ class _Rigrun(Program):
 
 def main() -> None:
     console.replace_closed_streams()
-    _Rigrun(name="rigrun", binary="rigrun").run()
+    try:
+        try:
+            _Rigrun(name="rigrun", binary="rigrun").run()
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # Invoke prints its help by itself, and the reader may have had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)

@@ -21,7 +21,6 @@ from rigrun.exits import perform
 
 if TYPE_CHECKING:  # `nox -l` should not wait for these imports.
     from rigrun.envs.choose import Managed
-    from rigrun.gate.summary import Report
     from rigrun.plan.cell import Request
     from rigrun.run.series import Series
 
@@ -97,7 +96,7 @@ def _run(session: nox.Session, config: Config, suite: Suite, fixed: dict[str, An
     if no_venv:
         again.append("--no-venv")
 
-    def request(parent: Path | None) -> Request:
+    def request(parent: Path | None = None) -> Request:
         own = _with_fixed(given, fixed, session.name)
         command = (*again, "--") if own.slurm else ()
         managed: Managed = "never" if no_venv else "always"
@@ -109,14 +108,11 @@ def _run(session: nox.Session, config: Config, suite: Suite, fixed: dict[str, An
         suites.describe([request(output_root(given) if len(manifest) > 1 else None)])
         return 0
     if options.install_only:
-        return 0 if no_venv else _install(request(None))
+        return 0 if no_venv else _install(request())
     if len(manifest) == 1:
-        return suites.execute([request(None)]).summary.exit_code
+        return suites.execute([request()]).summary.exit_code
 
-    def execute(parent: Path) -> "Report":
-        return suites.execute([request(parent)])
-
-    code = _series().run(session.name, [*before, *after], given, execute)
+    code = _series().run(session.name, [*before, *after], given, request)
     if not after or deadlines.cancelled() or (code and options.stop_on_first_error):
         late = _series().end()
         return code or late

@@ -24,3 +24,7 @@ def test_a_closed_output_gives_no_traceback_and_a_whole_journal(project, redirec
     assert all(json.loads(line) for line in project.lines("out/journal.jsonl"))
     gated = project.rigrun("report.gate", "out/journal.jsonl", out="gated")
     assert (gated.code, gated.counts["passed"]) == (0, 2), gated
+
+
+def test_help_for_a_reader_that_has_gone_gives_no_traceback(project):
+    assert project.run("sh", "-c", "rigrun --help | true").output == ""

@@ -121,3 +121,29 @@ def test_ids_that_differ_only_in_a_secret_are_judged_apart(project, other, new):
         assert (result.code, result.counts["total"], findings) == (new, 2, [new, 1, 0]), result
     files = contents(project.path.parent / "cache", *(result.out for result in results))
     assert not any("_of_text" in text for text in (*files, *(r.output for r in results)))
+
+
+def test_a_journals_excuse_stays_with_its_case_among_ids_that_are_masked_alike(project):
+    secrets = {"EOS_TOKEN": "<|endoftext|>", "PAD_TOKEN": "<|padding|>"}
+    words = [secrets["EOS_TOKEN"], "plain", secrets["PAD_TOKEN"]]
+    test = "def test_word(word): assert 'end' not in word"
+    write(project, "test_a.py", f"@pytest.mark.parametrize('word', {words})", test)
+    project.write("known.toml", entry(f"test_a.py::test_word[{words[0]}]"))
+    assert project.pytest("--known", "known.toml", env=secrets).code == 0
+    assert project.run("rigrun", "report.gate", "out/journal.jsonl").code == 0
+
+
+def test_dropping_a_colour_code_does_not_put_a_secret_together(project):
+    test = r"def test_grep(): t = os.environ['API_TOKEN']; pytest.fail(t[:4] + '\x1b[m' + t[4:])"
+    write(project, "test_a.py", test)
+    result = project.pytest(env={"API_TOKEN": TOKEN})
+    reports = [path.read_text() for path in result.out.glob("*.*")]
+    assert not any(TOKEN[4:] in text for text in (result.output, *reports))
+
+
+def test_a_secret_that_the_shell_must_quote_is_masked_in_commands(project):
+    write(project, "test_a.py", "def test_fails(): assert 0")
+    secret = "hunter2's-secret"
+    result = project.pytest("--", "-o", f"x={secret}", env={"MY_PASSWORD": secret})
+    assert "reproduce:" in result.output
+    assert not any("hunter2" in text for text in (result.output, *contents(result.out)))

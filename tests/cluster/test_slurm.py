@@ -119,7 +119,7 @@ def test_a_pipeline_uploads_the_merged_report_and_keeps_its_failure_code(project
     assert result.code == 8, result
     assert result.counts == {"total": 5, "passed": 4, "failed": 1, "errored": 0, "skipped": 0}
     assert (len(result.cases), result.summary["problems"]) == (5, [])
-    assert {path.name for path in result.out.iterdir() if path.is_dir()} == {"slurm"}
+    assert {path.name for path in result.out.iterdir() if path.is_dir()} == {"logs", "slurm"}
     assert list(result.out.glob("slurm/*/shard-2/unit-*/logs/worker-1.log"))
 
 
@@ -141,7 +141,7 @@ def test_an_earlier_submission_is_never_counted(project, cluster):
     project.write("rigrun.toml", options + project.read("rigrun.toml"))
     result = project.rigrun("run", "smoke", *CPU)
 
-    assert (result.code, result.counts["total"]) == (1, 0), result
+    assert (result.code, result.counts["passed"], result.found("missing")) == (1, 0, ["smoke"])
     assert "shard 1/1 was lost" in result.output
     assert list(model.parent.iterdir()) == [model]
     assert project.run("rigrun", "report.gate", "out").code == 1

@@ -4,8 +4,11 @@ import itertools
 import json
 import os
 
+import psutil
+
 from support import standins
 from support.devices import hold, record, seen
+from support.faults import write
 from support.harness import need, wait_for
 from support.standins import uuid
 
@@ -70,17 +73,25 @@ def test_waiting_is_bounded_names_the_holder_and_holds_nothing_meanwhile(project
 
 def test_a_lease_lasts_until_the_last_process_on_the_device_ends(project):
     standins.nvidia(project, 1)
-    holder = hold(project)
-    others = [process for process in project.processes() if process.pid != holder.process.pid]
-    for process in others:
-        process.suspend()
+    write(
+        project,
+        "test_a.py",
+        "def test_forks():",
+        " agent = os.getppid()",
+        " if not os.fork(): ran(f'{agent} {os.getpid()}')",
+        " time.sleep(600)",
+    )
+    holder = project.start("rigrun", "pytest", "--out", "out")
+    agent, child = map(psutil.Process, map(int, wait_for(lambda: project.lines("ran"))[0].split()))
+    # With both of these dead, nobody is left to end the test's child.
+    psutil.Process(holder.process.pid).suspend()
+    agent.kill()
     holder.process.kill()
     holder.finish()
     try:
         assert "leased by" in project.run("rigrun", "devices.list").output
     finally:
-        for process in others:
-            process.resume()
+        child.kill()
     assert project.run("rigrun", "devices.wait", "--interval", "0.1").code == 0
 
 

@@ -1,5 +1,7 @@
 """A pipeline that overruns its limit says so, wherever it was waiting."""
 
+import subprocess
+
 import pytest
 
 from support import standins
@@ -36,3 +38,13 @@ def test_the_limit_ends_an_interpreter_that_never_answers(project):
     configure(project, 'suites = ["good"]\ntimeout = 2')
     running = start(project, "--interpreter", project.bin / "stuck-python")
     assert_it_passed_its_limit(running.finish(60))
+
+
+def test_the_limit_holds_although_nobody_reads_the_output(project):
+    configure(
+        project, 'suites = ["good"]\ntimeout = 2\nsetup = [{ run = "seq 200000; sleep 600" }]'
+    )
+    running = start(project, stdout=subprocess.PIPE)
+    with running.process.stdout:
+        result = running.finish(90)
+    assert (result.code, result.summary["verdict"]) == (3, "broken")

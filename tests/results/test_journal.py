@@ -6,9 +6,14 @@ import resource
 import pytest
 
 
-def test_600_mb_of_failure_text_are_gated_in_512_mb(project):
+@pytest.mark.parametrize(
+    "bulk",
+    [{"detail": "d" * 30_000, "output": "o" * 30_000}, {"properties": {"dump": "p" * 60_000}}],
+    ids=["tracebacks", "properties"],
+)
+def test_600_mb_of_text_are_gated_in_512_mb(project, bulk):
     tests = [(f"t.py::test_{n}", "t", f"test_{n}") for n in range(10_001)]
-    text = {"message": "wrong", "detail": "d" * 30_000, "output": "o" * 30_000}
+    text = {"message": "wrong", **bulk}
     journal = project.write("run/journal.jsonl")
     with journal.open("w") as file:
 

@@ -71,3 +71,40 @@ def test_the_gates_own_minimum_has_an_error_case_and_a_green_run_has_none(projec
     assert run_errors(project.pytest().out / "junit.xml") == []
     result = project.rigrun("report.gate", "out", "--min-tests", "2", out="gated")
     assert_red_in_junit_alone(project, result, "min", 2)
+
+
+def test_the_suites_own_junitxml_is_red_if_pytest_never_started(project):
+    project.write("test_a.py", TWO)
+    assert project.pytest("--", "--junitxml", "own.xml").code == 0
+    assert project.pytest("--device", "xpu", "--", "--junitxml", "own.xml").code == 3
+    assert "xpu" in run_errors(project.path / "own.xml")[0]
+
+
+OWN = """
+[suites]
+own = { pytest = ["--junitxml=own.xml"] }
+waits = { command = ["sh", "-c", "touch at; sleep 600"] }
+"""
+
+
+def test_the_suites_own_junitxml_is_red_if_a_later_suite_is_killed(project):
+    project.write("test_a.py", TWO)
+    project.write("rigrun.toml", OWN)
+    running = project.start("rigrun", "run", "own,waits")
+    project.wait_for("at")
+    running.process.kill()
+    running.finish()
+    result = project.rigrun("report.gate", "own.xml")
+    assert (result.code, result.counts["passed"], result.found("missing")) == (1, 1, ["waits"])
+
+
+def test_the_suites_own_junitxml_is_red_if_the_verdict_cannot_be_uploaded(project):
+    project.write("test_a.py", TWO)
+    teardown = 'teardown = [{ run = "rm -r kept; touch kept" }]'
+    configure(
+        project,
+        f'suites = ["own"]\nupload = "kept"\n{teardown}',
+        top='[suites.own]\npytest = ["--junitxml=own.xml"]',
+    )
+    assert job(project).code == 3
+    assert "upload" in run_errors(project.path / "own.xml")[0]

@@ -8,7 +8,7 @@ import pytest
 from support import standins
 from support.harness import read_junit
 from support.random_suites import random_suite
-from support.suites import entry, several
+from support.suites import NOXFILE, entry, several
 
 
 def test_a_failed_suite_does_not_hide_the_next_and_outranks_a_broken_one(project):
@@ -66,7 +66,7 @@ def test_a_run_killed_between_two_suites_fails_the_gate_naming_the_second(projec
     project.wait_for("at")
     running.process.kill()
     running.finish()
-    for path in ("out", "out/journal.jsonl"):
+    for path in ("out", "out/journal.jsonl", "out/**/*.xml", "out/*/junit.xml"):
         result = project.run("rigrun", "report.gate", path)
         assert (result.code, "latecomer" in result.output) == (1, True), result
 
@@ -124,3 +124,22 @@ def test_a_bare_run_a_pipeline_and_slurm_give_the_same_report(project, cluster, 
     assert len(bare["cases"]) == len(bare["--junitxml"]) == 30
     assert report_of(project, *several(project, "pipeline", *names), out="pipeline") == bare
     assert report_of(project, *command, "--slurm", "--shards", 1 + seed % 2, out="slurm") == bare
+
+
+def test_one_session_among_others_replaces_the_merged_report_too(project):
+    project.write("rigrun.toml", SUITES)
+    assert project.run(*several(project, "nox", "green", "fine"), "--out", "out").code == 0
+    project.write("noxfile.py", f"{NOXFILE}\nimport nox\n@nox.session\ndef lint(session): pass")
+    result = project.run("nox", "--no-venv", "-s", "lint", "red", "--", "--out", "out")
+    assert (result.code, result.summary["verdict"]) == (1, "failed"), result
+    assert result.outcomes == {"red": "failed"}
+
+
+@pytest.mark.parametrize("first", ["red", "broken"])
+def test_a_session_that_nox_never_reaches_is_missing(project, first):
+    project.write("rigrun.toml", SUITES)
+    other = "import nox\n@nox.session\ndef broken(session): session.error()"
+    project.write("noxfile.py", f"{NOXFILE}\n{other}")
+    result = project.run("nox", "--no-venv", "-x", "-s", "fine", first, "green", "--", "--out=out")
+    assert (result.code, result.summary["verdict"]) == (1, "failed"), result
+    assert result.found("missing") == ["green"]

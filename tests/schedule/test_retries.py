@@ -90,3 +90,38 @@ def test_the_teardown_of_a_tests_own_fixture_is_still_retried(project, flaky):
     )
     result = project.pytest("--workers", "1", "--retries", "1")
     assert (result.code, result.found("flaky")) == (0, [flaky]), result
+
+
+@pytest.mark.parametrize("owner", ["request.session", "request.node.parent"])
+def test_a_retry_never_erases_a_finalizer_that_outlives_its_test(project, owner):
+    project.write(
+        "test_a.py",
+        f"""
+        import pytest
+        def test_careless(request): {owner}.addfinalizer(lambda: pytest.fail("leaked"))
+        def test_innocent(): pass
+        """,
+    )
+    result = project.pytest("--workers", "1", "--retries", "1")
+    assert (result.code, "leaked" in result.case("test_innocent").message) == (1, True), result
+
+
+@pytest.mark.parametrize("once", ["time.sleep(600)", "pytest.exit('enough')"])
+def test_a_retry_never_erases_a_shared_teardown_that_followed_a_fault(project, once):
+    project.write(
+        "test_a.py",
+        f"""
+        import os, pytest, time
+        @pytest.fixture(scope="session")
+        def handles():
+            yield (opened := [])
+            assert not opened, "leaked"
+        def test_careless(handles): handles.append(1)
+        def test_flaky(handles):
+            if not os.path.exists("tried"):
+                open("tried", "w").close()
+                {once}
+        """,
+    )
+    result = project.pytest("--workers", "1", "--retries", "1", "--timeout", "3")
+    assert (result.code, "leaked" in result.case("test_flaky").text) == (1, True), result

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from rigrun.base import deadlines, secrets, text
+from rigrun.base import deadlines, text
 
 _COLOURS = {"red": "31", "green": "32", "yellow": "33", "bold": "1", "dim": "2"}
 # GitHub obeys "::name::" at the start of a line, and the older "##[name]" anywhere in it.
@@ -18,6 +18,7 @@ _WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[|vso\[)", re.MULTILINE)
 # A pipe that has any room takes PIPE_BUF bytes without blocking, and a character is at most four.
 _PIECE = select.PIPE_BUF // 4
 _PATIENCE_SECONDS = 0.25
+_OVERRUN_SECONDS = 3
 
 _grouping = False
 
@@ -40,7 +41,7 @@ def interactive() -> bool:
 
 def inert(message: str) -> str:
     """`message` as plain text that holds no secret, control code or workflow command."""
-    plain = text.clean(secrets.mask(message)).replace("\r\n", "\n").replace("\r", "\n")
+    plain = text.shown(message).replace("\r\n", "\n").replace("\r", "\n")
     return _WORKFLOW_COMMAND.sub(r"\1\2 ", plain)
 
 
@@ -61,10 +62,10 @@ def write(line: str, *, to_stderr: bool = False) -> None:
 
 
 def _wait_for_reader(stream: TextIO) -> None:
-    """A slow reader is waited for, but must not hold up a cancellation."""
+    """A slow reader is waited for, but must not hold up a cancellation or a time limit."""
     with suppress(ValueError):  # A stream without a descriptor never blocks.
         while not select.select([], [stream], [], _PATIENCE_SECONDS)[1]:
-            if deadlines.cancelled():
+            if deadlines.cancelled() or deadlines.stopped(overrun=_OVERRUN_SECONDS):
                 raise TimeoutError
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rigrun.base import secrets, text
+from rigrun.base import text
 
 _MOST_EARLY_LINES = 1000
 
@@ -25,7 +25,7 @@ class _Handler(logging.Handler):
         if self.paths:
             # A full disk or a deleted folder is reported by the journal, which matters more.
             with suppress(OSError), self.paths[-1].open("a", encoding="utf-8") as file:
-                file.write(text.clean(secrets.mask("".join(self._lines))))
+                file.write(text.shown("".join(self._lines)))
             self._lines.clear()
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
@@ -31,6 +32,8 @@ def learn(names: Iterable[str] = (), env: Mapping[str, str] = os.environ) -> Non
     # Output is often indented or printed line by line, so each line of a key counts too.
     lines = {line.strip() for value in found for line in value.splitlines()}
     found.update(line for line in lines if len(line) >= _SHORTEST_GUESS)
+    # In a command line that is shown, the shell's quoting changes how a quote is spelt.
+    found.update([shlex.quote(value)[1:-1] for value in found if "'" in value])
     _values[:] = sorted(filter(None, found.union(_values)), key=len, reverse=True)
 
 

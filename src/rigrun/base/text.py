@@ -16,6 +16,11 @@ def clean(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text))
 
 
+def shown(text: str) -> str:
+    """Clean and masked. It is masked twice, since `grep --color` puts codes within a secret."""
+    return secrets.mask(clean(secrets.mask(text)))
+
+
 def clip(text: str, limit: int) -> str:
     """Keep the head and the tail of a text that is longer than `limit`."""
     if len(text) <= limit:
@@ -38,7 +43,7 @@ def _blotted(text: str) -> str:
 
 
 def first_line(text: str, limit: int = 200) -> str:
-    line = secrets.mask(text.strip().partition("\n")[0])  # Half a secret would not be masked.
+    line = shown(text.strip().partition("\n")[0])  # Half a secret would not be masked.
     return line if len(line) <= limit else f"{line[: limit - 3]}..."
 
 

@@ -1,23 +1,20 @@
-"""Gate reports that lie on disk: find them, count each once, and judge them together."""
+"""Gate reports that lie on disk: join their shards, and judge them together."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from rigrun.base import files, text
-from rigrun.base.errors import UsageError
+from rigrun.base import text
 from rigrun.gate import shards
 from rigrun.gate.judge import judge
 from rigrun.gate.policy import Policy
+from rigrun.gate.search import find
 from rigrun.gate.summary import Report, combine
 from rigrun.model.events import Header
 from rigrun.model.problem import Problem, decisive
 from rigrun.model.run import Run
-from rigrun.results import journal, junit_in
-
-_JUNIT = "junit.xml"
 
 
 def gate(pattern: str, policy: Policy, foreign: Header, out: Path | None = None) -> Report:
@@ -32,12 +29,13 @@ def gate(pattern: str, policy: Policy, foreign: Header, out: Path | None = None)
     cause = decisive(problem for root in roots for problem in root.problems)
     cells = shards.join([run for run in own if not run.header.root], cause)
     commands = [run for run in own if run.header.runner == "command"]
-    if others := [r for r in runs if not (r.header.run or any(_holds(c, r) for c in commands))]:
+    others = [r for r in runs if not (r.header.run or any(_holds(c, r) for c in commands))]
+    if others := [run for run in others if not _is_a_copy(run, others)]:
         cells.append(shards.concatenate(replace(foreign, min_tests=0), others))
     parts = [judge(run, policy) for run in (*cells, *roots)]
 
     executed = sum(part.summary.executed for part in parts)
-    if 0 < executed < foreign.min_tests:
+    if executed < foreign.min_tests and (executed or not any(part.cause for part in parts)):
         too_few = (
             f"only {text.plural(executed, 'test')} ran, and --min-tests is {foreign.min_tests}"
         )
@@ -62,50 +60,10 @@ def _holds(command: Run, other: Run) -> bool:
     return beside and bool(theirs) and theirs <= {case.key for case in command.cases}
 
 
-def find(pattern: str, out: Path | None = None) -> list[Run]:
-    """Each run once, although a flow's merged report repeats those of its cells."""
-    runs, seen, paths = [], set(), _paths(pattern)
-    for path, named in paths:
-        if out and path.resolve() == (out / _JUNIT).resolve():
-            if len(paths) > 1 and journal.has_summary(out) and not (out / journal.NAME).exists():
-                continue  # It is what the last gate wrote there.
-            raise UsageError(f"--out would overwrite {path}, which is being judged")
-        for run in _read(path, named):
-            if not run.header.run or run.header.run not in seen:
-                seen.add(run.header.run)
-                runs.append(run)
-    replaced = {shard for run in runs for shard in run.replaces}
-    return [run for run in runs if run.header.run not in replaced]
-
-
-def _read(path: Path, named: bool) -> Iterator[Run]:
-    if path.name != journal.NAME:
-        yield from junit_in.read(path, must_be_junit=named)
-    elif (run := journal.read(path)).header.root and path.with_name(_JUNIT).exists():
-        yield from junit_in.read(path.with_name(_JUNIT))  # It has the cells too.
-    else:
-        yield run
-
-
-def _paths(pattern: str) -> list[tuple[Path, bool]]:
-    """Files, and whether each was named outright rather than found in a folder.
-
-    Of several copies of a run, the first counts. So those that a run wrote itself come before
-    those that a gate wrote, and a cell's own before its flow's.
-    """
-    found: dict[Path, tuple[Path, bool]] = {}
-    for match in files.expand(pattern, Path()):
-        if not match.is_dir():
-            found[match.resolve()] = match, True
-            continue
-        # The journal speaks for a run that was killed before it wrote its report.
-        journals = (p for p in match.rglob(journal.NAME) if not p.with_name(_JUNIT).exists())
-        for path in (*match.rglob("*.[xX][mM][lL]"), *journals):
-            if path.is_file():
-                found.setdefault(path.resolve(), (path, False))
-
-    def order(entry: tuple[Path, bool]) -> tuple[bool, int, Path]:
-        path = entry[0]
-        return not path.with_name(journal.NAME).exists(), -len(path.parts), path
-
-    return sorted(found.values(), key=order)
+def _is_a_copy(run: Run, runs: Sequence[Run]) -> bool:
+    """Whether it is what an earlier gate wrote of other tools' files, which are here themselves."""
+    if run.regressions is None:
+        return False
+    originals = (other for other in runs if other.regressions is None)
+    keys = {case.key for other in originals for case in other.cases}
+    return bool(keys) and all(case.key in keys for case in run.cases)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
 from rigrun.base import secrets
 from rigrun.base.wildcards import Wildcards
@@ -72,10 +73,12 @@ class Matcher:
 
     def __init__(self, entries: Iterable[Entry], cell: Header) -> None:
         self._entries = [entry for entry in entries if entry.applies_to(cell)]
+        self._by_spelling: dict[str, list[Entry]] = {}
         # Both hold positions in `_entries`.
         self._exact: dict[str, list[int]] = {}
         self._wild: Wildcards[int] = Wildcards()
         for position, entry in enumerate(self._entries):
+            self._by_spelling.setdefault(entry.test, []).append(entry)
             for name in {entry.test.strip(), _junit_name(entry.test.strip())}:
                 if "*" in name:
                     self._wild.add(name.split("*"), position)
@@ -94,16 +97,18 @@ class Matcher:
         return [self._entries[position] for position in (*sorted(exact), *sorted(wild))]
 
     def behind(self, excuse: Excuse | None) -> list[Entry]:
-        """The entries that gave a stored excuse, if a secret in its test's name has been masked.
+        """The entries that are spelt like the one which gave a stored excuse.
 
-        A report holds only the masked name, which those entries no longer match. They come back
-        under that name, since this process may not know the secret.
+        They may not match the case any more: a JUnit file lacks its id, and masks any secret in its
+        name. They come back under the stored spelling, as this process may not know the secret.
         """
-        if not excuse or secrets.MASK not in excuse.test:
+        if not excuse:
             return []
-        spelling = re.compile(".+".join(map(re.escape, excuse.test.split(secrets.MASK))), re.DOTALL)
-        found = (entry for entry in self._entries if spelling.fullmatch(entry.test))
-        return [msgspec.structs.replace(entry, test=excuse.test) for entry in found]
+        if excuse.test not in self._by_spelling and secrets.MASK in excuse.test:
+            pattern = re.compile(".+".join(map(re.escape, excuse.test.split(secrets.MASK))), re.S)
+            found = (entry for entry in self._entries if pattern.fullmatch(entry.test))
+            self._by_spelling[excuse.test] = [replace(entry, test=excuse.test) for entry in found]
+        return self._by_spelling.get(excuse.test, [])
 
     def excuses(self, case: Case) -> bool:
         return excuse_among(self.find(case), case) is not None

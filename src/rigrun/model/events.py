@@ -40,6 +40,8 @@ class Header(BaseEvent, frozen=True, omit_defaults=False):
     started: float = 0
     root: bool = False
     """The journal is that of a flow of several cells, each of which has a journal of its own."""
+    flow: str = ""
+    """The `run` of the flow that this cell is part of."""
 
 
 class Selected(BaseEvent, frozen=True):
@@ -129,7 +131,7 @@ class Ended(BaseEvent, frozen=True):
 
     seconds: float
     excuses: dict[int, Excuse] = {}
-    """By the case's place in the run."""
+    """By the case's place among the journal's cases."""
     regressions: tuple[str, ...] = ()
 
 

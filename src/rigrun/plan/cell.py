@@ -46,12 +46,25 @@ class Request:
     site: Site = field(default_factory=Local)
     parent: Path | None = None
     """The folder that it shares with other cells, each in a folder of its own."""
+    flow: str = ""
+    """The id of the flow that holds `parent`."""
     command: tuple[str, ...] = ()
     """How a user runs this suite by itself, if not with `rigrun run NAME`."""
 
     def name(self, device: str | None, python: str | None, abi: int | None) -> str:
         parts = (self.suite.name, python, device, None if abi is None else f"abi{abi}")
         return "-".join(filter(None, parts))
+
+    def junit(self) -> str:
+        """The file that a `--junitxml` among the arguments names, as far as that can be told now.
+
+        pytest has the last word, but a run may fail before pytest has started.
+        """
+        words = () if self.suite.pytest is None else (*self.suite.pytest, *self.flags.args)
+        paths = re.findall(r"\0--junit-?xml[=\0]([^\0]+)", "\0" + "\0".join(words))
+        if not paths or re.search(r"[{$~]", paths[-1]):
+            return ""
+        return str(Path(self.suite.cwd, paths[-1]).absolute())
 
     def folder(self, name: str) -> Path:
         if self.flags.out and not self.parent:

@@ -12,6 +12,7 @@ from rigrun.base.decisions import log
 from rigrun.base.errors import MachineError
 from rigrun.process.connection import AgentLost, Connection
 from rigrun.process.mailbox import Mailbox, Overdue, Process
+from rigrun.process.messages import Message
 from rigrun.process.site import OnNode, Site
 
 T = TypeVar("T")
@@ -124,8 +125,10 @@ class Agents:
         """Kill a process without waiting for its end."""
         self._connections[process.node].command("kill", numbers=[process.number], unwind=False)
 
-    async def kill(self, mailbox: Mailbox, *, unwind: bool = False) -> None:
-        """End a mailbox's processes and all theirs.
+    async def kill(
+        self, mailbox: Mailbox, *, unwind: bool = False
+    ) -> list[tuple[Process, Message]]:
+        """End a mailbox's processes and all theirs, and return their last messages.
 
         With `unwind`, they are interrupted first, so that they log their stacks and clean up.
         """
@@ -133,12 +136,13 @@ class Agents:
         for node, connection in enumerate(self._connections):
             if numbers := [process.number for process in living if process.node == node]:
                 connection.command("kill", numbers=numbers, unwind=unwind)
-        patience = Deadline.after(60)
+        patience, last = Deadline.after(60), []
         try:
             while not all(process.exit for process in living):
-                await mailbox.receive(patience)
+                last.append(await mailbox.receive(patience))
         except Overdue:
             raise MachineError("the agent has stopped answering") from None
+        return last
 
 
 def run_until_stopped(main: Callable[[], Awaitable[T]], *, overrun: float = 0) -> T:

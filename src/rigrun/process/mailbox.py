@@ -16,7 +16,7 @@ _LONGEST_REPRIEVE = 60
 
 
 class Overdue(Exception):
-    """A time limit passed. The text says which, and reads on from a test's name."""
+    """A time limit passed. Its text says which, as in "timed out after 5s"."""
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ class Process:
 
     @property
     def fate(self) -> str:
-        """How it ended, in words that read on from its name."""
+        """How it ended, as in "was killed by SIGSEGV"."""
         assert self.exit is not None
         if self.garbled:
             return f"sent a message that rigrun cannot read ({self.garbled})"

@@ -24,8 +24,8 @@ def end(
 ) -> Report:
     """`decide` judges the journal's run, and `deliver` sends the written reports on.
 
-    If they cannot be written or sent, the run is judged again with that problem, so that no
-    report says more than the exit code. `shown` are the parts that have had an ending of their own.
+    If they cannot be written or sent, the run is judged again with that problem, so that no report
+    is green beside a failing exit code. `shown` are the parts that have had an ending of their own.
     """
     with deadlines.cleaning_up():
         if cancelled := deadlines.cancelled():
@@ -40,6 +40,8 @@ def end(
             with suppress(MachineError):
                 remove_reports(journal.folder)
                 write(report, journal.folder)
+            with suppress(MachineError):
+                _write_requested_unless_in_a_flow(report, journal)
         log.info("verdict: %s", terminal.verdict_line(report.summary))
         show(report, journal.folder, shown)
     return report
@@ -48,8 +50,14 @@ def end(
 def _store(report: Report, journal: Journal) -> None:
     own = (run for run in report.runs if run.header.run == journal.header.run)
     journal.end(next(own, None) or journal.as_ended())
-    write_requested(report)
+    _write_requested_unless_in_a_flow(report, journal)
     write(report, journal.folder)
+
+
+def _write_requested_unless_in_a_flow(report: Report, journal: Journal) -> None:
+    """A flow writes them for its cells, so that they are not green while it is unfinished."""
+    if not journal.header.flow:
+        write_requested(report)
 
 
 def write(report: Report, folder: Path) -> None:

@@ -31,6 +31,10 @@ _OTHER_BUDGET = 16 << 20
 _SHORT_TEXT = 160
 
 
+def _short(words: str) -> str:
+    return text.head(words, _SHORT_TEXT)
+
+
 class Assembly:
     """In the run that it gives, every selected test and every planned suite is accounted for."""
 
@@ -51,11 +55,15 @@ class Assembly:
             case Case():
                 self._cases.append(self._within_budget(event))
             case Note():
-                self._notes.append(event)
+                whole = self._affords(len(event.text), bad=False)
+                self._notes.append(event if whole else replace(event, text=_short(event.text)))
             case Problem() if event not in self.problems:
-                self.problems.append(event)
+                whole = self._affords(len(event.text), bad=True)
+                self.problems.append(event if whole else event.causing(_short(event.text)))
             case Selected():
-                self._run = replace(run, selected=event)
+                self._run = replace(
+                    run, selected=replace(event, junit=event.junit or run.selected.junit)
+                )
             case Observed():
                 news = {k: v for k, v in msgspec.structs.asdict(event).items() if v is not None}
                 self._run = replace(run, observed=replace(run.observed, **news))
@@ -76,28 +84,41 @@ class Assembly:
 
     def _within_budget(self, case: Case) -> Case:
         """Failures have a budget of their own, which passing tests' output cannot use up."""
-        size = len(case.message) + len(case.detail) + len(case.output)
+        properties = case.properties or {}
+        texts = (case.message, case.detail, case.output, *case.earlier, *properties.values())
+        if self._affords(sum(map(len, texts)), bad=case.bad):
+            return case
+        return replace(
+            case,
+            message=_short(case.message),
+            detail="[... cut; the log and the journal have it ...]" if case.detail else "",
+            output="",
+            earlier=tuple(map(_short, case.earlier)),
+            properties={name: _short(value) for name, value in properties.items()} or None,
+        )
+
+    def _affords(self, size: int, *, bad: bool) -> bool:
         if size <= _SHORT_TEXT:
-            return case
-        if size <= self._budgets[case.bad]:
-            self._budgets[case.bad] -= size
-            return case
-        detail = "[... cut; the log and the journal have it ...]" if case.detail else ""
-        return replace(case, message=text.head(case.message, _SHORT_TEXT), detail=detail, output="")
+            return True
+        if size > self._budgets[bad]:
+            return False
+        self._budgets[bad] -= size
+        return True
 
     def run(self, ended_after: float | None = None) -> Run:
         """The run so far. With `ended_after`, as it is if it ends now, after so many seconds."""
         ended = self._ended if ended_after is None else Ended(ended_after)
         problems = [*self.problems] if ended else [*self.problems, _NO_END]
         cases = self._accounted()
+        for place, excuse in ended.excuses.items() if ended else ():
+            if 0 <= place < len(cases):
+                cases[place] = replace(cases[place], excuse=excuse)
+        cases = [cases[place] for place in self._in_order(cases)]
         if self.waiting:
             unfinished = Problem(f"{', '.join(self.waiting)} did not run, or did not finish")
             problems.append(self._abandoned or unfinished)
             flow = self._run.header.cell
             cases += [Test(s, flow, s).not_run("see the run's problems") for s in self.waiting]
-        for index, excuse in ended.excuses.items() if ended else ():
-            if 0 <= index < len(cases):
-                cases[index] = replace(cases[index], excuse=excuse)
         return replace(
             self._run,
             selected=replace(self._run.selected, tests=[]),
@@ -108,14 +129,24 @@ class Assembly:
             regressions=ended.regressions if ended else (),
         )
 
+    def places(self) -> list[int]:
+        """For each of the run's cases, its place among the journal's."""
+        return self._in_order(self._accounted())
+
     def _accounted(self) -> list[Case]:
-        """The cases in the order of the selection, with one for each test that has none."""
-        cases, selected = list(self._cases), self._run.selected.tests
+        """The cases as they came, and then one for each selected test that has none."""
+        cases = list(self._cases)
         answered = Counter(case.parent or case.id for case in cases)
-        for names in selected:
+        for names in self._run.selected.tests:
             if answered[names[0]]:
                 answered[names[0]] -= 1
             else:
                 cases.append(Test(*names).not_run("the run ended first"))
-        order = {names[0]: index for index, names in enumerate(selected)}
-        return sorted(cases, key=lambda case: order.get(case.parent or case.id, -1))
+        return cases
+
+    def _in_order(self, cases: list[Case]) -> list[int]:
+        """The cases' places, in the order of the selection."""
+        order = {names[0]: index for index, names in enumerate(self._run.selected.tests)}
+        return sorted(
+            range(len(cases)), key=lambda n: order.get(cases[n].parent or cases[n].id, -1)
+        )

@@ -6,7 +6,7 @@ A run is assembled from these events, so one that was killed still yields a repo
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -37,6 +37,20 @@ class FolderBusy(UsageError):
     """Another run holds the output folder."""
 
 
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Have an output folder to ourselves, or raise `FolderBusy`."""
+    with files.writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = os.open(folder, os.O_RDONLY)
+    try:
+        if not files.try_lock(lock):
+            raise FolderBusy(f"another run is writing to {folder}; choose another --out")
+        yield
+    finally:
+        os.close(lock)
+
+
 class Journal:
     """Takes over an output folder: locks it, and removes what an earlier run wrote there.
 
@@ -47,12 +61,8 @@ class Journal:
         self.folder, self.header = folder, header
         self.assembly = Assembly(header, str(folder))
         self._path = folder / NAME
-        with files.writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(folder, os.O_RDONLY)
-        try:
-            if not files.try_lock(self._lock):
-                raise FolderBusy(f"another run is writing to {folder}; choose another --out")
+        with ExitStack() as stack:
+            stack.enter_context(claimed(folder))
             stale = _written(self._path)
             # On a folder that cannot be written, this first removal fails, and the rest stays.
             remove_reports(folder, ours=stale is not None)
@@ -61,10 +71,8 @@ class Journal:
             with files.writing(folder):
                 for path in stale or ():
                     path.unlink(missing_ok=True)
-                self._file = self._path.open("ab", buffering=0)
-        except BaseException:
-            os.close(self._lock)
-            raise
+                self._file = stack.enter_context(self._path.open("ab", buffering=0))
+            self._held = stack.pop_all()
 
     def write(self, event: Event) -> None:
         """The event counts in this process's verdict even if it cannot be stored."""
@@ -99,12 +107,12 @@ class Journal:
 
     def end(self, judged: Run) -> None:
         """`judged` is the gate's copy of `as_ended`."""
-        excuses = {index: case.excuse for index, case in enumerate(judged.cases) if case.excuse}
+        cases = zip(self.assembly.places(), judged.cases, strict=False)
+        excuses = {place: case.excuse for place, case in cases if case.excuse}
         self.write(Ended(judged.seconds, excuses, tuple(judged.regressions or ())))
 
     def close(self) -> None:
-        self._file.close()
-        os.close(self._lock)
+        self._held.close()
 
 
 def read(path: Path) -> Run:
@@ -127,8 +135,16 @@ def read(path: Path) -> Run:
         raise UsageError(f"{path}: {error.strerror}") from None
 
 
+def header_of(path: Path) -> Header | None:
+    """None if there is no such file, or it is not a journal."""
+    with suppress(OSError), path.open("rb") as file:
+        if isinstance(first := next(_events(file), None), Header):
+            return first
+    return None
+
+
 def _events(file: BinaryIO) -> Iterator[Event | None]:
-    """None stands for a damaged line. A last line that a kill or a full disk cut short is none."""
+    """None stands for a damaged line. An unfinished last line, as a kill leaves it, is ignored."""
     while line := file.readline(_LONGEST_LINE):
         if line.startswith(_GROWING_WITH_THE_SUITE) and not line.endswith(b"\n"):
             line += file.readline()

@@ -217,9 +217,8 @@ class _Reader:
 
     def _gather(self, data: str) -> None:
         self._text += data
-        if (
-            len(self._text) > 8 * _TEXT
-        ):  # `_keep` cuts again, so no secret that this splits is shown.
+        # `_keep` cuts again, so no secret that this splits is shown.
+        if len(self._text) > 8 * _TEXT:
             self._text = self._text[: 2 * _TEXT] + self._text[-2 * _TEXT :]
 
     def _keep(self, words: str) -> str:

@@ -11,7 +11,7 @@ import junit_xml
 import msgspec
 from msgspec.structs import replace
 
-from rigrun.base import files, secrets, text
+from rigrun.base import files, text
 from rigrun.model.case import Case, Excuse, Phase
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
@@ -51,10 +51,6 @@ def write(suites: Sequence[Suite], path: Path) -> None:
         file.write("</testsuites>\n")
 
 
-def _shown(words: str) -> str:
-    return text.clean(secrets.mask(words))
-
-
 def _totals(suites: Sequence[Suite]) -> dict[str, str]:
     counts = Counter(case.outcome for suite in suites for case in suite.run.cases)
     counts["errored"] += sum(bool(suite.problems) for suite in suites)
@@ -73,15 +69,15 @@ def _open(file: TextIO, element: ElementTree.Element) -> None:
 
 
 def _write_suite(file: TextIO, suite: Suite) -> None:
-    run, name = suite.run, _shown(suite.run.header.cell)
+    run, name = suite.run, text.shown(suite.run.header.cell)
     head = ElementTree.Element("testsuite", {"name": name} | _totals([suite]))
     if run.header.started:
         started = datetime.fromtimestamp(run.header.started, timezone.utc)
-        head.attrib |= {"timestamp": started.isoformat(), "hostname": _shown(run.header.host)}
+        head.attrib |= {"timestamp": started.isoformat(), "hostname": text.shown(run.header.host)}
     _add_properties(head, {PROPERTY: encode(replace(run, cases=[], folder="")).decode()})
     _open(file, head)
     if suite.problems:
-        said = [_shown(problem.text) for problem in suite.problems]
+        said = [text.shown(problem.text) for problem in suite.problems]
         stand_in = ElementTree.Element("testcase", classname="rigrun", name=name, time="0")
         error = ElementTree.SubElement(stand_in, "error", type=PROBLEM_TYPE, message=said[0])
         error.text, stand_in.tail = "\n".join(said), "\n"
@@ -97,9 +93,9 @@ def _write_suite(file: TextIO, suite: Suite) -> None:
 
 
 def _convert(case: Case) -> junit_xml.TestCase:
-    converted = junit_xml.TestCase(_shown(case.name), stdout=_shown(case.output))
+    converted = junit_xml.TestCase(text.shown(case.name), stdout=text.shown(case.output))
     # junit-xml drops a failure that has no text.
-    message, detail = _shown(case.message) or case.outcome, _shown(case.detail)
+    message, detail = text.shown(case.message) or case.outcome, text.shown(case.detail)
     if case.outcome == "failed":
         converted.add_failure_info(message, detail)
     elif case.outcome == "errored":
@@ -111,12 +107,14 @@ def _convert(case: Case) -> junit_xml.TestCase:
 
 def _complete(element: ElementTree.Element, case: Case) -> None:
     """Add what junit-xml has no field for, or leaves out when it is empty."""
-    element.attrib |= {"classname": _shown(case.classname), "time": f"{case.seconds:.3f}"}
+    element.attrib |= {"classname": text.shown(case.classname), "time": f"{case.seconds:.3f}"}
     element.tail = "\n"
     for message in case.earlier:  # as Maven Surefire writes them
         tag = "rerunFailure" if case.bad else "flakyFailure"
-        ElementTree.SubElement(element, tag, message=_shown(message))
-    properties = {_shown(name): _shown(value) for name, value in (case.properties or {}).items()}
+        ElementTree.SubElement(element, tag, message=text.shown(message))
+    properties = {
+        text.shown(name): text.shown(value) for name, value in (case.properties or {}).items()
+    }
     properties.pop(CASE_PROPERTY, None)  # A test cannot excuse itself.
     if case.phase or case.excuse or case.order_dependent:
         facts = CaseFacts(case.phase, case.excuse, case.order_dependent)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import msgspec
 
-from rigrun.base import files, secrets
+from rigrun.base import files, secrets, text
 
 # The values of these keys are rigrun's own, and a reader needs them whole, however short a secret.
 _OUR_OWN = {"event", "outcome", "fault", "phase", "shortage", "kind", "verdict", "status"}
-_OUR_OWN |= {"run", "runs", "parts", "replaces", "digest"}
+_OUR_OWN |= {"run", "flow", "runs", "parts", "replaces", "digest"}
 # The keys within these tables are the user's text: tests' ids, and the names of their properties.
 _THEIR_TABLES = {"suites", "properties"}
 
@@ -16,7 +16,9 @@ _THEIR_TABLES = {"suites", "properties"}
 def encode(value: object) -> bytes:
     try:
         data = msgspec.json.encode(value)
-        if not any(msgspec.json.encode(secret)[1:-1] in data for secret in secrets.values()):
+        # A colour code within a secret hides it from this search, and from no reader.
+        suspects = [*secrets.values(), "\x1b"] if secrets.values() else []
+        if not any(msgspec.json.encode(suspect)[1:-1] in data for suspect in suspects):
             return data
     except UnicodeEncodeError:  # a path or an argument that is not UTF-8
         pass
@@ -34,7 +36,10 @@ def _masked(value: object, *, theirs: bool) -> object:
     if isinstance(value, list | tuple):
         return [_masked(item, theirs=theirs) for item in value]
     if isinstance(value, str):
-        return secrets.mask(value).encode(errors="replace").decode()
+        split = secrets.mask(text.clean(value)) != text.clean(secrets.mask(value))
+        return (
+            (text.shown(value) if split else secrets.mask(value)).encode(errors="replace").decode()
+        )
     return value
 
 

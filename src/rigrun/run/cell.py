@@ -6,14 +6,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rigrun.base import console, deadlines
+from rigrun.base import console, deadlines, files
 from rigrun.config.schema import Config, Suite
 from rigrun.gate import baselines
 from rigrun.gate.judge import judge
 from rigrun.gate.known import Matcher
 from rigrun.gate.policy import Policy, baseline_path
 from rigrun.gate.summary import Report
-from rigrun.model.events import Event, Header, Note
+from rigrun.model.events import Event, Header, Note, Selected
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
 from rigrun.plan import cell as planning
@@ -44,6 +44,11 @@ def run_cell(request: Request, afterwards: ExitStack) -> Report:
     ):
         journal = out.journal
         afterwards.callback(out.logs.finish_masking)
+        if requested := request.junit():
+            with journal.blaming():
+                journal.write(Selected(junit=requested))
+                with files.writing(Path(requested)):  # An earlier run's could be taken for ours.
+                    Path(requested).unlink(missing_ok=True)
         if failure:
             journal.blame(failure)
         if cell:
@@ -96,6 +101,7 @@ def _header(request: Request, cell: Cell | None) -> Header:
         max_skipped=suite.max_skipped,
         runner=suite.runner,
         cwd=str(Path.cwd()),
+        flow=request.flow,
     )
     if not cell:
         return header

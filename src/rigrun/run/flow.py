@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from rigrun.base import deadlines
@@ -39,7 +40,11 @@ class Flow:
         self._accounted = False
 
     def run_cell(self, request: Request) -> Report | None:
-        return self.run(request.suite.name, lambda: run_cell(request, self._afterwards))
+        return self.run(request.suite.name, lambda: run_cell(self.adopt(request), self._afterwards))
+
+    def adopt(self, request: Request) -> Request:
+        """The request as one of this flow's, with its folder in the flow's."""
+        return replace(request, parent=self.folder, flow=self.journal.header.run)
 
     def run(self, suite: str, action: Callable[[], Report]) -> Report | None:
         """Run a suite, which has an ending of its own. None if it yields no report."""
@@ -48,6 +53,8 @@ class Flow:
                 report = action()
                 self._shown += report.parts
                 self.add(suite, report.parts)
+                if any(run.selected.junit for run in report.runs):
+                    ending.write_requested(self._report(self.journal.assembly.run()))
                 return report
         return None
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 
-from rigrun.base import deadlines
+from rigrun.base import deadlines, text
 from rigrun.config.flags import RunFlags
 from rigrun.gate.summary import Report
 from rigrun.model.events import Planned
 from rigrun.model.problem import decisive
-from rigrun.plan.cell import output_root
-from rigrun.run import flow
+from rigrun.plan.cell import Request, output_root
+from rigrun.run import flow, suites
 from rigrun.run.flow import Flow
 
 
@@ -24,20 +23,13 @@ class Series:
         self._reports: dict[str, Report] = {}
 
     def run(
-        self, name: str, names: Sequence[str], flags: RunFlags, action: Callable[[Path], Report]
+        self, name: str, names: Sequence[str], flags: RunFlags, request: Callable[[], Request]
     ) -> int:
-        """Run session `name`, one of `names`, and return its exit code.
-
-        `action` is given the folder that the sessions share.
-        """
-        if len(names) == 1:
-            report: Report | None = action(output_root(flags))
-        else:
-            several = self._joined(names, flags)
-            report = several.run(name, lambda: action(several.folder))
-            if not report:
-                return several.cause.exit_code if several.cause else 1
-        assert report is not None
+        """Run session `name`, one of `names`, and return its exit code."""
+        several = self._joined(names, flags)
+        report = several.run(name, lambda: suites.execute([several.adopt(request())]))
+        if not report:
+            return several.cause.exit_code if several.cause else 1
         self._reports[name] = report
         return report.summary.exit_code
 
@@ -45,8 +37,8 @@ class Series:
         """`session.notify` can add to `names` at any time, even when the flow has ended."""
         earlier = {} if self._flow else self._reports
         if not self._flow:
-            root = output_root(flags)
-            self._flow = self._held.enter_context(flow.start("nox", flags, root, root / "nox"))
+            root, title = output_root(flags), text.sample(names, 3, ",")
+            self._flow = self._held.enter_context(flow.start(title, flags, root, root / "nox"))
             self._planned = set()
         if added := tuple(name for name in names if name not in self._planned):
             self._planned.update(added)

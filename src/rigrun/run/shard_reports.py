@@ -53,7 +53,7 @@ def await_reports(folder: Path, tasks: Mapping[int, Task]) -> None:
 
 
 def read(folder: Path, tasks: Mapping[int, Task], *, given_up: bool) -> Found:
-    """If this process has `given_up` on the array, it is no news that jobs did not finish."""
+    """If this process has `given_up` on the array, unfinished jobs are not reported as lost."""
     found = Found()
     for index, task in tasks.items():
         shard, label = folder / f"shard-{index}", f"shard {index}/{len(tasks)}"

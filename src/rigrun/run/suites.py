@@ -52,7 +52,7 @@ def execute(requests: Sequence[Request]) -> Report:
                 sharded.run(_submission(requests, name), several)
             else:
                 for request in requests:
-                    several.run_cell(replace(request, parent=several.folder))
+                    several.run_cell(request)
         return several.end()
 
 

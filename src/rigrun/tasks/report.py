@@ -26,10 +26,14 @@ def gate(flags: GateFlags) -> int:
     from rigrun.gate.policy import Policy
     from rigrun.model.events import Header
     from rigrun.report import ending
+    from rigrun.results import journal
 
     policy = Policy(
         known.load(flags.known) if flags.known else None,
-        baselines.load(flags.baseline) if flags.baseline else None,
+        # Without the file, a run keeps the regressions that it was judged with.
+        baselines.load(flags.baseline)
+        if flags.baseline and Path(flags.baseline).exists()
+        else None,
     )
     foreign = Header(
         flags.path,
@@ -41,6 +45,7 @@ def gate(flags: GateFlags) -> int:
     out = Path(flags.out) if flags.out else None
     report = gather.gate(flags.path, policy, foreign, out)
     if out:
-        ending.write(report, out)
+        with journal.claimed(out):
+            ending.write(report, out)
     ending.show(report, out)
     return report.summary.exit_code

@@ -48,7 +48,7 @@ def gather(folder: Path, upload: Upload, prefix: str = "") -> dict[str, Path]:
                 # A test could otherwise publish any file on the machine.
                 leave_out(path, f"a link to a file outside {folder}")
             else:
-                found[text.clean(secrets.mask(f"{prefix}/{key}".lstrip("/")))] = path
+                found[text.shown(f"{prefix}/{key}".lstrip("/"))] = path
     return found
 
 

@@ -9,6 +9,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,18 @@ def replace_teardown(session: pytest.Session, replacement: TearDown) -> TearDown
     return original
 
 
-def wrap_shared_teardown(wrapper: Callable[[Callable[[], None]], None]) -> None:
-    """Have `wrapper` run the teardown of each fixture that outlives one test."""
+def wrap_shared_teardown(
+    session: pytest.Session, wrapper: Callable[[Callable[[], None]], None]
+) -> None:
+    """Have `wrapper` run the teardown of each fixture, or finalizer, that outlives one test."""
+    add = _need(session, "_setupstate", "addfinalizer")
+
+    def add_wrapped(finalizer: Callable[[], None], node: object) -> None:
+        add(finalizer if isinstance(node, pytest.Item) else partial(wrapper, finalizer), node)
+
+    vars(session._setupstate)["addfinalizer"] = add_wrapped
+
+    # A parametrized fixture is also torn down when its parameter changes, without any finalizer.
     definition = _need(importlib.import_module("_pytest.fixtures"), "FixtureDef")
     original = _need(definition, "finish")
 

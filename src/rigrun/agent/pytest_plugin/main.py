@@ -34,7 +34,7 @@ class _Reported(int):
     """The exit status that failed tests gave, as opposed to an equal one that a hook sets."""
 
     def __or__(self, other: int) -> int:
-        """Plugins add their own status with `|`. Adding nothing, or this one again, is no news."""
+        """Plugins add their own status with `|`. Zero, or this one again, changes nothing."""
         return self if other is self or not other else int(self) | other
 
     __ror__ = __or__
@@ -146,5 +146,5 @@ def main(args: list[str]) -> int:
     status = pytest.main(pytest_args, [collector, collector.options, collector.collecting])
     line.close()
     gc.freeze()  # Saves a second of the interpreter's exit, with torch loaded.
-    # Failed tests are reported one by one. Any other status is news to the supervisor.
+    # Failed tests are reported one by one. The supervisor must hear of any other status.
     return 0 if status == pytest.ExitCode.TESTS_FAILED and collector.only_tests_failed else status

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
@@ -59,7 +60,7 @@ class Worker:
         self._outcome = Outcome()
         self._output_starts = self._output_ends = 0
         self._tear_down = compat.replace_teardown(session, self._tear_down_for_next)
-        compat.wrap_shared_teardown(self._tear_down_shared)
+        compat.wrap_shared_teardown(session, self._tear_down_shared)
 
     @property
     def _spent(self) -> bool:
@@ -148,10 +149,21 @@ class Worker:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=guess)
         except BaseException as error:  # pytest.exit() and KeyboardInterrupt get past pytest.
             self._outcome.worsen("errored", f"ended the session with {error!r}")
-            self._output_ends, self._damaged = self._offset(), True
+            self._damaged = True
+            if self._channel.ours:
+                self._tear_down_all()
+            self._output_ends = self._offset()
         if not self._channel.ours:
             os._exit(0)  # A test forked, and the child came back.
         sys.stdout, sys.stderr = streams
+
+    def _tear_down_all(self) -> None:
+        """Now, and not at exit, where a shared fixture's error would belong to no test."""
+        try:
+            self._tear_down(None)
+        except BaseException:
+            with suppress(OSError):
+                _write(self._log, traceback.format_exc().encode(errors="replace"))
 
     def _offset(self) -> int:
         return _fstat(self._log).st_size

@@ -21,7 +21,7 @@ class PytestWorker:
     """The supervisor's side of one worker: answers its requests, and turns its results into cases.
 
     A worker stops early in one of two ways. After a fault, which has been pinned on a test, how it
-    ends is no news. When it is retired to free memory, it must still end well.
+    ends is ignored. When it is retired to free memory, it must still end well.
     """
 
     def __init__(self, context: Context, assignment: Assignment, ranks: Mailbox) -> None:
@@ -172,5 +172,7 @@ class PytestWorker:
             self._context.emit(error)
 
     async def _kill(self, *, unwind: bool = False) -> None:
-        await self._context.agents.kill(self._ranks, unwind=unwind)
+        for process, message in await self._context.agents.kill(self._ranks, unwind=unwind):
+            if self._attempt and isinstance(message, Result) and message.phase == "shared-teardown":
+                self._attempt.in_shared_teardown[process] += 1
         self._living.clear()
