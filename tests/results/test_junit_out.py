@@ -95,7 +95,7 @@ def test_the_suites_own_junitxml_is_red_if_a_later_suite_is_killed(project):
     running.process.kill()
     running.finish()
     result = project.rigrun("report.gate", "own.xml")
-    assert (result.code, result.counts["passed"], result.found("missing")) == (1, 1, ["waits"])
+    assert (result.code, result.counts["passed"], result.outcomes["waits"]) == (1, 1, "errored")
 
 
 def test_the_suites_own_junitxml_is_red_if_the_verdict_cannot_be_uploaded(project):

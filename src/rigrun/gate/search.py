@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rigrun.base import files
 from rigrun.base.errors import UsageError
+from rigrun.model.events import RUN_FORMAT
 from rigrun.model.run import Run
 from rigrun.results import journal, junit_in
 
@@ -27,10 +28,8 @@ def find(pattern: str, out: Path | None = None) -> list[Run]:
             raise UsageError(f"--out would overwrite {path}, which is being judged")
         if path.name != journal.NAME:
             found = junit_in.read(path, must_be_junit=named)
-        elif (header := journal.header_of(path)) and header.run in seen:
-            continue
         else:
-            found = [journal.read(path)] if header or named or not _has_junit(path) else []
+            found = [] if _is_reported(path, seen, named) else [journal.read(path)]
         for run in found:
             if not run.header.run or run.header.run not in seen:
                 seen.add(run.header.run)
@@ -75,8 +74,14 @@ def _matches(pattern: str) -> Iterator[tuple[Path, bool]]:
         yield from ((p, False) for p in files.expand(str(glob.with_name(journal.NAME)), Path()))
 
 
-def _has_junit(path: Path) -> bool:
-    return path.with_name(_JUNIT).exists()
+def _is_reported(path: Path, seen: set[str], named: bool) -> bool:
+    """Whether a JUnit file speaks for this journal."""
+    header = journal.header_of(path)
+    if header and header.run in seen:
+        return True
+    # In format 1, a pipeline's report does not name the journal that lies beside it.
+    current = header is not None and header.format >= RUN_FORMAT
+    return not (current or named) and path.with_name(_JUNIT).exists()
 
 
 def _failed_flows_above(runs: list[Run], seen: set[str]) -> list[Run]:
