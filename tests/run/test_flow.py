@@ -143,3 +143,12 @@ def test_a_session_that_nox_never_reaches_is_missing(project, first):
     result = project.run("nox", "--no-venv", "-x", "-s", "fine", first, "green", "--", "--out=out")
     assert (result.code, result.summary["verdict"]) == (1, "failed"), result
     assert result.found("missing") == ["green"]
+
+
+@pytest.mark.parametrize("door", DOORS)
+def test_an_earlier_runs_cell_does_not_stand_in_for_one_that_never_ran(project, door):
+    project.write("rigrun.toml", SUITES)
+    assert project.rigrun("run", "green,fine").code == 0
+    result = project.run(*several(project, door, "red", "fine"), "--fail-fast", "--out", "out")
+    gated = project.rigrun("report.gate", "out", out="gated")
+    assert gated.outcomes == result.outcomes == {"red": "failed", "fine": "errored"}

@@ -37,7 +37,24 @@ def find(pattern: str, out: Path | None = None) -> list[Run]:
     if not Path(pattern).exists():
         runs += _failed_flows_above(runs, seen)
     replaced = {shard for run in runs for shard in run.replaces}
-    return [run for run in runs if run.header.run not in replaced]
+    unfinished = [run for run in runs if run.header.root and run.cases]
+    return [
+        run
+        for run in runs
+        if run.header.run not in replaced and not any(_is_stale(run, f) for f in unfinished)
+    ]
+
+
+def _is_stale(run: Run, flow: Run) -> bool:
+    """An earlier command's cell must not stand in for one that `flow` did not get to replace."""
+    inside = Path(run.folder).resolve().parent == Path(flow.folder).resolve()
+    earlier = 0 < run.header.started < flow.header.started
+    return (
+        inside
+        and earlier
+        and run.header.run not in flow.parts
+        and run.header.flow != flow.header.run
+    )
 
 
 def _paths(pattern: str) -> list[tuple[Path, bool]]:
