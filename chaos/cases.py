@@ -28,7 +28,6 @@ def check(evidence: Evidence, report: Report, cut: Collection[str]) -> Iterator[
 
     # What went worse than planned. Each must be paid for by a strike.
     losses = [] if cut else [_describe(c) for c in cases.values() if c.name not in names]
-    spared = _file_being_imported(evidence, cases)
     for file in plan.files:
         fault, whole = plan.faults.get(file.name), cases.get(file.name)
         broken = fault is not None and fault.harmful
@@ -37,7 +36,7 @@ def check(evidence: Evidence, report: Report, cut: Collection[str]) -> Iterator[
             yield Violation("one verdict", f"{file.name} did not import, and has no case")
         if whole and whole.outcome not in RED:
             yield Violation("wrong pass", f"the file {_describe(whole)}")
-        given_up = whole is not None and (broken or file.name == spared)
+        given_up = whole is not None and broken
         if whole and not given_up and file.suite not in cut:
             yield Violation("cost", f"the file {_describe(whole)}")
         # A suite that was cut before its first test may never have had a selection.
@@ -118,22 +117,6 @@ def _most_runs(plan: Plan, test: str) -> int:
 
 def _has_begun(plan: Plan, record: Record, suite: str) -> bool:
     return any(test in record.attempts for file in _files(plan, suite) for test in file.tests)
-
-
-def _file_being_imported(evidence: Evidence, cases: Collection[str]) -> str | None:
-    """The file that the kill of a collecting process may cost."""
-    plan = evidence.plan
-    for hit in evidence.ending.hits:
-        own = [entry for entry in evidence.record.entries if entry.pid == hit.pid]
-        if hit.strike.label != "collector:SIGKILL" or any(e.event == "collected" for e in own):
-            continue
-        # It was in the last file that it recorded, or in the next that has no fault of its own:
-        # pytest reads and compiles a file before the file's first line can record anything.
-        last = own[-1].name if own[-1].event != "start" else ""
-        files = [file.name for file in _files(plan, own[0].name) if file.name >= last]
-        sound = [name for name in files if not (name in plan.faults and plan.faults[name].harmful)]
-        return next((name for name in sound[: 2 if last in sound else 1] if name in cases), None)
-    return None
 
 
 def _files(plan: Plan, suite: str) -> list[File]:

@@ -71,6 +71,21 @@ def test_a_crash_during_import_of_a_file_named_by_node_id(project):
     assert result.outcomes == {"test_bad": "errored", "test_good": "passed"}
 
 
+def test_a_crash_while_a_folder_is_collected_costs_the_arguments_within_it(project):
+    write(project, "bad/conftest.py", "def pytest_collect_file(): segfault()")
+    write(project, "bad/test_bad.py", "def test_never(): pass")
+    write(project, "good/test_good.py", "def test_good(): pass")
+    result = project.pytest("--", "bad/test_bad.py", "good")
+    assert (result.code, result.outcomes) == (1, {"bad": "errored", "test_good": "passed"}), result
+
+
+@pytest.mark.parametrize(("kills", "outcome"), [(1, "passed"), (9, "errored")])
+def test_a_file_is_blamed_for_a_sigkill_only_the_second_time(project, kills, outcome):
+    kill = f"if len(open('ran').readlines()) <= {kills}: os.kill(os.getpid(), 9)"
+    write(project, "test_a.py", "ran(1)", kill, "def test_a(): pass")
+    assert project.pytest("--workers", "1").outcomes == {"test_a": outcome}
+
+
 @pytest.mark.parametrize("fault", ["segfault()", "os._exit(0)", "import nonesuch"])
 def test_a_broken_conftest_is_a_failure(project, fault):
     write(project, "conftest.py", fault)

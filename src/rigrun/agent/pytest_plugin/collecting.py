@@ -1,5 +1,6 @@
 """Report on collection as it goes, so that a crash or a hang is pinned on its file."""
 
+import os
 import sys
 import time
 from collections.abc import Generator, Iterable, Iterator
@@ -43,9 +44,13 @@ class Collecting:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
-        # pytest takes "file::test" for a usage error when the file yields no such test.
+        # An argument within a file or folder that yields nothing would be a usage error to pytest.
         args = session.config.args
-        args[:] = [a for a in args if str(Path(a.partition("::")[0]).absolute()) not in self._skip]
+        args[:] = [argument for argument in args if not self._is_left_out(argument)]
+
+    def _is_left_out(self, argument: str) -> bool:
+        path = Path(os.path.abspath(argument.partition("::")[0]))  # noqa: PTH100
+        return any(map(path.is_relative_to, self._skip))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:

@@ -6,6 +6,7 @@ worker is a fork of one. Otherwise a collector becomes a worker itself, and spar
 
 import asyncio
 import json
+import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -52,6 +53,7 @@ class Collectors:
         """For each file, the most tests that any collector found in it."""
         self._context = context
         self._collectors: list[_Collector] = []
+        self._killed_in: set[str] = set()
         self._explained = False
         self._masks = tuple(vendors.pin(context.cell.device, ()))
         history = context.history
@@ -163,7 +165,7 @@ class Collectors:
         context.emit(Observed(forks=not found.objection, reads=found.reads))
 
     async def _follow(self, process: Process) -> Collected | None:
-        """Wait for a collection. None if one file ended it, which the next attempt leaves out."""
+        """Wait for a collection. None if it ended within one file, and should be tried again."""
         context, file, overdue = self._context, Collecting(), ""
         while not process.exit or process.mailbox.pending:
             deadline = context.overhead_deadline("timed out: made no progress")
@@ -178,9 +180,12 @@ class Collectors:
             if isinstance(message, Collecting):
                 file = message
         what, output = overdue or process.fate, logs.excerpt(process.log)
+        status = process.exit.status if process.exit and not overdue else None
         if not file.test or context.deadline.passed:
-            status = process.exit.status if process.exit and not overdue else None
             raise CannotStart(f"pytest {what} while starting", output, status)
+        if status == -signal.SIGKILL and file.path not in self._killed_in:
+            self._killed_in.add(file.path)  # The kill may have come from outside, at any file.
+            return None
         said = f"collection failure: {what} while it was collected"
         case = file.test.case("errored", said, fault="timeout" if overdue else "crash")
         case = replace(case, phase="collection", output=output, logs=(f"logs/{process.log.name}",))
