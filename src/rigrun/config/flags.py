@@ -20,6 +20,7 @@ from rigrun.config.values import (
     DeviceCount,
     DeviceKind,
     Duration,
+    Forking,
     Grouping,
     Isolation,
     Positive,
@@ -65,6 +66,7 @@ class RunFlags(Record, frozen=True):
     wait: Annotated[Duration | None, about("How long to wait for leased devices.")] = None
     retries: Annotated[Count | None, about("Try a failed test again, in a fresh worker.")] = None
     isolate: Annotated[Isolation | None, about("A fresh worker for each: none, file, test.")] = None
+    fork: Annotated[Forking | None, about("auto, or never: each worker collects anew.")] = None
     group: Annotated[Grouping | None, about("file keeps a file's tests together, in order.")] = None
     shard: Annotated[Shard | None, about("Run part I of N, written I/N and counted from 1.")] = None
     slurm: Annotated[bool, about("Run as a Slurm job array, and merge the reports.")] = False

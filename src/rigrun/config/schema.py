@@ -12,6 +12,7 @@ from rigrun.config.values import (
     DeviceCount,
     DeviceKind,
     Duration,
+    Forking,
     Grouping,
     Isolation,
     Positive,
@@ -73,6 +74,7 @@ class Suite(Record, frozen=True):
     alone: bool = False
     group: Grouping = "test"
     isolate: Isolation = "none"
+    fork: Forking = "auto"
     retries: Count = 0
     timeout: Duration | None = None
     silence: Duration | None = None

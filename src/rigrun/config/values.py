@@ -12,6 +12,7 @@ from rigrun.base.errors import UsageError
 DeviceKind = Literal["cpu", "cuda", "rocm", "xpu"]
 Isolation = Literal["none", "file", "test"]
 Grouping = Literal["test", "file"]
+Forking = Literal["auto", "never"]
 Abi = Literal[0, 1]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Count = Annotated[int, msgspec.Meta(ge=0)]

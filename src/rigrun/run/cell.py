@@ -128,7 +128,7 @@ def _command(request: Request, cell: Cell) -> tuple[str, ...]:
     words = [*(request.command or ("rigrun", "run", cell.suite.name)), "--device", cell.device]
     if isinstance(request.site, Local):
         words += ["--interpreter", cell.interpreter.path]
-    for name in ("device_count", "ranks", "abi", "timeout", "silence"):
+    for name in ("device_count", "ranks", "abi", "fork", "timeout", "silence"):
         if (value := getattr(flags, name)) is not None:
             words += [f"--{name.replace('_', '-')}", str(value)]
     if cell.suite.nodes > 1:
