@@ -5,6 +5,7 @@ The names that the agent, its pytest processes and the supervisor must agree on 
 
 import json
 import os
+import select
 import signal
 import socket
 import tempfile
@@ -18,6 +19,8 @@ Message = dict[str, Any]
 VARIABLE = "RIGRUN_CHANNEL"
 WORKER = "RIGRUN_WORKER"
 SCRATCH = "RIGRUN_SCRATCH"
+FEED = "feed.jsonl"
+"""In the scratch folder: what the pytest session is to hear of."""
 
 UNWIND_SIGNAL = signal.SIGRTMAX - 7
 """Tells a pytest process that its time is up."""
@@ -53,6 +56,8 @@ class Channel:
         self._socket.settimeout(None)  # A suite may have set a default.
         # Bound now, because a suite may replace these to keep its tests off the network.
         self._write, self._read = self._socket.sendall, self._socket.recvmsg
+        self._poll = select.poll()
+        self._poll.register(descriptor, select.POLLIN)
         self._getpid = getattr(os.getpid, "__wrapped__", os.getpid)
         self._owner = self._getpid()
 
@@ -60,7 +65,7 @@ class Channel:
         """In a fork: leave the parent's line, and introduce this process on its own."""
         self._socket.close()
         self._connect(descriptor)
-        self._write(b"%d\n" % self._owner)
+        self._write(b"%d %d\n" % (self._owner, os.getpgrp()))
 
     def close(self) -> None:
         self._socket.close()
@@ -73,6 +78,10 @@ class Channel:
     def send(self, kind: str, **fields: object) -> None:
         if self.ours:
             self._write(encode({"kind": kind, **fields}))
+
+    def ready(self, seconds: float = 0) -> bool:
+        """Whether a message has come, or comes in this time."""
+        return b"\n" in self._buffer or bool(self._poll.poll(seconds * 1000))
 
     def receive(self) -> Message:
         while b"\n" not in self._buffer:

@@ -22,7 +22,7 @@ from functools import partial
 from pathlib import Path
 
 from . import channel, memory, tree
-from .channel import SCRATCH, UNWIND_SECONDS, UNWIND_SIGNAL, Message, encode
+from .channel import FEED, SCRATCH, UNWIND_SECONDS, UNWIND_SIGNAL, Message, encode
 from .scrub import scrub
 
 _PULSE_SECONDS = 0.5
@@ -39,6 +39,7 @@ class Child:
     """A pytest process that collects and forks workers, and has not become one."""
     pid: int | None = None
     """Unknown for a fork until it has sent its first line."""
+    group: int | None = None
     line: socket.socket | None = None
     partial: bytearray = field(default_factory=bytearray)
     handle: "subprocess.Popen[bytes] | None" = None
@@ -82,6 +83,7 @@ class Agent:
         self._selector.register(wakeups, selectors.EVENT_READ, partial(self._on_signals, wakeups))
         self._selector.register(0, selectors.EVENT_READ, self._on_input)
         self._scratch.mkdir(mode=0o700)
+        self._feed = os.open(self._scratch / FEED, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         next_pulse = 0.0
         try:
             while True:
@@ -106,6 +108,8 @@ class Agent:
         strays = [p.describe() for p in tree.descendants() if p.pid not in expected]
         # Interrupted, pytest still tears down its fixtures and finishes its session.
         pytests = {child.pid for child in running if child.line}
+        for child in (child for child in running if not child.collector):
+            self.do_send(child.number, {"kind": "finish", "last": True, "log": ""})
         tree.end(tree.descendants, lambda p: signal.SIGINT if p.pid in pytests else signal.SIGTERM)
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -120,12 +124,13 @@ class Agent:
 
     def _processes_of(self, children: Sequence[Child]) -> list[tree.Process]:
         """These children, and all that they have started. A collector's forks are not its own."""
-        sessions = {child.pid: child for child in (*self._children.values(), *children)}
+        known = (*self._children.values(), *children)
+        pids, groups = {c.pid: c for c in known}, {c.group: c for c in known}
         marks = {tree.Mark(self._token, child.number) for child in children}
 
         def is_theirs(process: tree.Process) -> bool:
-            leader = sessions.get(process.pid) or sessions.get(process.session)
-            return leader in children if leader else process.mark() in marks
+            owner = pids.get(process.pid) or groups.get(process.group)
+            return owner in children if owner else process.mark() in marks
 
         return tree.descendants(is_theirs)
 
@@ -175,8 +180,11 @@ class Agent:
         if collector:
             lines.append(self._open_line(child))
             env[channel.VARIABLE] = str(lines[0])
+            child.group = tree.new_group()
 
         def prepare() -> None:
+            if child.group:
+                os.setpgid(0, child.group)
             mark.apply()
             tree.signal_when_parent_dies()
 
@@ -190,10 +198,10 @@ class Agent:
                     cwd=cwd,
                     env=env,
                     pass_fds=[*lines, *self._leases],
-                    start_new_session=True,
+                    start_new_session=not collector,
                     preexec_fn=prepare,
                 )
-            child.pid = child.handle.pid
+            child.pid, child.group = child.handle.pid, child.group or child.handle.pid
         except (OSError, ValueError) as error:
             self._retire(child, 127, error=f"cannot start {argv[0]}: {error}")
         for line in lines:
@@ -213,6 +221,18 @@ class Agent:
         if child := self._children.get(number):
             child.collector, child.isolated = False, isolated
             self.do_send(number, {"kind": "work", **order})
+
+    def do_finish(self, number: int, order: Message) -> None:
+        """Have a collector end its session. It may have been stopped while it was idle."""
+        self._logs.update(filter(None, [order["log"]]))
+        if (child := self._children.get(number)) and child.pid:
+            child.collector = True
+            os.kill(child.pid, signal.SIGCONT)
+            self.do_send(number, {"kind": "finish", **order})
+
+    def do_feed(self, entry: Message) -> None:
+        """Add to what the pytest session reads. A socket would block while the session is busy."""
+        os.write(self._feed, encode(entry))
 
     def do_send(self, number: int, message: Message, descriptors: Sequence[int] = ()) -> None:
         if (child := self._children.get(number)) and child.line:
@@ -282,7 +302,7 @@ class Agent:
                     self._retire(child, 127, error="the fork did not start")
             for line in _complete_lines(child.partial, data):
                 if child.pid is None:
-                    child.pid = int(line)
+                    child.pid, child.group = map(int, line.split())
                 else:
                     self._output += b"%d %b\n" % (child.number, bytes(line))
 

@@ -58,7 +58,7 @@ class Process(NamedTuple):
     started: int
     """In clock ticks. With it, a pid that is used again is not taken for this process."""
     parent: int
-    session: int
+    group: int
 
     def mark(self) -> Mark | None:
         with suppress(OSError, ValueError):
@@ -88,6 +88,18 @@ class Process(NamedTuple):
 def adopt_orphans() -> None:
     """Become the parent of every descendant that loses its own, whatever its session."""
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def new_group() -> int:
+    """A process group for a child to join. Its leader has exited, and must be reaped only later.
+
+    A process that leads its own group could not call setsid(), as a test under pytest can.
+    """
+    if not (leader := os.fork()):
+        os.setpgid(0, 0)
+        os._exit(0)
+    os.waitid(os.P_PID, leader, os.WEXITED | os.WNOWAIT)
+    return leader
 
 
 def signal_when_parent_dies(number: int = signal.SIGKILL) -> None:
@@ -131,9 +143,9 @@ def _living() -> Iterable[Process]:
     for entry in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
         with suppress(OSError, ValueError, IndexError):
             fields = Path(f"/proc/{entry}/stat").read_bytes().rpartition(b")")[2].split()
-            state, parent, session, threads, started = (fields[n] for n in (0, 1, 3, 17, 19))
+            state, parent, group, threads, started = (fields[n] for n in (0, 1, 2, 17, 19))
             if state != b"Z" or int(threads) > 1:
-                yield Process(int(entry), int(started), int(parent), int(session))
+                yield Process(int(entry), int(started), int(parent), int(group))
 
 
 def end(find: Finder, warning: Callable[[Process], int] | None = None) -> None:

@@ -15,6 +15,7 @@ from rigrun.devices.tools import ask_json, number, optional, unreadable
 TOOL = "amd-smi"
 MASKS: tuple[str, ...] = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 DRIVER_FILE = ""  # No file tells: /dev/kfd exists on any laptop with Radeon graphics.
+DEVICE_FILES: tuple[str, ...] = ("/dev/kfd",)
 SHAREABLE_FILES: tuple[str, ...] = ()
 OUT_OF_MEMORY = r"hipErrorOutOfMemory|HSA_\w*OUT_OF_\w*MEMORY|HIP\w+_ALLOC_FAILED"
 TORCH = TorchSupport(

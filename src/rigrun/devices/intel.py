@@ -17,6 +17,7 @@ from rigrun.devices.tools import ask_json, number, unreadable
 TOOL = "xpu-smi"
 MASKS: tuple[str, ...] = ("ZE_AFFINITY_MASK",)
 DRIVER_FILE = ""  # No file tells: integrated graphics have the same device files.
+DEVICE_FILES: tuple[str, ...] = ("/dev/dri",)
 SHAREABLE_FILES: tuple[str, ...] = ()
 OUT_OF_MEMORY = r"_OUT_OF_(DEVICE|HOST)_MEMORY"
 TORCH = TorchSupport(

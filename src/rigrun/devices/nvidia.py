@@ -15,6 +15,7 @@ from rigrun.devices.tools import ask_tool, number, optional, unreadable
 TOOL = "nvidia-smi"
 MASKS: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)
 DRIVER_FILE = "/dev/nvidiactl"
+DEVICE_FILES: tuple[str, ...] = (DRIVER_FILE, "/dev/dxg")  # The second is WSL's.
 SHAREABLE_FILES: tuple[str, ...] = ("/dev/nvidia",)
 OUT_OF_MEMORY = r"CUDA_ERROR_OUT_OF_MEMORY|CU\w+_ALLOC_FAILED"
 TORCH = TorchSupport(module="cuda", version_key="cuda", backend="nccl")

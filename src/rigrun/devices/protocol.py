@@ -48,6 +48,8 @@ class Vendor(Protocol):
     """The program that lists the devices."""
     DRIVER_FILE: str
     """Exists where the vendor's compute driver is loaded, if any file tells that."""
+    DEVICE_FILES: tuple[str, ...]
+    """One of these exists wherever a process might reach such a device."""
     SHAREABLE_FILES: tuple[str, ...]
     """How the paths start of the device files that a process may have open and still be forked."""
     OUT_OF_MEMORY: str

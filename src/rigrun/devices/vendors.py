@@ -1,7 +1,9 @@
 """The registry of vendors, and their facts by kind of device. The CPU has no vendor."""
 
 import re
+import shutil
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 
 from rigrun.config.values import DeviceKind
 from rigrun.devices import amd, intel, nvidia
@@ -39,8 +41,15 @@ def masks(kind: DeviceKind) -> tuple[str, ...]:
 def pin(kind: DeviceKind, devices: Sequence[Device]) -> dict[str, str]:
     """The variables that show a process these devices and no others."""
     if kind == "cpu":
-        return dict(pair for v in VENDORS.values() for pair in v.HIDE_FROM_PROCESS.items())
+        present = filter(_is_installed, VENDORS.values())
+        return dict(pair for vendor in present for pair in vendor.HIDE_FROM_PROCESS.items())
     return VENDORS[kind].pin(devices)
+
+
+def _is_installed(vendor: Vendor) -> bool:
+    """Where it is not, there is nothing to hide, and suites trip over an empty mask."""
+    files = any(Path(file).exists() for file in vendor.DEVICE_FILES)
+    return files or bool(shutil.which(vendor.TOOL))
 
 
 def backend(kind: DeviceKind) -> str:

@@ -31,7 +31,8 @@ def judge(run: Run, policy: Policy) -> Judged:
     cause = decisive([*summary.problems, *([failed] if summary.new else [])])
     cause = cause or (failed if summary.missing else None)
     summary.conclude(cause, skipped=run.skipped or not (run.cases or run.header.root))
-    summary.cells = [CellSummary(run.header, summary.verdict, summary.counts, run.seconds)]
+    cell = CellSummary(run.header, summary.verdict, summary.counts, run.seconds, run.printed)
+    summary.cells = [cell]
     return Judged(replace(run, cases=cases, regressions=regressions), summary, cause)
 
 
@@ -69,6 +70,10 @@ def _sort_cases(run: Run, policy: Policy, summary: Summary) -> list[Case]:
 
 def _check_counts(run: Run, summary: Summary) -> None:
     header, counts = run.header, summary.counts
+    xfails = [case for case in run.cases if case.xfail] if counts.skipped else []
+    skipped = counts.skipped - len(xfails)
+    # pytest marks the reason of an xfail that it does not even try.
+    executed = summary.executed + sum("[NOTRUN]" not in case.message for case in xfails)
     # A shard's minimum is checked when the shards are gated together.
     least = 0 if header.shard or run.selected.partial else header.min_tests
     if summary.problems or summary.missing:
@@ -81,23 +86,23 @@ def _check_counts(run: Run, summary: Summary) -> None:
     elif not counts.total:
         left_out = f" ({summary.excluded} excluded by a list)" if summary.excluded else ""
         summary.problems.append(Problem(f"no tests ran: the selection is empty{left_out}"))
-    elif not summary.executed:
+    elif not executed:
         reason = text.first_line(run.cases[0].message) or "no reason given"
         summary.problems.append(
             Problem(f"no tests ran: all {counts.total} were skipped ({reason})")
         )
-    elif summary.executed < least:
-        ran = text.plural(summary.executed, "test")
+    elif executed < least:
+        ran = text.plural(executed, "test")
         summary.problems.append(Problem(f"only {ran} ran, and min_tests is {least}"))
-    if header.max_skipped is not None and counts.skipped > header.max_skipped:
-        skipped = text.plural(counts.skipped, "test")
-        summary.problems.append(Problem(f"{skipped} skipped; max_skipped is {header.max_skipped}"))
+    if header.max_skipped is not None and skipped > header.max_skipped:
+        tests = text.plural(skipped, "test")
+        summary.problems.append(Problem(f"{tests} skipped; max_skipped is {header.max_skipped}"))
 
     if header.automatic and header.device == "cpu":
         summary.notes.append("cpu was chosen automatically, because no accelerator is visible")
-    if counts.skipped and header.device_count < len(header.devices):
+    if skipped and header.device_count < len(header.devices):
         summary.notes.append(
-            f"{text.plural(counts.skipped, 'test')} skipped while each job saw"
+            f"{text.plural(skipped, 'test')} skipped while each job saw"
             f" {header.device_count} of {len(header.devices)} devices;"
             " if they need more, use --device-count"
         )

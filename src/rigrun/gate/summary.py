@@ -95,6 +95,8 @@ class CellSummary(msgspec.Struct, frozen=True):
     verdict: Verdict
     counts: Counts
     seconds: float
+    printed: Sequence[str] = ()
+    """The runner's own header and summary."""
 
 
 @dataclass(frozen=True)

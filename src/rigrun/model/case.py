@@ -34,6 +34,10 @@ class Test(msgspec.Struct, frozen=True, gc=False):
     alone: bool = False
     group: str = ""
     timeout: float = 0
+    chain: str = ""
+    """A group that nothing may divide, because its tests depend on one another."""
+    session: bool = False
+    """It must run in the process that closes the pytest session."""
 
     def case(
         self, outcome: Outcome, message: str = "", *, fault: Fault = "", phase: Phase = ""
@@ -82,6 +86,10 @@ class Case(BaseEvent, frozen=True, gc=False):
     phase: Phase = ""
     shortage: Shortage = ""
     """What it ran out of, if that is why it failed."""
+    xfail: bool = False
+    """It is skipped only in JUnit's terms: it failed, as was expected."""
+    attributes: dict[str, str] | None = None
+    """For its element in a JUnit file, from `record_xml_attribute`."""
     excuse: Excuse | None = None
     """Set in the gate's copy of a case, and stored for a later gate that lacks the known file."""
 

@@ -77,6 +77,23 @@ class Note(BaseEvent, frozen=True):
     """Shown as it happens, but not again beside the verdict."""
 
 
+class Printed(BaseEvent, frozen=True):
+    """The runner's own words, such as pytest's header, or its warnings and plugins' summaries."""
+
+    text: str
+
+
+class Described(BaseEvent, frozen=True):
+    """What the suite says of its run. Each of these events adds to the ones before."""
+
+    suite_name: str = ""
+    """For the file that `--junitxml` names."""
+    properties: tuple[tuple[str, str], ...] = ()
+    """From `record_testsuite_property`."""
+    args: tuple[str, ...] = ()
+    """What the runner must be given to run alike again, such as a seed."""
+
+
 class Observed(BaseEvent, frozen=True):
     """What the history is to keep, apart from the cases. None leaves it as it is."""
 
@@ -141,6 +158,8 @@ Event = (
     | Began
     | Case
     | Note
+    | Printed
+    | Described
     | Problem
     | Observed
     | Wrote

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from rigrun.model.case import Case
-from rigrun.model.events import Header, Note, Observed, Selected
+from rigrun.model.events import Described, Header, Note, Observed, Selected
 from rigrun.model.problem import Problem
 
 
@@ -28,3 +28,5 @@ class Run(msgspec.Struct, frozen=True):
     """In a flow's run, the ids of its cells' runs."""
     replaces: Sequence[str] = ()
     """The ids of the shards' runs that this one speaks for."""
+    printed: Sequence[str] = ()
+    described: Described = msgspec.field(default_factory=Described)

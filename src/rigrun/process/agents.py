@@ -12,7 +12,7 @@ from rigrun.base.decisions import log
 from rigrun.base.errors import MachineError
 from rigrun.process.connection import AgentLost, Connection
 from rigrun.process.mailbox import Mailbox, Overdue, Process
-from rigrun.process.messages import Message
+from rigrun.process.messages import Aside, Message
 from rigrun.process.site import OnNode, Site
 
 T = TypeVar("T")
@@ -99,15 +99,15 @@ class Agents:
         collector: Process,
         env: Mapping[str, str],
         output: Path,
+        order: Mapping[str, object],
         *,
         fork: bool,
         isolated: bool,
-        allowance_mib: int,
     ) -> Process:
         """Have a collector fork a worker, or else become one itself."""
         connection = self._connections[collector.node]
         env = connection.site.for_process(env)
-        order = {"env": env, "log": str(output), "allowance_mib": allowance_mib}
+        order = {**order, "env": env, "log": str(output)}
         details = {"number": collector.number, "isolated": isolated, "order": order}
         log.info("%s %s %s", collector.log.stem, "forks" if fork else "becomes", output.stem)
         if not fork:
@@ -120,6 +120,21 @@ class Agents:
 
     def send(self, process: Process, **message: object) -> None:
         self._connections[process.node].command("send", number=process.number, message=message)
+
+    def finish(self, collector: Process, *, last: bool, output: Path | None = None) -> None:
+        """Have a collector run its closing hooks. With `output`, they print to that log."""
+        collector.log = output or collector.log
+        order = {"last": last, "log": str(output or "")}
+        self._connections[collector.node].command("finish", number=collector.number, order=order)
+
+    def feed(self, **entry: object) -> None:
+        """Give the pytest session, which is on this node, something to read when it has time."""
+        self._connections[0].command("feed", entry=entry)
+
+    def overhear(self, listener: Callable[[Aside], None]) -> None:
+        """These messages are for the whole run, so they go to `listener` and not to a mailbox."""
+        for connection in self._connections:
+            connection.overhear = listener
 
     def abandon(self, process: Process) -> None:
         """Kill a process without waiting for its end."""

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from rigrun.base.decisions import log
 from rigrun.base.errors import MachineError
 from rigrun.process import messages
 from rigrun.process.mailbox import Process
-from rigrun.process.messages import Exit, Pulse, Stray, Swept
+from rigrun.process.messages import Aside, Exit, Pulse, Stray, Swept
 from rigrun.process.site import AGENT, Local, Site
 
 _CLOSING_SECONDS = 4
@@ -48,6 +48,7 @@ class Connection(asyncio.Protocol):
         """Processes that tests left behind, and that the agent killed."""
         self.swept: Swept | None = None
         self.hung_up = asyncio.Event()
+        self.overhear: Callable[[Aside], None] = lambda _: None
         self._python, self._node = python, node
         self._token = random.SystemRandom().getrandbits(tree.TOKEN_BITS)
         self._pipe: asyncio.WriteTransport | None = None
@@ -106,6 +107,8 @@ class Connection(asyncio.Protocol):
             del self._processes[number]
             log.info("%s %s", process.log.stem, process.fate)
             process.mailbox.deliver((process, message))
+        elif isinstance(message, Aside):
+            self.overhear(message)
         elif process and not process.garbled:
             process.mailbox.deliver((process, message))
 

@@ -93,11 +93,13 @@ def _cut_out(log: Path, offset: int) -> None:
         file.truncate()
 
 
-def excerpt(log: Path, start: int = 0, end: int | None = None, *, brief: bool = False) -> str:
+def excerpt(
+    log: Path, start: int = 0, end: int | None = None, *, brief: bool = False, limit: int = _EXCERPT
+) -> str:
     """The head and tail of what lies between two offsets."""
     if start == end:
         return ""
-    limit = _BRIEF_EXCERPT if brief else _EXCERPT
+    limit = _BRIEF_EXCERPT if brief else limit
     try:
         with log.open("rb") as file:
             end = os.fstat(file.fileno()).st_size if end is None else end

@@ -64,6 +64,15 @@ class Mailbox:
                 self._letters += earlier._letters
             process.mailbox = self
 
+    def release(self, process: Process) -> None:
+        """Give one of the processes a mailbox of its own again."""
+        self.processes = [other for other in self.processes if other is not process]
+        letters, self._letters = self._letters, deque()
+        own = Mailbox([process])
+        for letter in letters:
+            is_its = not isinstance(letter, MachineError) and letter[0] is process
+            (own if is_its else self).deliver(letter)
+
     @property
     def pending(self) -> bool:
         return bool(self._letters)

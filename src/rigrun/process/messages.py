@@ -63,6 +63,22 @@ class Collecting(_Message, frozen=True):
     test: Test | None = None
 
 
+class Opened(_Message, frozen=True):
+    """The session has started, and is about to collect."""
+
+    workers: int = 0
+    """How many the suite asks xdist for. If any, the session is xdist's controller."""
+    automatic: bool = False
+    """`-n auto` has left that number to rigrun."""
+    inputs: tuple[str, ...] = ()
+    """For each worker's number, its `workerinput`, which only pytest processes unpack."""
+    once: str = ""
+    """As in `Collected`, of the first conftests."""
+    serial: str = ""
+    header: tuple[int, int] = (0, 0)
+    """Where pytest's header is in the log."""
+
+
 class Collected(_Message, frozen=True):
     """Collection is over, and the process awaits orders."""
 
@@ -71,6 +87,16 @@ class Collected(_Message, frozen=True):
     reads: tuple[str, ...]
     sizes: dict[str, int] = {}
     """How many tests each file has."""
+    failed: frozenset[str] = frozenset()
+    """The files that could not be imported."""
+    shares: str = ""
+    """A hook of the session's that reads what tests may change."""
+    once: str = ""
+    """A hook that sets something up, and does not expect workers."""
+    has_hooks: bool = False
+    """The project has hooks for the session's start, results or end."""
+    said: tuple[int, int] = (0, 0)
+    """Where pytest's words on the collection are in the log."""
 
 
 class Page(_Message, frozen=True):
@@ -122,6 +148,13 @@ class Result(_Message, frozen=True):
     """The process has grown so much that it should be replaced."""
     phase: Phase = ""
     out_of_host_memory: bool = False
+    xfail: bool = False
+    attributes: dict[str, str] = {}
+    events: str = ""
+    """pytest's own reports and warnings, packed for the session. None if they miss a fault."""
+    pid: int = 0
+    stop: str = ""
+    """Why no more tests are to start, in any worker."""
 
 
 class Uncollected(msgspec.Struct, frozen=True):
@@ -142,14 +175,47 @@ class Listed(_Message, frozen=True):
     workers: int = 0
     dist: str = "no"
     junit: str = ""
-    coverage: bool = False
+    junit_name: str = ""
+    seeds: tuple[str, ...] = ()
+    """Arguments that repeat the seeds which rigrun chose."""
+    serial: str = ""
+    """Why the tests must run one at a time, in order."""
+    events: str = ""
+    """The collection's reports and warnings, for a session that has not collected."""
 
 
 class Leaving(_Message, frozen=True):
     """A worker has run its last test."""
 
     device_mib: int
+    host_mib: int
 
+
+# From a pytest process, at any time.
+
+
+class Stop(_Message, frozen=True):
+    """A hook in the session has asked for the run to end."""
+
+    why: str
+
+
+class Property(_Message, frozen=True):
+    """For the `<testsuite>` of a JUnit file."""
+
+    name: str
+    value: str
+
+
+class Done(_Message, frozen=True):
+    """A worker has run its closing hooks."""
+
+    worker: int
+    output: str
+    """Its `workeroutput`, packed."""
+
+
+Aside = Stop | Property | Done
 
 Message = (
     Pulse
@@ -157,6 +223,7 @@ Message = (
     | Exit
     | Alive
     | Collecting
+    | Opened
     | Collected
     | Page
     | Listed
@@ -165,6 +232,7 @@ Message = (
     | SharedTeardown
     | Result
     | Leaving
+    | Aside
 )
 
 decode = msgspec.json.Decoder(Message).decode

@@ -72,7 +72,8 @@ def write_requested(report: Report) -> None:
     """Write the files that pytest's `--junitxml` names. Cells that name the same one share it."""
     for path in {run.selected.junit for run in report.runs} - {""}:
         parts = [p for p in report.parts if p.run.selected.junit == path or p.run.header.root]
-        junit_out.write(_for_junit(parts), Path(path))
+        named = [each._replace(name=each.run.described.suite_name) for each in _for_junit(parts)]
+        junit_out.write(named, Path(path))
 
 
 def _for_junit(parts: Sequence[Judged]) -> list[junit_out.Suite]:

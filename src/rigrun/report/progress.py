@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rigrun.base import console, text
 from rigrun.model.case import Case
-from rigrun.model.events import Began, Event, Header, Note, Selected
+from rigrun.model.events import Began, Event, Header, Note, Printed, Selected
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -49,6 +49,8 @@ class Lines:
                 self._say(f"  tests    {self.total} selected{excluded}")
             case Note(words, minor=True):
                 self._say(words, "dim")
+            case Printed(words):
+                console.quote(words)
 
     def _worth_a_line(self) -> bool:
         return self.total <= _MOST_LINES or time.monotonic() - self._last_line > _QUIET_SECONDS

@@ -9,6 +9,7 @@ from rigrun.base import text
 from rigrun.model.case import Case, Test
 from rigrun.model.events import (
     Abandoned,
+    Described,
     Ended,
     Event,
     Finished,
@@ -17,6 +18,7 @@ from rigrun.model.events import (
     Note,
     Observed,
     Planned,
+    Printed,
     Selected,
     Skipped,
 )
@@ -33,6 +35,14 @@ _SHORT_TEXT = 160
 
 def _short(words: str) -> str:
     return text.head(words, _SHORT_TEXT)
+
+
+def _described(run: Run, more: Described) -> Run:
+    known, command = run.described, run.header.command
+    if more.args and command:
+        command = (*command, *(() if "--" in command else ("--",)), *more.args)
+    known = Described(more.suite_name or known.suite_name, known.properties + more.properties)
+    return replace(run, described=known, header=replace(run.header, command=command))
 
 
 class Assembly:
@@ -64,6 +74,11 @@ class Assembly:
                 self._run = replace(
                     run, selected=replace(event, junit=event.junit or run.selected.junit)
                 )
+            case Printed(words):
+                kept = words if self._affords(len(words), bad=False) else _short(words)
+                self._run = replace(run, printed=(*run.printed, kept))
+            case Described():
+                self._run = _described(run, event)
             case Observed():
                 news = {k: v for k, v in msgspec.structs.asdict(event).items() if v is not None}
                 self._run = replace(run, observed=replace(run.observed, **news))

@@ -1,7 +1,8 @@
 """Write runs as JUnit XML, a chunk of cases at a time."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -23,7 +24,12 @@ CASE_PROPERTY = "rigrun.case"
 PROBLEM_TYPE = "problem"
 """The type of an error that stands for a run's problems, and is no test's."""
 
+XFAIL_TYPE = "pytest.xfail"
+XFAIL_WORDS = "expected failure"
+"""An xfail's message starts with these, which its type says in a JUnit file."""
+
 _CHUNK = 2000
+_XML_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 
 
 class Suite(NamedTuple):
@@ -32,6 +38,8 @@ class Suite(NamedTuple):
     run: Run
     problems: Sequence[Problem]
     """Written as one more case, which has an error."""
+    name: str = ""
+    """By default the cell's."""
 
 
 class CaseFacts(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -70,11 +78,15 @@ def _open(file: TextIO, element: ElementTree.Element) -> None:
 
 def _write_suite(file: TextIO, suite: Suite) -> None:
     run, name = suite.run, text.shown(suite.run.header.cell)
-    head = ElementTree.Element("testsuite", {"name": name} | _totals([suite]))
+    head = ElementTree.Element(
+        "testsuite", {"name": text.shown(suite.name) or name} | _totals([suite])
+    )
     if run.header.started:
         started = datetime.fromtimestamp(run.header.started, timezone.utc)
         head.attrib |= {"timestamp": started.isoformat(), "hostname": text.shown(run.header.host)}
-    _add_properties(head, {PROPERTY: encode(replace(run, cases=[], folder="")).decode()})
+    own = [(text.shown(key), text.shown(value)) for key, value in run.described.properties]
+    facts = encode(replace(run, cases=[], folder="")).decode()
+    _add_properties(head, [*(pair for pair in own if pair[0] != PROPERTY), (PROPERTY, facts)])
     _open(file, head)
     if suite.problems:
         said = [text.shown(problem.text) for problem in suite.problems]
@@ -101,7 +113,9 @@ def _convert(case: Case) -> junit_xml.TestCase:
     elif case.outcome == "errored":
         converted.add_error_info(message, detail, case.fault)
     elif case.outcome == "skipped":
-        converted.add_skipped_info(message)
+        converted.add_skipped_info(
+            message.removeprefix(f"{XFAIL_WORDS}: ") if case.xfail else message
+        )
     return converted
 
 
@@ -109,6 +123,11 @@ def _complete(element: ElementTree.Element, case: Case) -> None:
     """Add what junit-xml has no field for, or leaves out when it is empty."""
     element.attrib |= {"classname": text.shown(case.classname), "time": f"{case.seconds:.3f}"}
     element.tail = "\n"
+    for name, value in (case.attributes or {}).items():
+        if _XML_NAME.fullmatch(name):
+            element.set(name, text.shown(value))
+    if case.xfail:
+        element.findall("skipped")[0].set("type", XFAIL_TYPE)
     for message in case.earlier:  # as Maven Surefire writes them
         tag = "rerunFailure" if case.bad else "flakyFailure"
         ElementTree.SubElement(element, tag, message=text.shown(message))
@@ -120,11 +139,11 @@ def _complete(element: ElementTree.Element, case: Case) -> None:
         facts = CaseFacts(case.phase, case.excuse, case.order_dependent)
         properties[CASE_PROPERTY] = encode(facts).decode()
     if properties:
-        _add_properties(element, properties)
+        _add_properties(element, properties.items())
 
 
-def _add_properties(element: ElementTree.Element, properties: dict[str, str]) -> None:
+def _add_properties(element: ElementTree.Element, properties: Iterable[tuple[str, str]]) -> None:
     holder = ElementTree.Element("properties")
-    for name, value in properties.items():
+    for name, value in properties:
         ElementTree.SubElement(holder, "property", name=name, value=text.clean(value))
     element.insert(0, holder)

@@ -52,7 +52,11 @@ class Attempt:
         if process.exit and process.exit.out_of_memory:
             known = replace(known, out_of_host_memory=True)
         self.results[process] = replace(
-            known, outcome="errored", message=message, failed_at=failed_at, final=True, seconds=0
+            replace(known, events="", seconds=0),
+            outcome="errored",
+            message=message,
+            failed_at=failed_at,
+            final=True,
         )
 
     @property
@@ -114,6 +118,8 @@ class Attempt:
             file=first.file or self.test.file,
             line=first.line,
             phase=self._phase(),
+            xfail=outcome == "skipped" and first.xfail,
+            attributes=first.attributes or None,
             shortage=self._shortage() if bad else "",
             earlier=("failed, and was run again by pytest-rerunfailures",) * first.reruns,
             properties={
@@ -122,6 +128,12 @@ class Attempt:
                 for name, value in self.results[process].properties.items()
             },
         )
+
+    def decisive(self) -> Result | None:
+        """The result of the rank that gives the case its outcome, if it has one of its own."""
+        order = sorted(self.results, key=self._blame)
+        worst = max((self.results[p] for p in order), key=lambda r: SEVERITY.index(r.outcome))
+        return worst if worst.final else None
 
     def _phase(self) -> Phase:
         phases = {result.phase for result in self.results.values()}

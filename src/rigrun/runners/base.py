@@ -25,6 +25,8 @@ class Collection:
     maxfail: int = 0
     workers: int = 0
     junit: str = ""
+    serial: bool = False
+    """The tests must run one at a time, in this order."""
 
 
 class CannotStart(Exception):

@@ -3,7 +3,7 @@
 Like the scheduler, this knows no processes, so any schedule of deaths can be played against it.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,7 +15,7 @@ from rigrun.config.schema import Suite
 from rigrun.model.case import Case, Fault, Test
 from rigrun.model.events import Began, Emit, Event, Note
 from rigrun.model.problem import Problem
-from rigrun.schedule.jobs import Job, Needs, group_of, pack
+from rigrun.schedule.jobs import Job, Needs, group_of, in_order, pack
 from rigrun.schedule.scheduler import Capacity, Scheduler, Worker
 
 _STARTS = 3
@@ -50,10 +50,12 @@ class Dispatcher:
         emit: Emit,
         *,
         on_cpu: bool,
+        serial: bool = False,
         maxfail: int = 0,
         excused: Callable[[Case], bool] = lambda _: False,
     ) -> None:
-        self.suite = suite
+        """With `serial`, the tests run in their order, and `capacity` must be one worker."""
+        self.suite = replace(suite, group="test") if serial else suite
         self.scheduler = Scheduler(capacity)
         self.seconds = seconds
         self.emit = emit
@@ -67,15 +69,27 @@ class Dispatcher:
         self._false_starts: Counter[Needs] = Counter()
         self._last_failure = ""
 
-        jobs = pack(suite, tests, 0 if on_cpu else capacity.devices, seconds)
-        for job in jobs:
-            if job.needs.devices > capacity.devices:
-                self._give_up([job], too_few(job.needs, capacity.devices))
-        self.scheduler.add([job for job in jobs if job.needs.devices <= capacity.devices])
+        known = suite, tests, 0 if on_cpu else capacity.devices, seconds
+        self._later: deque[list[Job]] = deque()
+        """Each of these goes to the scheduler when it has nothing else left."""
+        for jobs in in_order(*known) if serial else [pack(*known)]:
+            for job in jobs:
+                if job.needs.devices > capacity.devices:
+                    self._give_up([job], too_few(job.needs, capacity.devices))
+            self._later.append([job for job in jobs if job.needs.devices <= capacity.devices])
+        self._add_next()
+
+    def _add_next(self) -> None:
+        jobs = self._later.popleft()
+        self.scheduler.closed -= {job.needs for job in jobs}
+        self.scheduler.add(jobs)
 
     def next_worker(self) -> "Assignment | None":
         """The assignment for a worker that should start now, if one should."""
-        worker = None if self.stopped else self.scheduler.place()
+        if self.stopped:
+            return None
+        while not (worker := self.scheduler.place()) and self._later and not self.scheduler.workers:
+            self._add_next()
         return Assignment(self, worker) if worker else None
 
     def stop(self, why: Event) -> None:
@@ -86,8 +100,8 @@ class Dispatcher:
 
     def settle(
         self, assignment: "Assignment", test: Test, case: Case, parts: Sequence[Case]
-    ) -> None:
-        """Take one attempt's result: queue another attempt, or give the verdict."""
+    ) -> Case | None:
+        """Take one attempt's result: queue another attempt, or give the verdict and return it."""
         needs, failures = assignment.worker.needs, self._failures.get(test.id, [])
         after_others = assignment.reported > 1
         # A fixture that earlier tests used may be what they left it, which no retry would show.
@@ -96,11 +110,11 @@ class Dispatcher:
             if assignment.crowded and case.shortage == "device-memory":
                 self._crowded_out[test.id] = case
                 self._again(test, needs._replace(alone=True))
-                return
+                return None
             if len(failures) < self.suite.retries:
                 self._failures[test.id].append(_Failure(case, parts, after_others))
-                self._again(test, needs._replace(fresh=True))
-                return
+                self._again(test, needs._replace(fresh=True, session=False))
+                return None
         if crowded_out := self._crowded_out.get(test.id):
             case = crowded_out if case.outcome == "skipped" else case
             self.emit(Note(f"{test.id} ran out of memory on a shared device, and ran again alone"))
@@ -114,6 +128,7 @@ class Dispatcher:
             if parts and not any(part.earlier or part.bad for part in parts):
                 parts.append(case)  # What was flaky is the command, and none of its tests.
         self._answer(parts or [case])
+        return case
 
     def _again(self, test: Test, needs: Needs) -> None:
         log.info("%s failed, and is to run again with %s", test.id, needs)
@@ -226,12 +241,15 @@ class Assignment:
         self.dispatcher.emit(Began(self.worker.number, test))
         return self.running
 
-    def report(self, case: Case, parts: Sequence[Case] = ()) -> None:
-        """The result of the running test. A command's own report gives `parts` in its place."""
+    def report(self, case: Case, parts: Sequence[Case] = ()) -> Case | None:
+        """The result of the running test. A command's own report gives `parts` in its place.
+
+        Returns the test's verdict, or None if it is to run again.
+        """
         assert self.running is not None
         test, self.running = self.running, None
         self.reported += 1
-        self.dispatcher.settle(self, test, case, parts)
+        return self.dispatcher.settle(self, test, case, parts)
 
     def close(self, failure: str = "") -> None:
         """The worker is gone. Whatever became of it, its tests are accounted for."""

@@ -104,7 +104,11 @@ class Scheduler:
         """One more worker, if there is both room and work for it."""
         if len(self.workers) >= self.capacity.workers:
             return None
+        if any(worker.needs.session for worker in self.workers):
+            return None
         for needs in sorted((n for n in self._queues if n not in self.closed), key=self._urgency):
+            if needs.session and self.workers:
+                continue
             if self.waiting(needs) > self._starting(needs) and (devices := self._room(needs)):
                 taken = {worker.number for worker in self.workers}
                 number = next(n for n in itertools.count() if n not in taken)
@@ -115,9 +119,10 @@ class Scheduler:
     def _starting(self, needs: Needs) -> int:
         return sum(worker.needs == needs and not worker.has_worked for worker in self.workers)
 
-    def _urgency(self, needs: Needs) -> tuple[bool, bool, bool, int, int]:
+    def _urgency(self, needs: Needs) -> tuple[int, bool, bool, int, int]:
         full_width = needs.devices == self.capacity.devices
-        return needs.alone, not full_width, not self._is_late(needs), -needs.devices, -needs.ranks
+        last = needs.alone + needs.session
+        return last, not full_width, not self._is_late(needs), -needs.devices, -needs.ranks
 
     def _is_late(self, needs: Needs) -> bool:
         """Whether a narrow job is so long that it would end the run if it waited for wide ones."""

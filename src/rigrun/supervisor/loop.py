@@ -115,7 +115,8 @@ class Supervisor:
             found = await collecting
         finally:
             await _cancel([collecting])
-        suite = replace(self.cell.suite, workers=self.cell.suite.workers or found.workers or None)
+        workers = 1 if found.serial else self.cell.suite.workers or found.workers or None
+        suite = replace(self.cell.suite, workers=workers)
         if tests := self._select(context, found):
             dispatcher = Dispatcher(
                 suite,
@@ -124,6 +125,7 @@ class Supervisor:
                 self.history.estimate(test.id for test in tests),
                 self.emit,
                 on_cpu=not context.devices,
+                serial=found.serial,
                 maxfail=found.maxfail,
                 excused=self.excused,
             )

@@ -4,6 +4,7 @@ Nothing here imports torch. Suites that use another framework are served by the 
 """
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 from .. import libcuda
@@ -38,6 +39,13 @@ def peak_mib() -> int:
         return max((int(b.max_memory_reserved()) >> 20 for b in _torch_backends()), default=0)
     except Exception:
         return 0
+
+
+def release_memory() -> None:
+    """Give the device back what torch has cached, in a process that lives on after its tests."""
+    for backend in _torch_backends():
+        with suppress(Exception):
+            backend.empty_cache()
 
 
 def process_group_is_up() -> bool:

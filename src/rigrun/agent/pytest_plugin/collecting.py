@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from ..channel import Channel, Message
-from . import compat
+from . import compat, placement
 from .outcome import Outcome
 
 _LONGEST_TIMEOUT = 1e9
@@ -21,7 +21,7 @@ _LONGEST_TIMEOUT = 1e9
 class Collecting:
     """A pytest plugin. It leaves out the files in `skip`, which killed an earlier attempt."""
 
-    def __init__(self, channel: Channel, skip: Iterable[str]) -> None:
+    def __init__(self, channel: Channel, skip: Iterable[str], *, watch: bool) -> None:
         self.reports: list[pytest.CollectReport] = []
         """Of each file that failed or skipped as a whole."""
         self._channel = channel
@@ -29,15 +29,19 @@ class Collecting:
         self._imported: set[str] = set()
         self._last_sign = 0.0
         self._clock = time.monotonic
-        sys.meta_path.insert(0, self)
+        if watch:
+            sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         """Finds nothing. A new import is progress: it tells a slow start from a hung one."""
         if name not in self._imported:
             self._imported.add(name)
-            self.pytest_itemcollected()
+            self.show_progress()
 
     def pytest_itemcollected(self) -> None:
+        self.show_progress()
+
+    def show_progress(self) -> None:
         if self._clock() - self._last_sign > 0.5:
             self._last_sign = self._clock()
             self._channel.send("alive")
@@ -114,8 +118,29 @@ def index(items: Iterable[pytest.Item]) -> dict[str, pytest.Item]:
     return found
 
 
-def describe(key: str, item: pytest.Item) -> Message:
-    """What the supervisor needs to schedule a test, and to name it even if it never runs."""
+def describe(
+    config: pytest.Config, items: Mapping[str, pytest.Item], *, in_session: bool
+) -> list[Message]:
+    """What the supervisor needs to schedule each test, and to name it even if it never runs.
+
+    `in_session` is whether the session has collected too, and so can run tests.
+    """
+    chains, fixtures = placement.chains(items), placement.SessionFixtures(config)
+    tests = [_describe(key, item) for key, item in items.items()]
+    ranks: dict[str, int] = {}
+    for test, item in zip(tests, items.values(), strict=True):
+        if chain := chains.get(test["file"]):
+            test["chain"] = chain
+            if ranks.setdefault(chain, test.get("ranks", 0)) != test.get("ranks", 0):
+                raise pytest.UsageError(
+                    f"{test['id']}: tests that depend on one another must have the same ranks"
+                )
+        if in_session and fixtures.are_used_by(item):
+            test["session"] = True
+    return tests
+
+
+def _describe(key: str, item: pytest.Item) -> Message:
     test = _name(item.config, item.nodeid) | {"id": key}
     for marker in reversed(list(item.iter_markers())):  # The closest comes last, and wins.
         value = next(iter((*marker.args, *marker.kwargs.values())), None)

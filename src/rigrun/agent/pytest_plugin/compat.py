@@ -4,18 +4,21 @@ When a release drops one, the error names it, and this is the one file to mend.
 """
 
 import atexit
+import copy
 import importlib
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
 
-TearDown = Callable[[pytest.Item | None], None]
+from .capture import Capture, Log
 
 
 def _need(owner: object, *path: str) -> Any:
@@ -40,11 +43,67 @@ def junit_names(nodeid: str) -> tuple[list[str], str]:
     return scopes, _need(_junitxml, "bin_xml_escape")(name)
 
 
-def replace_teardown(session: pytest.Session, replacement: TearDown) -> TearDown:
-    """Take over the call that tears down what the next test does not need. Returns pytest's."""
-    original: TearDown = _need(session, "_setupstate", "teardown_exact")
-    vars(session._setupstate)["teardown_exact"] = replacement
-    return original
+def tear_down_for(session: pytest.Session, nextitem: pytest.Item | None) -> None:
+    """Tear down the fixtures that this test does not need."""
+    _need(session, "_setupstate", "teardown_exact")(nextitem)
+
+
+def choose_nextitem(config: pytest.Config, choose: Callable[[Any], pytest.Item | None]) -> None:
+    """Have `choose` replace the `nextitem` that every plugin's teardown hook is told."""
+    caller: Any = config.hook.pytest_runtest_teardown
+    call = _need(caller, "_hookexec")
+
+    def call_with_choice(name: str, methods: object, arguments: Any, first: bool) -> object:
+        __tracebackhide__ = True
+        return call(name, methods, {**arguments, "nextitem": choose(arguments["nextitem"])}, first)
+
+    caller._hookexec = call_with_choice
+
+
+def remove_implementation(caller: object, plugin: object) -> None:
+    """Take one hook from a plugin, and leave it its others."""
+    with suppress(ValueError):  # pluggy has removed a plugin's second one with its first.
+        _need(caller, "_remove_plugin")(plugin)
+
+
+def fixtures_of(item: pytest.Item) -> Iterator[object]:
+    """The functions of the fixtures that a test uses."""
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    return (definition.func for overrides in definitions.values() for definition in overrides)
+
+
+def passed_like(report: pytest.TestReport, when: str) -> pytest.TestReport:
+    """A report on another phase of the same test."""
+    other = copy.copy(report)
+    vars(other).update(outcome="passed", longrepr=None, when=when)
+    return other
+
+
+def replace_capture(log: Log) -> Callable[[], None]:
+    """Have pytest capture through `log`. The function returned ends that for nested runs."""
+    capture: Any = importlib.import_module("_pytest.capture")
+    original = _need(capture, "_get_multicapture")
+
+    def through_the_log(method: str) -> object:
+        if method == "no":
+            return original(method)
+        stdin = _need(capture, "SysCapture")(0)
+        return _need(capture, "MultiCapture")(stdin, Capture(log, 1), Capture(log, 2))
+
+    capture._get_multicapture = through_the_log
+    return partial(setattr, capture, "_get_multicapture", original)
+
+
+def replace_junit_writer(config: pytest.Config, writer: Any) -> None:
+    config.stash[_need(_junitxml, "xml_key")] = writer
+    config.pluginmanager.register(writer)  # pytest unregisters it at the end.
+
+
+def share_log_file(config: pytest.Config, share: Callable[[int], None]) -> None:
+    """Call `share` with the descriptor of the file that `--log-file` names."""
+    handler = getattr(config.pluginmanager.getplugin("logging-plugin"), "log_file_handler", None)
+    if stream := getattr(handler, "stream", None):
+        share(stream.fileno())
 
 
 def wrap_shared_teardown(
@@ -82,19 +141,47 @@ def move_temp(config: pytest.Config, folder: Path) -> None:
         factory._given_basetemp = folder
 
 
-def drop_failure_summaries(config: pytest.Config) -> None:
-    """Keep pytest from printing every failure again when the session ends."""
+def trim_terminal(config: pytest.Config) -> None:
+    """Leave progress and failures to rigrun.
+
+    pytest's account of many failures takes minutes, and its short one cuts lines, so that part
+    of a secret would get past the mask.
+    """
     if reporter := config.pluginmanager.getplugin("terminalreporter"):
-        for name in ("summary_errors", "summary_failures", "short_test_summary"):
+        for name in ("summary_errors", "summary_failures"):
             _need(reporter, name)
             setattr(reporter, name, lambda: None)
+        reporter.reportchars = _need(reporter, "reportchars").replace("f", "").replace("E", "")
+        reporter._show_progress_info = reporter.showfspath = False
 
 
 # Plugins.
 
 
-def coverage_controller(config: pytest.Config) -> Any:
-    return _need(config.pluginmanager.getplugin("_cov"), "cov_controller")
+def coverage_plugin(config: pytest.Config) -> Any:
+    return config.pluginmanager.getplugin("_cov")
+
+
+def is_xdists_controller(plugin: object) -> bool:
+    return type(plugin).__name__ == "DSession"
+
+
+def replace_xdists_controller(manager: pytest.PytestPluginManager, ours: object) -> None:
+    """Before it starts its workers. Plugins know a distributed run by the name "dsession"."""
+    for name in filter(manager.has_plugin, ("dsession", "terminaldistreporter")):
+        manager.unregister(name=name)
+    manager.register(ours, "dsession")
+
+
+def gateway_spec(name: str) -> object:
+    """Like execnet's `XSpec` of a local worker."""
+    unset = dict.fromkeys(("ssh", "socket", "python", "chdir", "nice", "via"))
+    return SimpleNamespace(id=name, popen=True, env={}, **unset)
+
+
+def marks_all_dependencies() -> bool:
+    """Whether pytest-dependency's `automark_dependency` is on."""
+    return bool(getattr(sys.modules.get("pytest_dependency"), "_automark", False))
 
 
 def stop_rerunfailures_server() -> None:
@@ -123,6 +210,14 @@ def is_really_initialized(backend: Any) -> bool:
 
 def is_in_bad_fork(backend: Any) -> bool:
     return bool(getattr(backend, "_is_in_bad_fork", bool)())
+
+
+# NumPy.
+
+
+def numpy_is_unseeded(random: Any) -> bool:
+    """`numpy.random.seed` drops the seed sequence that the generator started from."""
+    return _need(random, "mtrand", "_rand", "_bit_generator", "_seed_seq") is not None
 
 
 # Python.

@@ -1,15 +1,13 @@
-"""pytest-cov across workers: each saves its data, and one last pytest run reports on them all."""
+"""pytest-cov across processes: each saves its data, and the session combines and judges it all."""
 
 import importlib
-import os
-import shutil
+import socket
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from ..channel import SCRATCH
-from .compat import coverage_controller
+from . import compat
 
 
 def wanted(option: Any) -> bool:
@@ -22,40 +20,24 @@ def leave_out_the_agent() -> None:
     start = measurer.start
 
     def start_without_us(cov: Any) -> None:
-        ours = str(Path(__file__).parent.with_name("*"))
-        cov.set_option("run:omit", [*(cov.get_option("run:omit") or ()), ours])
-        measurer.start = start
+        ours, omitted = str(Path(__file__).parent.with_name("*")), cov.get_option("run:omit") or ()
+        if ours not in omitted:
+            cov.set_option("run:omit", [*omitted, ours])
         start(cov)
 
     measurer.start = start_without_us
 
 
-def divert(option: Any) -> None:
-    """Before pytest-cov starts: keep this process's data apart, and have it report nothing."""
-    folder = Path(os.environ[SCRATCH], "coverage", str(os.getpid()))
-    folder.mkdir(parents=True, exist_ok=True)
-    os.environ["COVERAGE_FILE"] = str(folder / "data")
-    option.cov_report, option.cov_fail_under = {"": None}, 0
+def workerinput() -> dict[str, object]:
+    """Tells pytest-cov in a worker that it shares the session's folder."""
+    host, folder = socket.gethostname(), str(Path.cwd())
+    return {"cov_master_host": host, "cov_master_topdir": folder, "cov_master_rsync_roots": []}
 
 
-def save_only(config: pytest.Config) -> None:
-    """pytest-cov ends by combining data files, which would eat those that forks are writing."""
-    controller = coverage_controller(config)
-
-    def finish() -> None:
+def save(config: pytest.Config) -> None:
+    """Save this process's data, and report nothing. Combining would eat unfinished files."""
+    if (plugin := compat.coverage_plugin(config)) and plugin.cov_controller:
+        controller, plugin.cov_controller = plugin.cov_controller, None
+        plugin.options.cov_report = plugin.options.cov_fail_under = None
         controller.cov.stop()
         controller.cov.save()
-
-    controller.finish = finish
-
-
-class Merge:
-    """A pytest plugin that collects nothing, and hands pytest-cov the workers' data."""
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self, session: pytest.Session) -> bool:
-        target = Path(coverage_controller(session.config).cov.config.data_file).absolute()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        for index, part in enumerate(Path(os.environ[SCRATCH]).glob("coverage/*/data*")):
-            shutil.copy(part, f"{target}.rigrun.{os.getpid()}.{index}")
-        return True

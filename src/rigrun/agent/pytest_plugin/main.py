@@ -1,4 +1,4 @@
-"""A pytest process that collects once, and then forks workers or becomes one."""
+"""A pytest process that collects once, and then forks workers, works itself, or only listens."""
 
 import gc
 import io
@@ -6,17 +6,33 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Generator
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import pytest
 
 from .. import channel, tree
-from ..channel import WORKER
-from . import collecting, compat, coverage
-from .forking import ForkCheck, redirect_output
-from .options import XDIST_WORKER, Options
+from ..channel import WORKER, Message
+from ..settings import Settings
+from . import (
+    accelerator,
+    collecting,
+    compat,
+    coverage,
+    descriptors,
+    forking,
+    listeners,
+    matching,
+    nodes,
+    placement,
+    relay,
+)
+from .capture import Log
+from .startup import Startup
+from .status import Status
+from .streams import Streams
+from .survey import Survey, survey
 from .unwinding import Unwinding
 from .worker import Worker
 
@@ -26,125 +42,238 @@ _MARKERS = (
     "alone: rigrun runs nothing else on the test's devices",
     "together(name): rigrun runs the tests of one name in order, in one worker",
 )
-_FINISH = "pytest_sessionfinish"
 _PAGE = 2000
-
-
-class _Reported(int):
-    """The exit status that failed tests gave, as opposed to an equal one that a hook sets."""
-
-    def __or__(self, other: int) -> int:
-        """Plugins add their own status with `|`. Zero, or this one again, changes nothing."""
-        return self if other is self or not other else int(self) | other
-
-    __ror__ = __or__
+_FEED_SECONDS = 0.05
 
 
 class Collector:
     """A pytest plugin that replaces the test loop with obeying the supervisor."""
 
-    def __init__(self, line: channel.Channel, settings: channel.Message) -> None:
-        self.options = Options()
-        self.collecting = collecting.Collecting(line, settings["skip"])
-        self.only_tests_failed = False
-        self._line = line
+    def __init__(self, line: channel.Channel, settings: Settings) -> None:
+        self.status = Status()
+        self._line, self._settings = line, settings
+        self._log = Log()
         self._unwinding = Unwinding()
-        self._fork_check = ForkCheck([*settings["variables"], XDIST_WORKER])
+        self._recorder = relay.Recorder()
+        self._collecting = collecting.Collecting(line, settings.skip, watch=settings.fork)
+        self._streams = Streams() if settings.fork else None
+        self._startup = Startup(line, self._log, settings)
+        self.plugins = [self, self._startup, self._collecting, self._recorder]
+        self._items: dict[str, pytest.Item] | None = None
+        self._survey = Survey()
+        self._worker: Worker | None = None
+        self._variables: set[str] = set()
+        self._said = (0, 0)
+        self._heard = ""
+        """The collection's own reports and warnings."""
+        self._buffers: list[io.IOBase] = []
+        self._listed = False
+        self._recorder.start()
         # Imports make millions of objects and little garbage, so collect it less often meanwhile.
         self._thresholds = gc.get_threshold()
-        gc.set_threshold(100_000)
+        if settings.fork:
+            gc.set_threshold(100_000)
 
     def pytest_configure(self, config: pytest.Config) -> None:
         for marker in _MARKERS:
             config.addinivalue_line("markers", marker)
 
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_finish(self) -> Generator[None]:
+        start = self._log.size()
+        yield
+        self._said = start, self._log.size()
+
     @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self) -> None:
+        if self._items is None:
+            raise pytest.UsageError("a plugin's pytest_runtestloop runs the tests; turn it off")
+
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        self.collecting.stop()
-        gc.set_threshold(*self._thresholds)
-        gc.freeze()  # Or each fork would copy the heap at its first full collection.
-        items = collecting.index(session.items)
-        objection = self._fork_check.objection(session.config)
-        reads = [WORKER if name == XDIST_WORKER else name for name in self._fork_check.reads]
-        sizes = Counter(test.partition("::")[0] for test in items)
-        self._line.send("collected", objection=objection, reads=sorted(reads), sizes=sizes)
-        if order := self._serve(session, items):
-            allowance = order["allowance_mib"]
-            worker = Worker(session, items, self.collecting, self._line, self._unwinding, allowance)
-            session.config.pluginmanager.register(worker)
-            worker.work()
-        elif not objection:
-            compat.run_exit_hooks()
-            os._exit(0)  # Each fork has run the closing hooks, which must not run once more here.
-        if session.testsfailed:
-            self._follow_status(session)
+        self._session, self._items = session, collecting.index(session.items)
+        self._announce(session.config, self._items)
+        try:
+            while self._obey(self._receive()):
+                pass
+        except KeyboardInterrupt:
+            if self._startup.session:  # The run is cancelled, and plugins keep what has run.
+                self._startup.session.catch_up()
+            raise
+        self.status.follow(session)
         return True
 
-    def _follow_status(self, session: pytest.Session) -> None:
-        """Find out whether a hook fails the session for a reason of its own.
+    def _announce(self, config: pytest.Config, items: dict[str, pytest.Item]) -> None:
+        startup, settings = self._startup, self._settings
+        self._collecting.stop()
+        self._heard = self._recorder.stop()
+        gc.set_threshold(*self._thresholds)
+        if startup.session:
+            startup.session.items = items
+        if self._streams:
+            self._streams.settle()
+        objection = startup.check.objection(config) if startup.check else "of --fork never"
+        self._survey = found = survey(config, list(items.values()), startup.clean_ups)
+        if startup.xdist and found.opens:
+            objection = objection or f"xdist runs {found.opens} in each worker"
+        self._buffers = [] if objection else descriptors.buffered_outputs()
+        compat.share_log_file(config, descriptors.append_only)
+        self._line.send(
+            "collected",
+            objection=objection,
+            reads=sorted(startup.check.reads if startup.check else settings.variables),
+            sizes=Counter(test.partition("::")[0] for test in items),
+            failed=[report.nodeid for report in self._collecting.reports if report.failed],
+            shares=found.shares,
+            once=found.once,
+            has_hooks=bool(found.opens or found.listens),
+            said=self._said,
+        )
 
-        Hooks get the status as an argument too, which a hook wrapper could not replace.
-        """
+    def _receive(self) -> Message:
+        """The next order. Until it comes, the session follows the results."""
+        while self._startup.session and not self._line.ready(_FEED_SECONDS):
+            self._startup.session.catch_up(self._line.ready)
+        return self._line.receive()
 
-        def before(hook: str, _plugins: object, arguments: Any) -> None:
-            if hook == _FINISH and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
-                session.exitstatus = arguments["exitstatus"] = _Reported(session.exitstatus)
+    def _obey(self, order: Message) -> bool:
+        """False when it is time for the closing hooks."""
+        config, leading = self._session.config, self._startup.session
+        if order["kind"] == "list":
+            self._list(config)
+        elif order["kind"] == "fork":
+            return self._fork(config, order)
+        elif order["kind"] == "work":
+            self._work(config, order, apart=not leading)
+            if leading and not self._unwinding.begun:
+                nodes.disown(config)
+                accelerator.release_memory()
+                return True
+            self._close(config, last=False)
+            return False
+        elif order["kind"] == "finish":
+            if self._startup.xdist and not leading:
+                compat.run_exit_hooks()
+                os._exit(0)  # Each of its forks has run the closing hooks, as a worker does.
+            self._close(config, last=order["last"], log=order["log"])
+            return False
+        return True
 
-        def after(outcome: Any, hook: str, *_: object) -> None:
-            if hook == _FINISH and not outcome.excinfo:
-                self.only_tests_failed = isinstance(session.exitstatus, _Reported)
-
-        session.config.pluginmanager.add_hookcall_monitoring(before, after)
-
-    def _serve(
-        self, session: pytest.Session, items: Mapping[str, pytest.Item]
-    ) -> channel.Message | None:
-        """Obey the supervisor. In a process that is to be a worker, returns its order."""
-        while (command := self._line.receive())["kind"] != "stop":
-            if command["kind"] == "list":
-                self._list(session.config, items)
-                continue
-            if command["kind"] == "fork":
-                descriptor = self._line.descriptors.popleft()
-                if not self._fork_check.fork(tree.Mark(*command["mark"])):
-                    os.close(descriptor)
-                    continue
-                self._line.switch(descriptor)
-                self._line.send("alive")
-            os.environ.update(command["env"])
-            redirect_output(command["log"])
-            self.options.become_worker(session.config)
-            return command
-        return None
-
-    def _list(self, config: pytest.Config, items: Mapping[str, pytest.Item]) -> None:
-        tests = [collecting.describe(key, item) for key, item in items.items()]
+    def _list(self, config: pytest.Config) -> None:
+        items, xdist = self._items or {}, self._startup.xdist
+        tests = collecting.describe(config, items, in_session=not xdist)
+        matching.publish(items)
+        self._listed = True
         for start in range(0, len(tests), _PAGE):
             self._line.send("page", tests=tests[start : start + _PAGE])
-        uncollected = list(self.collecting.uncollected())
-        root = str(config.rootpath)
         self._line.send(
-            "listed", count=len(tests), uncollected=uncollected, root=root, **self.options.taken
+            "listed",
+            count=len(tests),
+            uncollected=list(self._collecting.uncollected()),
+            root=str(config.rootpath),
+            serial=placement.serial(config, items),
+            events=self._heard if xdist else "",
+            **self._startup.options.taken,
         )
+
+    def _fork(self, config: pytest.Config, order: Message) -> bool:
+        self._match()
+        descriptors.flush(self._buffers)
+        descriptor = self._line.descriptors.popleft()
+        if not forking.fork(tree.Mark(*order["mark"])):
+            os.close(descriptor)
+            return True
+        self._line.switch(descriptor)
+        self._line.send("alive")
+        self._startup.session = None
+        self._startup.options.in_fork(config)
+        if self._streams:
+            self._streams.renew()
+        if self._startup.xdist:
+            self._work(config, order, apart=True)
+            return False
+        status = int(pytest.ExitCode.INTERRUPTED)
+        try:
+            with ExitStack() as clean_ups:  # The session's own are not for a fork to run.
+                vars(config)["add_cleanup"] = clean_ups.callback
+                self._work(config, order, apart=True)
+            status = 0
+        except Exception:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            coverage.save(config)
+            descriptors.flush(self._buffers)
+            forking.leave(status)
+
+    def _match(self) -> None:
+        if not self._listed:
+            self._items, self._listed = matching.match(self._items or {}), True
+            if self._startup.session:
+                self._startup.session.items = self._items
+
+    def _work(self, config: pytest.Config, order: Message, *, apart: bool) -> None:
+        """Run tests until the supervisor has no more. `apart` is from the session."""
+        self._match()
+        if leading := self._startup.session:
+            leading.catch_up()
+        for name in self._variables - order["env"].keys():
+            os.environ.pop(name, None)
+        self._variables = set(order["env"])
+        os.environ.update(order["env"])
+        self._log.move(order["log"])
+        if order["input"] is not None:
+            number = int(order["env"][WORKER])
+            nodes.adopt(config, self._startup.workerinput(config, number, order["input"]))
+        if apart and not self._startup.xdist:
+            listeners.leave_results_to_the_session(config)
+        if not self._worker:
+            self._worker = Worker(
+                self._session,
+                self._items or {},
+                self._collecting,
+                self._line,
+                self._unwinding,
+                self._log,
+                self._recorder,
+                self._startup.junit,
+            )
+            config.pluginmanager.register(self._worker)
+        self._worker.work(order["allowance_mib"])
+
+    def _close(self, config: pytest.Config, *, last: bool, log: str = "") -> None:
+        """Prepare for the closing hooks. Only the `last` session's are the run's."""
+        leading = self._startup.session
+        if leading and last:
+            leading.catch_up(progress=self._collecting.show_progress)
+        if log:
+            self._log.move(log)
+        if self._startup.xdist or (leading and last):
+            return
+        if leading:
+            coverage.save(config)
+        ranks = "RANK" in self._variables or self._survey.pairs
+        listeners.leave_reports_to_the_session(config, projects_too=not (leading or ranks))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
+        yield
+        if self._startup.session:
+            self._startup.session.tell_if_stopped()
+        elif given := vars(session.config).get("workerinput"):
+            output = vars(session.config)["workeroutput"]
+            output.update(exitstatus=int(exitstatus), shouldfail=False, shouldstop=False)
+            number = int(given["workerid"].removeprefix("gw"))
+            self._line.send("done", worker=number, output=relay.pack(output))
 
 
 def main(args: list[str]) -> int:
-    """`args` are the settings as JSON, or "coverage" for the last run, and then pytest's own."""
+    """`args` are the settings as JSON, and then pytest's own."""
     settings, *pytest_args = args
     sys.argv = ["pytest", *pytest_args]
     # `python -m pytest` finds the working directory's modules. Put last, they shadow nothing.
     sys.path.append(str(Path.cwd()))
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="replace")  # as under pytest's capture
-    if settings == "coverage":
-        status = pytest.main(pytest_args, [Options(measuring=False), coverage.Merge()])
-        return 0 if status == pytest.ExitCode.NO_TESTS_COLLECTED else status
-
     line = channel.Channel(int(os.environ.pop(channel.VARIABLE)))
-    collector = Collector(line, json.loads(settings))
-    status = pytest.main(pytest_args, [collector, collector.options, collector.collecting])
+    collector = Collector(line, Settings(**json.loads(settings)))
+    status = pytest.main(pytest_args, collector.plugins)
     line.close()
     gc.freeze()  # Saves a second of the interpreter's exit, with torch loaded.
-    # Failed tests are reported one by one. The supervisor must hear of any other status.
-    return 0 if status == pytest.ExitCode.TESTS_FAILED and collector.only_tests_failed else status
+    return collector.status.own(status)

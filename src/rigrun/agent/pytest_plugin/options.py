@@ -1,116 +1,106 @@
 """Keep a suite's own pytest options meaningful when many processes share the run."""
 
-import fcntl
 import os
 import shutil
-from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from ..channel import SCRATCH, WORKER
+from ..channel import SCRATCH
+from ..settings import Settings
 from . import compat, coverage
 
-XDIST_WORKER = "PYTEST_XDIST_WORKER"
+_FOREGROUND = {
+    "usepdb": "--pdb",
+    "trace": "--trace",
+    "setuponly": "--setup-only",
+    "setupplan": "--setup-plan",
+    "showfixtures": "--fixtures",
+    "show_fixtures_per_test": "--fixtures-per-test",
+    "looponfail": "--looponfail",
+}
+_CLEARING = ("cacheclear", "clean_alluredir")
+"""Options that delete what an earlier run left, and would delete this run's in a later process."""
+_SEEDS = {"randomly_seed": "--randomly-seed", "random_order_seed": "--random-order-seed"}
 
 
 class Options:
-    """A pytest plugin that takes over the options which only the supervisor can honour."""
+    """Takes over the options which only the supervisor, or only one process, can honour."""
 
-    def __init__(self, *, measuring: bool = True) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.taken: dict[str, Any] = {}
-        self._measuring = measuring
-        # The variable is set again when tests start. A suite that copies the environment at import
-        # would otherwise have read it, and then each worker would need a collector of its own.
-        self._worker = os.environ.pop(WORKER, "0")
-        self._xdist = False
+        """For the `listed` message."""
+        self._settings = settings
         self._temp = Path(os.environ[SCRATCH], "tmp")
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
-        early = early_config.known_args_namespace
-        workers = getattr(early, "numprocesses", None)
-        self.taken["workers"] = (workers or 1) if isinstance(workers, int) else 0
-        self.taken["dist"] = getattr(early, "dist", "no")
-        # Unless it sees xdist's variable, syrupy deletes the snapshots of other workers' tests.
-        self._xdist = bool(workers) or hasattr(early, "update_snapshots")
-        self._name_worker()
-        self._override(early)
-        self.taken["coverage"] = coverage.wanted(early)
-        if self.taken["coverage"]:
+    def before_conftests(self, early: Any) -> None:
+        if coverage.wanted(early):
             coverage.leave_out_the_agent()
-            if self._measuring:
-                coverage.divert(early)
-        yield
+            early.cov_append |= not self._settings.first
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None]:
+    def take(self, config: pytest.Config) -> None:
         option = config.option
-        for name in ("collectonly", "setuponly", "setupplan"):
-            if getattr(option, name, False):
-                raise pytest.UsageError("--collect-only, --setup-only and --setup-plan run no test")
-        self._override(option)
+        _refuse_what_cannot_run(option)
         compat.stop_rerunfailures_server()
+        self.taken["dist"] = getattr(option, "dist", "no")
+        self.taken["workers"] = int(getattr(option, "numprocesses", None) == 0)
         self.taken["maxfail"], option.maxfail = option.maxfail or 0, 0
         if path := getattr(option, "xmlpath", None):
             self.taken["junit"] = str(Path(os.path.expandvars(path)).expanduser().absolute())
+            self.taken["junit_name"] = config.getini("junit_suite_name")
             option.xmlpath = None
+        self._choose_seeds(option)
+        if not self._settings.first:
+            vars(option).update({name: False for name in _CLEARING if name in vars(option)})
+            option.log_file_mode = "a"
         if option.basetemp:
             self._temp = Path(option.basetemp).absolute()
             if Path(os.environ["RIGRUN_OUT"]).resolve().is_relative_to(self._temp.resolve()):
                 raise pytest.UsageError("--basetemp is emptied, so it must not hold the reports")
-            _clear_once(self._temp)
+            if self._settings.first:
+                shutil.rmtree(self._temp, ignore_errors=True)
         self._temp.mkdir(parents=True, exist_ok=True)
-        option.basetemp = str(self._temp / f"worker-{os.getpid()}")
-        yield
+        option.basetemp = str(self._own_temp())
 
-    @staticmethod
-    def _override(option: Any) -> None:
-        # Output goes straight to the log: it survives a crash there, and costs no memory.
-        option.capture = "no"
-        if hasattr(option, "numprocesses"):
-            option.numprocesses, option.dist, option.distload, option.tx = 0, "no", False, []
+    def _choose_seeds(self, option: Any) -> None:
+        """All processes must shuffle alike, and the command that reproduces needs the seed."""
+        for name, flag in _SEEDS.items():
+            value = str(getattr(option, name, ""))
+            if value == "default":
+                setattr(option, name, self._settings.seed)
+            elif value.startswith("default:"):
+                setattr(option, name, f"default:{self._settings.seed}")
+            if value.startswith("default"):
+                self.taken.setdefault("seeds", []).append(f"{flag}={self._settings.seed}")
 
-    def pytest_configure(self, config: pytest.Config) -> None:
-        if self._xdist:
-            config.pluginmanager.register(_XdistFixtures())
+    def seeds(self, option: Any) -> dict[str, object]:
+        """The plugins look for these in `workerinput`, but put them there only for xdist."""
+        given = {name: getattr(option, name) for name in _SEEDS if hasattr(option, name)}
+        return {name: self._settings.seed if v == "last" else v for name, v in given.items()}
 
-    def _name_worker(self) -> None:
-        if self._xdist:
-            os.environ[XDIST_WORKER] = f"gw{self._worker}"
+    def _own_temp(self) -> Path:
+        return self._temp / f"worker-{os.getpid()}"
 
-    def become_worker(self, config: pytest.Config) -> None:
-        self._worker = os.environ[WORKER]
-        self._name_worker()
-        compat.move_temp(config, self._temp / f"worker-{os.getpid()}")
-        if self.taken["coverage"]:
-            coverage.save_only(config)
-        # The worker logs each failure as it comes. pytest's summaries of many take minutes, and
-        # the short one cuts its lines, so that part of a secret would get past the mask.
-        compat.drop_failure_summaries(config)
-        # A worker that rewrote pytest's cache would change what `--lf` selects in the next one.
-        for name in ("lfplugin", "nfplugin"):
-            if config.pluginmanager.has_plugin(name):
-                config.pluginmanager.unregister(name=name)
+    def in_fork(self, config: pytest.Config) -> None:
+        compat.move_temp(config, self._own_temp())
 
 
-class _XdistFixtures:
-    """Replaces xdist's own fixtures, which would say that this process is not a worker."""
+def _refuse_what_cannot_run(option: Any) -> None:
+    for name, flag in _FOREGROUND.items():
+        if getattr(option, name, False):
+            raise pytest.UsageError(f"{flag} needs the terminal; use rigrun debug -- {flag}")
+    if option.collectonly:
+        raise pytest.UsageError("--collect-only runs no test; use rigrun's --list")
+    if getattr(option, "dist", "") == "each":
+        raise pytest.UsageError("--dist each runs a test many times; make a suite for each time")
+    if any(spec.rpartition("*")[2] != "popen" for spec in getattr(option, "tx", ())):
+        raise pytest.UsageError("--tx can only be popen; use --interpreter, or --slurm")
 
-    @pytest.fixture(scope="session")
-    def worker_id(self) -> str:
-        return os.environ[XDIST_WORKER]
 
-    @pytest.fixture(scope="session")
-    def testrun_uid(self) -> str:
-        return Path(os.environ[SCRATCH]).name
-
-
-def _clear_once(folder: Path) -> None:
-    """Empty `--basetemp` as pytest does, but once for the run instead of once for each worker."""
-    with Path(os.environ[SCRATCH], "basetemp").open("a") as marker:
-        fcntl.flock(marker, fcntl.LOCK_EX)
-        if not os.fstat(marker.fileno()).st_size:
-            shutil.rmtree(folder, ignore_errors=True)
-            marker.write("cleared")
+def become_xdists_worker(option: Any) -> None:
+    """As xdist changes the options in its workers."""
+    if hasattr(option, "numprocesses"):
+        option.loadgroup = option.dist == "loadgroup"
+        option.numprocesses = option.maxprocesses = None
+        option.dist, option.distload, option.tx = "no", False, []

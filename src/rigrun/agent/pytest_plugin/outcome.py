@@ -32,6 +32,7 @@ class Outcome:
     where: tuple[str, int] = ("", 0)
     phase: str = ""
     out_of_host_memory: bool = False
+    xfail: bool = False
 
     def notice(self, error: BaseException) -> None:
         """Look at an exception that ended the set-up, the call or the teardown."""
@@ -52,6 +53,7 @@ class Outcome:
                 self.worsen("passed", "")
         elif hasattr(report, "wasxfail"):
             self.worsen("skipped", f"expected failure: {report.wasxfail}".rstrip(": "))
+            self.xfail = True
         elif report.skipped:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
             self.worsen("skipped", str(reason).removeprefix("Skipped: "))
@@ -102,6 +104,7 @@ class Outcome:
             "file": self.where[0],
             "line": self.where[1],
             "phase": self.phase if self.bad else "",
+            "xfail": self.xfail and self.outcome == "skipped",
             "out_of_host_memory": self.out_of_host_memory,
         }
         return {name: value for name, value in fields.items() if value}

@@ -1,21 +1,24 @@
 """Run tests as the supervisor hands them out."""
 
 import os
+import resource
 import sys
 import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
-from contextlib import suppress
 from typing import Any
 
 import pytest
 
 from .. import memory
 from ..channel import Channel
-from . import accelerator, compat
+from . import accelerator, compat, listeners
+from .capture import Log
 from .collecting import Collecting
+from .junit import JUnit
 from .outcome import Outcome
+from .relay import Recorder
 from .unwinding import Unwinding
 
 # Quick tests come in batches. One that lasts longer than this is dropped, so that the
@@ -24,7 +27,10 @@ _BATCH_SECONDS = 0.1
 _OUTCOME_EXCEPTIONS = (Exception, pytest.skip.Exception, pytest.fail.Exception)
 """What pytest expects of a fixture. Any other, such as SystemExit, leaves it half set up."""
 
-_clock, _fstat, _write = time.monotonic, os.fstat, os.write  # Bound early: tests patch them.
+_WITHIN_A_TEST = {"runtest", "pytest_fixture_setup", "teardown_exact"}
+"""pytest's functions that call a test and its fixtures."""
+
+_clock, _getpid = time.monotonic, os.getpid  # Bound early: tests patch them.
 
 
 class Worker:
@@ -41,14 +47,18 @@ class Worker:
         collecting: Collecting,
         channel: Channel,
         unwinding: Unwinding,
-        allowance_mib: int,
+        log: Log,
+        recorder: Recorder,
+        junit: JUnit,
     ) -> None:
+        self._session = session
         self._items = items
         self._collecting = collecting
         self._channel = channel
         self._unwinding = unwinding
-        self._growth = memory.Growth(allowance_mib)
-        self._log = os.dup(1)
+        self._log = log
+        self._recorder = recorder
+        self._junit = junit
         self._queue: deque[str] = deque()
         self._batch_ends = 0.0
         self._lockstep = False
@@ -59,25 +69,33 @@ class Worker:
         self._test = ""
         self._outcome = Outcome()
         self._output_starts = self._output_ends = 0
-        self._tear_down = compat.replace_teardown(session, self._tear_down_for_next)
+        self._stop = ""
+        """Why the whole run must stop."""
+        # The project's wrappers of a whole test may act on `nextitem`, so they get the true one.
+        self._asks_early = listeners.wants_nextitem(session.config)
+        compat.choose_nextitem(session.config, self._next_item)
         compat.wrap_shared_teardown(session, self._tear_down_shared)
 
     @property
     def _spent(self) -> bool:
         return self._damaged or self._unwinding.begun
 
-    def work(self) -> None:
+    def work(self, allowance_mib: int) -> None:
+        self._growth, self._dismissed = memory.Growth(allowance_mib), False
         try:
             while not (self._dismissed or self._spent) and (self._queue or self._ask(idle=True)):
                 self._run(self._queue.popleft())
         finally:
             self._test = ""
-        self._channel.send("leaving", device_mib=accelerator.peak_mib())
+        # This does nothing, unless the worker was dismissed after its last test's teardown.
+        compat.tear_down_for(self._session, None)
+        host_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+        self._channel.send("leaving", device_mib=accelerator.peak_mib(), host_mib=host_mib)
 
     def _ask(self, *, idle: bool) -> bool:
         self._channel.send("want", idle=idle)
         reply = self._channel.receive()
-        self._queue = deque(reply["tests"])
+        self._queue = deque(reply.get("tests", ()))
         self._batch_ends = _clock() + _BATCH_SECONDS
         self._dismissed = not self._queue
         self._lockstep = "port" in reply
@@ -85,16 +103,15 @@ class Worker:
             os.environ["MASTER_PORT"] = str(reply["port"])
         return bool(self._queue)
 
-    def _tear_down_for_next(self, nextitem: pytest.Item | None) -> None:
-        __tracebackhide__ = True
-        if self._spent:
-            nextitem = None
-        elif self._test and self._channel.ours:
-            if not self._asked and (not self._queue or _clock() > self._batch_ends):
-                self._ask(idle=False)
-            self._asked = True
-            nextitem = self._items.get(self._queue[0]) if self._queue else None
-        self._tear_down(nextitem)
+    def _next_item(self, guess: pytest.Item | None) -> pytest.Item | None:
+        if self._spent or self._session.shouldfail or self._session.shouldstop:
+            return None
+        if not (self._test and self._channel.ours):
+            return guess
+        if not self._asked and (not self._queue or _clock() > self._batch_ends):
+            self._ask(idle=False)
+        self._asked = True
+        return self._items.get(self._queue[0]) if self._queue else None
 
     def _tear_down_shared(self, finish: Callable[[], None]) -> None:
         """Earlier tests used this fixture too, so its fault may not be this test's."""
@@ -104,8 +121,9 @@ class Worker:
         self._channel.send("sharedteardown", running=True)  # in case it crashes or hangs
         try:
             finish()
-        except BaseException:
+        except BaseException as error:
             self._outcome.phase = "shared-teardown"
+            self._stop_if_exit(error)
             raise
         finally:
             self._channel.send("sharedteardown", running=False)
@@ -113,7 +131,8 @@ class Worker:
     def _run(self, test: str) -> None:
         self._test, self._outcome, self._asked = test, Outcome(), False
         outcome = self._outcome
-        self._output_starts = self._output_ends = self._offset()
+        self._recorder.start()
+        self._output_starts = self._output_ends = self._log.size()
         self._channel.send("start", test=test, offset=self._output_starts)
         if item := self._items.get(test):
             self._protocol(item)
@@ -127,56 +146,68 @@ class Worker:
             self._damaged = True
         leaks = self._growth.leaks()
         output = self._output_starts, self._output_ends
-        result = outcome.fields(test)
+        result = outcome.fields(test) | {"pid": _getpid()}
+        events = self._recorder.stop()
+        if outcome.details or not outcome.bad:  # Otherwise the reports do not show the fault.
+            result["events"] = events
+        if self._junit.attributes:
+            result["attributes"], self._junit.attributes = self._junit.attributes, {}
+        if stop := self._stop or self._session.shouldfail or self._session.shouldstop:
+            result["stop"] = str(stop)
         self._channel.send("result", **result, output=output, spent=self._spent, leaks=leaks)
         if outcome.details and not self._unwinding.begun:
-            self._log_failure(test, outcome)
-        if outcome.bad or leaks or self._lockstep:
+            # Reports keep only the head and tail of a traceback, and the log has all of it.
+            heading = f"\n{outcome.outcome.upper()} {test}"
+            self._log.write("\n\n".join([heading, *outcome.details, ""]))
+        if outcome.bad or leaks or stop or self._lockstep:
             self._queue.clear()  # The supervisor may now want this worker to stop.
-
-    def _log_failure(self, test: str, outcome: Outcome) -> None:
-        """Reports keep only the head and tail of a traceback, and the log has all of it."""
-        words = "\n\n".join([f"\n{outcome.outcome.upper()} {test}", *outcome.details, ""])
-        with suppress(OSError):
-            _write(self._log, words.encode(errors="replace"))
 
     def _protocol(self, item: pytest.Item) -> None:
         streams = sys.stdout, sys.stderr
-        # Plugins get a guess at the next test. The real one is known only at teardown.
+        # Other plugins get a guess at the next test. The real one is known only at teardown.
         guess = self._items.get(self._queue[0]) if self._queue else None
         try:
-            self._tear_down(item)  # Does nothing, unless the plan changed after the last teardown.
-            item.config.hook.pytest_runtest_protocol(item=item, nextitem=guess)
+            # This does nothing, unless the plan changed after the last teardown.
+            compat.tear_down_for(self._session, item)
+            nextitem = self._next_item(guess) if self._asks_early else guess
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
         except BaseException as error:  # pytest.exit() and KeyboardInterrupt get past pytest.
+            frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+            if not any(frame.f_code.co_name in _WITHIN_A_TEST for frame in frames):
+                self._stop_if_exit(error)
             self._outcome.worsen("errored", f"ended the session with {error!r}")
             self._damaged = True
             if self._channel.ours:
                 self._tear_down_all()
-            self._output_ends = self._offset()
+            self._output_ends = self._log.size()
         if not self._channel.ours:
             os._exit(0)  # A test forked, and the child came back.
         sys.stdout, sys.stderr = streams
 
+    def _stop_if_exit(self, error: BaseException) -> None:
+        """`pytest.exit()` from a hook or a shared fixture would come again for every test."""
+        if isinstance(error, pytest.exit.Exception):
+            self._stop = f"pytest.exit: {error.msg}"
+
     def _tear_down_all(self) -> None:
         """Now, and not at exit, where a shared fixture's error would belong to no test."""
         try:
-            self._tear_down(None)
+            compat.tear_down_for(self._session, None)
         except BaseException:
-            with suppress(OSError):
-                _write(self._log, traceback.format_exc().encode(errors="replace"))
-
-    def _offset(self) -> int:
-        return _fstat(self._log).st_size
+            self._log.write(traceback.format_exc())
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logstart(self) -> None:
-        self._output_starts = self._offset()  # after the file name that pytest prints
+        if self._test:
+            self._output_starts = self._log.size()  # after the name that `pytest -v` prints
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_fixture_setup(self) -> Generator[None, Any, None]:
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
         made = yield
         if made.excinfo and not isinstance(made.excinfo[1], _OUTCOME_EXCEPTIONS):
             self._damaged = True
+        if made.excinfo and fixturedef.scope != "function":
+            self._stop_if_exit(made.excinfo[1])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, call: "pytest.CallInfo[None]") -> None:
@@ -186,10 +217,12 @@ class Worker:
                 self._damaged = True
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not self._test:  # The session is replaying another worker's.
+            return
         before = self._outcome.outcome
         self._outcome.add(report)
         if report.when == "teardown":
-            self._output_ends = self._offset()
+            self._output_ends = self._log.size()
         elif self._outcome.outcome not in (before, "passed", ""):
             # Said at once: teardown may never end, if it waits for ranks that wait for us.
             self._channel.send("result", **self._outcome.fields(self._test), final=False)

@@ -99,6 +99,13 @@ function metrics(all, withCell) {
   return all.length && section("metrics", "Metrics", grouped(all.length), table(titles, sorted, row));
 }
 
+function printed(cells) {
+  const talkative = cells.filter((cell) => cell.printed.length);
+  const describe = ({ header, printed }, index) =>
+    el("details.test", { open: !index }, el("summary", {}, el("span.name", {}, header.cell)), el("pre", {}, printed.join("\n\n")));
+  return talkative.length && section("printed", "Runner's summary", "", el("div.panel", {}, talkative.map(describe)));
+}
+
 function environment(cells) {
   const describe = ({ header, command }, index) => {
     const chosen = header.automatic ? ", chosen automatically" : "";
@@ -132,6 +139,7 @@ function main() {
     timeline(tests, cells, (test) => list.show(test.cell, test.id)),
     metrics(summary.metrics, cells.length > 1),
     tests.length && list.node,
+    printed(cells),
     environment(cells),
   ].filter(Boolean);
   const parts = [verdict(summary, cells, tests, sections), remarks(summary), ...sections];

@@ -5,106 +5,130 @@ worker is a fork of one. Otherwise a collector becomes a worker itself, and spar
 """
 
 import asyncio
-import json
-import signal
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
-from msgspec.structs import replace
-
-from rigrun.agent.channel import WORKER
-from rigrun.base import text
 from rigrun.base.decisions import log
-from rigrun.devices import vendors
-from rigrun.model.case import Case
-from rigrun.model.events import Observed
-from rigrun.process import logs
 from rigrun.process.mailbox import Overdue, Process
-from rigrun.process.messages import Alive, Collected, Collecting
-from rigrun.process.site import AGENT
-from rigrun.runners import torchrun
+from rigrun.process.messages import Alive, Collected
 from rigrun.runners.base import CannotStart
 from rigrun.runners.context import Context
-
-Env = Mapping[str, str]
+from rigrun.runners.pytest.launcher import Collector, Env, Launcher
 
 _FORK_SECONDS = 60
-
-
-@dataclass(eq=False)
-class _Collector:
-    """One collecting pytest process, and the variables that it was started with."""
-
-    env: Env
-    ready: "asyncio.Task[None]" = field(init=False)
-    process: Process = field(init=False)
-    collected: Collected | None = None
-    claimed: bool = False
-    """A worker that expects not to be forked is waiting to take this process over."""
 
 
 class Collectors:
     """The collectors of one cell. One that dies or hangs is replaced when it is next needed."""
 
-    def __init__(self, context: Context) -> None:
-        self.broken: dict[str, Case] = {}
-        """The files that crashed or hung while they were collected, by path."""
-        self.sizes: dict[str, int] = {}
-        """For each file, the most tests that any collector found in it."""
-        self._context = context
-        self._collectors: list[_Collector] = []
-        self._killed_in: set[str] = set()
-        self._explained = False
-        self._masks = tuple(vendors.pin(context.cell.device, ()))
-        history = context.history
+    def __init__(self, context: Context, launcher: Launcher) -> None:
+        self.session: Collector | None = None
+        """The one that holds the pytest session, or last did."""
+        self.first: Collected | None = None
+        """The collection that is the selection."""
+        self._context, self._launcher = context, launcher
+        self._others: list[Collector] = []
+        cell, history = context.cell, context.history
         # With nothing to go on, expect a device suite to start its device at import, as most do.
-        forks = context.cell.device == "cpu" if history.forks is None else history.forks
-        self._expected = Collected("" if forks else "expected", history.reads)
+        forks = cell.device == "cpu" if history.forks is None else history.forks
+        forks &= cell.suite.fork != "never"
+        self._guess = Collected("" if forks else "expected", history.reads)
+
+    @property
+    def expected(self) -> Collected:
         """What a collector that is still at work will probably find."""
+        return self.first or self._guess
 
-    def argv(self, settings: str) -> list[str]:
-        cell = self._context.cell
-        args = cell.expand([*(cell.suite.pytest or ()), *cell.flags.args], program=False)
-        return [cell.interpreter.path, "-u", str(AGENT), "pytest_plugin.main", settings, *args]
+    @property
+    def ranks_meet(self) -> bool:
+        """Ranks may meet while they are imported, so they must all be imported at once."""
+        return bool(self._context.cell.suite.ranks or self._context.cell.suite.nodes > 1)
 
-    async def first(self, envs: Sequence[Env]) -> Process:
-        """Start the collectors that these workers will need, and wait for the first."""
-        collector, *_ = [self._find(env) for env in envs]
-        await asyncio.shield(collector.ready)
-        return collector.process
+    async def open(self, envs: Sequence[Env]) -> Collector:
+        """Start the session, and the collectors that these workers will probably need.
 
-    async def start(self, env: Env, name: str, allowance_mib: int, *, spare: bool) -> Process:
+        Returns the one that lists the tests. What was started on a guess must not change the
+        result, as it would by taking a port first, so the session then gets a try without them.
+        """
+        certain = [env for env in envs if env["RIGRUN_WORKER"] == envs[0]["RIGRUN_WORKER"]]
+        try:
+            lister = await self._open(envs)
+            if not await self._collected_more(lister, certain):
+                return lister
+        except CannotStart:
+            if all(other.env in certain for other in self._others):
+                raise
+        log.warning("the session starts again, without the collectors that started beside it")
+        await self.end_all([*self._others, *filter(None, [self.session])])
+        return await self._open(certain)
+
+    async def _open(self, envs: Sequence[Env]) -> Collector:
+        lister = self.new_session(envs[0])
+        for env in envs[1:]:
+            self.find(env)
+        await asyncio.shield(lister.ready)
+        if self._launcher.opened.workers and not self.first:  # xdist's controller collects nothing.
+            lister = self.find(envs[0])
+            await asyncio.shield(lister.ready)
+        return lister
+
+    async def _collected_more(self, lister: Collector, certain: Sequence[Env]) -> bool:
+        assert lister.collected is not None
+        failed = lister.collected.failed
+        guessed = [other for other in self._others if other.env not in certain]
+        if not (failed and guessed and self._launcher.gate.is_set()):
+            return False
+        await asyncio.wait([other.ready for other in guessed])
+        return any(other.collected and failed - other.collected.failed for other in guessed)
+
+    def new_session(self, env: Env) -> Collector:
+        self.session = self._launcher.launch(env, session=True)
+        return self.session
+
+    async def end_guesses(self) -> None:
+        await self.end_all([o for o in self._others if not self._launcher.is_peer(o.env)])
+
+    async def end_all(self, collectors: Sequence[Collector]) -> None:
+        for collector in collectors:
+            self._drop(collector)
+            collector.ready.cancel()
+        for process in filter(None, (collector.process for collector in collectors)):
+            await self._context.agents.kill(process.mailbox)
+
+    async def start(self, env: Env, name: str, order: dict[str, object], *, spare: bool) -> Process:
         """A worker's process. With `spare`, prepare its successor too, if that will be slow."""
         context, output, replaced = self._context, None, False
         while True:
-            collector = self._find(env)
-            mine = collector.claimed = bool((collector.collected or self._expected).objection)
+            collector = self.find(env)
+            mine = collector.claimed = bool((collector.collected or self.expected).objection)
             await asyncio.shield(collector.ready)
             assert collector.collected is not None
+            assert collector.process is not None
             if fork := not collector.collected.objection:
                 mine = collector.claimed = False
             if not (mine or self._serves(collector, env)):
                 continue
+            await self._refuse_if_lacking(collector, env)
             output = output or context.logs.new(name)
             worker = context.agents.make_worker(
-                collector.process,
-                env,
-                output,
-                fork=fork,
-                isolated=context.isolated,
-                allowance_mib=allowance_mib,
+                collector.process, env, output, order, fork=fork, isolated=context.isolated
             )
             if not fork:
                 self._drop(collector)
                 if spare:
-                    self._find(env)
+                    self.find(env)
                 return worker
             if replaced or await self._started(worker):
                 return worker
             log.warning("%s made no fork, and is replaced", collector.process.log.stem)
             replaced = True
-            self._drop(collector)
-            context.agents.abandon(collector.process)
+            await self.end_all([collector])
+
+    async def _refuse_if_lacking(self, collector: Collector, env: Env) -> None:
+        """A file that fails to import only in a second process has met the first, as at a port."""
+        assert collector.collected is not None
+        if "RANK" not in env and (lacking := collector.collected.failed - self.expected.failed):
+            await self.end_all([collector])
+            raise CannotStart(f"{min(lacking)} could not be collected a second time")
 
     async def _started(self, fork: Process) -> bool:
         try:
@@ -114,91 +138,49 @@ class Collectors:
             await self._context.agents.kill(fork.mailbox)
             return False
 
-    def _drop(self, collector: _Collector) -> None:
+    def _drop(self, collector: Collector) -> None:
         collector.claimed = True
-        if collector in self._collectors:
-            self._collectors.remove(collector)
+        if collector in self._others:
+            self._others.remove(collector)
 
-    def _find(self, env: Env) -> _Collector:
-        if serving := [each for each in self._collectors if self._serves(each, env)]:
-            return min(serving, key=lambda collector: collector.collected is None)
-        collector = _Collector(env)
-        collector.ready = asyncio.ensure_future(self._collect(collector))
-        # Nobody awaits a spare that is never needed, and asyncio would print its exception.
-        collector.ready.add_done_callback(lambda task: task.cancelled() or task.exception())
-        self._collectors.append(collector)
-        return collector
+    def serving(self, env: Env) -> Collector | None:
+        candidates = filter(None, (self.session, *self._others))
+        serving = (each for each in candidates if self._serves(each, env))
+        return min(serving, key=lambda collector: collector.collected is None, default=None)
 
-    def _serves(self, collector: _Collector, env: Env) -> bool:
+    def find(self, env: Env) -> Collector:
+        if collector := self.serving(env):
+            return collector
+        vacant = self.session and self.session.dead and env.get("RANK", "0") == "0"
+        if vacant and not (self.expected.objection or self._launcher.opened.workers):
+            return self.new_session(env)
+        self._others.append(self._launcher.launch(env, session=False))
+        return self._others[-1]
+
+    def _serves(self, collector: Collector, env: Env) -> bool:
+        """The session can only be forked here. `Session` decides when it runs tests itself."""
+        if collector.claimed or collector.dead:
+            return False
+        objection = (collector.collected or self.expected).objection
+        if collector.session and (objection or collector.worked or self._launcher.opened.workers):
+            return False
+        return self.fits(collector, env)
+
+    def fits(self, collector: Collector, env: Env) -> bool:
         """Whether a worker from this collector would be as if it had collected under `env`."""
-        if collector.claimed or collector not in self._collectors:
-            return False
-        if collector.collected and collector.process.exit:
-            return False
-        suite, known = self._context.cell.suite, collector.collected or self._expected
-        names = [*known.reads]
-        if suite.ranks or suite.nodes > 1:
-            # Ranks may meet while they are imported, so they must all be imported at once.
-            names += ["RANK", "WORLD_SIZE"]
-        if known.objection:
-            names += self._masks if collector.collected else env
+        known = collector.collected or self.expected
+        names = [*known.reads, *(("RANK", "WORLD_SIZE") if self.ranks_meet else ())]
+        if known.objection or collector.worked:
+            names += self._launcher.masks if collector.collected else env
         return all(collector.env.get(name) == env.get(name) for name in names)
 
-    async def _collect(self, collector: _Collector) -> None:
-        context = self._context
-        variables = [*self._masks, *torchrun.DIFFERING, "RIGRUN_BACKEND", WORKER]
-        try:
-            while not collector.collected:
-                argv = self.argv(json.dumps({"skip": list(self.broken), "variables": variables}))
-                collector.process = context.spawn(argv, collector.env, "collect", collector=True)
-                collector.collected = await self._follow(collector.process)
-        except BaseException:
-            self._drop(collector)
-            raise
-        self._expected = found = collector.collected
-        for file, size in found.sizes.items():
-            self.sizes[file] = max(size, self.sizes.get(file, 0))
-        if found.objection and not self._explained:
-            self._explained = True
-            why = text.first_line(found.objection, 300)
-            context.note(f"each worker collects for itself, because {why}", minor=True)
-        context.emit(Observed(forks=not found.objection, reads=found.reads))
-
-    async def _follow(self, process: Process) -> Collected | None:
-        """Wait for a collection. None if it ended within one file, and should be tried again."""
-        context, file, overdue = self._context, Collecting(), ""
-        while not process.exit or process.mailbox.pending:
-            deadline = context.overhead_deadline("timed out: made no progress")
-            try:
-                _, message = await process.mailbox.receive(context.within_limit(deadline))
-            except Overdue as error:
-                overdue = str(error)
-                await context.agents.kill(process.mailbox, unwind=True)
-                break
-            if isinstance(message, Collected):
-                return message
-            if isinstance(message, Collecting):
-                file = message
-        what, output = overdue or process.fate, logs.excerpt(process.log)
-        status = process.exit.status if process.exit and not overdue else None
-        if not file.test or context.deadline.passed:
-            raise CannotStart(f"pytest {what} while starting", output, status)
-        if status == -signal.SIGKILL and file.path not in self._killed_in:
-            self._killed_in.add(file.path)  # The kill may have come from outside, at any file.
-            return None
-        said = f"collection failure: {what} while it was collected"
-        case = file.test.case("errored", said, fault="timeout" if overdue else "crash")
-        case = replace(case, phase="collection", output=output, logs=(f"logs/{process.log.name}",))
-        self.broken.setdefault(file.path, case)
-        return None
-
     async def close(self) -> None:
-        """Let idle collectors end their sessions. The agent ends those that are still at work."""
-        context = self._context
-        idle = [collector.process for collector in self._collectors if collector.collected]
-        for collector in list(self._collectors):
-            collector.ready.cancel()
+        """Let idle collectors other than the session end. The agent ends those still at work."""
+        context, others, self._others = self._context, self._others, []
+        idle = [other.process for other in others if other.collected and other.process]
+        for other in others:
+            other.ready.cancel()
         for process in idle:
-            context.agents.send(process, kind="stop")
+            context.agents.finish(process, last=False)
         deadline = context.overhead_deadline("hung", most=30)
         await asyncio.gather(*(context.wait(process, deadline) for process in idle))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rigrun.base import text
 from rigrun.base.errors import UsageError
 from rigrun.model.case import Case, Test
-from rigrun.model.events import Note, Observed
+from rigrun.model.events import Described, Observed
 from rigrun.model.problem import Problem
 from rigrun.process import logs
 from rigrun.process.mailbox import Mailbox, Overdue, Process
@@ -19,9 +19,11 @@ from rigrun.runners.attempt import detail_of, message_of
 from rigrun.runners.base import CannotStart, Collection
 from rigrun.runners.context import Context
 from rigrun.runners.pytest.collectors import Collectors
+from rigrun.runners.pytest.launcher import Env, Launcher
+from rigrun.runners.pytest.session import RANKS_SECONDS, Session
 from rigrun.runners.pytest.worker import PytestWorker
 from rigrun.schedule import capacity
-from rigrun.schedule.dispatcher import Assignment
+from rigrun.schedule.dispatcher import Assignment, Dispatcher
 from rigrun.schedule.scheduler import Worker
 
 _USAGE_ERROR = 4
@@ -32,35 +34,74 @@ class PytestRunner:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._collectors = Collectors(context)
-        self._for_coverage: Worker | None = None
+        self._launcher = Launcher(context)
+        self._collectors = Collectors(context, self._launcher)
+        self._session = Session(context, self._launcher, self._collectors)
+        self._first_envs: list[dict[str, str]] = []
+        self._listed: Listed | None = None
+        self._sizes: Counter[str] = Counter()
         self._had_a_fault = False
         self._device_mib = self._host_mib = 0
-        self._listed: Counter[str] = Counter()
         self._told = 0
         """How many broken files the collection had. Another rank's collector may find more."""
 
     async def collect(self, workers: Sequence[Worker]) -> Collection:
-        envs = [env for worker in workers for env in self._context.envs(worker)]
-        broken = self._collectors.broken
+        context, broken = self._context, self._launcher.broken
+        self._first_envs = context.envs(workers[0])
+        envs = [env for worker in workers for env in context.envs(worker)]
         try:
             try:
-                tests, listed = await self._list(await self._collectors.first(envs))
+                tests, listed = await self._open(envs)
             except CannotStart as error:
                 if error.status != -signal.SIGKILL:
                     raise
                 # It was killed from outside, and no file is to blame. That is worth one more try.
-                tests, listed = await self._list(await self._collectors.first(envs))
+                tests, listed = await self._open(envs)
         except CannotStart as error:
             return Collection(cases=[*broken.values(), _explain(error)])
         finally:
             self._told = len(broken)
-        self._listed = Counter(test.file for test in tests)
-        self._for_coverage = workers[0] if listed.coverage else None
+        self._listed, self._sizes = listed, Counter(test.file for test in tests)
+        self._session.show_header()
+        context.emit(Described(suite_name=listed.junit_name, args=listed.seeds))
         if listed.dist in ("loadfile", "loadscope"):
             tests = [replace(test, group=_scope(test, listed.dist)) for test in tests]
+        opened = self._launcher.opened
+        workers_asked = listed.workers or (0 if opened.automatic else opened.workers)
+        serial = await self._arrange(tests, listed.serial or opened.serial)
         cases = [*broken.values(), *map(_uncollected, listed.uncollected)]
-        return Collection(tests, cases, listed.root, listed.maxfail, listed.workers, listed.junit)
+        return Collection(
+            tests, cases, listed.root, listed.maxfail, workers_asked, listed.junit, serial
+        )
+
+    async def _open(self, envs: Sequence[Env]) -> tuple[list[Test], Listed]:
+        lister = await self._collectors.open(envs)
+        assert lister.process is not None
+        found = await self._list(lister.process)
+        self._collectors.first = lister.collected
+        return found
+
+    async def _arrange(self, tests: Sequence[Test], serial: str) -> bool:
+        """Decide where tests run, and say why. True if they run one at a time, in order."""
+        context, session, found = self._context, self._session, self._collectors.expected
+        in_session = sum(test.session for test in tests)
+        exclusive = session.why_exclusive(found) or (serial if in_session else "")
+        if exclusive:
+            session.exclusive = True
+            await self._collectors.end_guesses()
+        self._launcher.gate.set()
+        if (why := exclusive or serial) and (self._launcher.workers > 1 or session.xdist):
+            context.note(f"one worker runs all tests in order, because {why}")
+        elif found.objection and not exclusive:
+            why = text.first_line(found.objection, 300)
+            context.note(f"each worker collects for itself, because {why}", minor=True)
+        if in_session and not exclusive:
+            why = "a plugin sums up what their fixtures record"
+            context.note(f"{text.plural(in_session, 'test')} to run alone, as {why}", minor=True)
+        if context.cell.suite.fork != "never":
+            reads = () if exclusive else found.reads
+            context.emit(Observed(forks=bool(exclusive or not found.objection), reads=reads))
+        return bool(exclusive or serial)
 
     async def _list(self, collector: Process) -> tuple[list[Test], Listed]:
         """Every test that was collected, or `CannotStart`. Never just some."""
@@ -84,57 +125,110 @@ class PytestRunner:
                     raise CannotStart(f"pytest {collector.fate}", output, status)
 
     async def work(self, assignment: Assignment) -> None:
-        context, worker = self._context, assignment.worker
-        envs = context.envs(worker)
-        processes = assignment.dispatcher.scheduler.capacity.workers * len(envs)
-        spare = capacity.cores() > processes and (worker.needs.fresh or self._had_a_fault)
-        allowance = context.cell.free_mib * context.cell.suite.nodes // processes
+        dispatcher, worker, session = assignment.dispatcher, assignment.worker, self._session
+        self._introduce(dispatcher)
+        try:
+            ranks, in_session = await self._start(assignment)
+        except CannotStart as error:
+            if not self._do_without(assignment, error):
+                raise
+            return
+        session.feed("up", worker=worker.number)
+        followed = PytestWorker(self._context, assignment, ranks, session, in_session=in_session)
+        peaks = list(ranks.processes)
+        following = asyncio.ensure_future(followed.follow())
+        try:
+            if in_session:
+                await self._after_its_tests(assignment, followed, following)
+            await following
+        finally:
+            following.cancel()
+        self._had_a_fault |= followed.faulted
+        self._device_mib = max(self._device_mib, followed.device_mib)
+        if not followed.leaked:  # A leak fills whatever it is allowed, and says nothing of needs.
+            used = (process.exit.peak_mib for process in peaks if process.exit)
+            self._host_mib = max(self._host_mib, followed.host_mib, *used)
+
+    def _introduce(self, dispatcher: Dispatcher | None) -> None:
+        """Tell the session which of the collected tests this run has, before the first result."""
+        session = self._session
+        if self._listed and not session.dispatcher:
+            tests = list(dispatcher.seconds) if dispatcher else []
+            session.feed("selected", tests=tests, events=self._listed.events)
+            for case in self._launcher.broken.values():
+                session.feed("uncollected", test=case.id, failure=case.message)
+            session.dispatcher = dispatcher
+
+    async def _start(self, assignment: Assignment) -> tuple[Mailbox, bool]:
+        """A worker's processes, and whether the first is the session's."""
+        context, worker, session = self._context, assignment.worker, self._session
+        envs, needs = context.envs(worker), worker.needs
+        workers = assignment.dispatcher.scheduler.capacity.workers
+        processes = workers * len(envs)
+        spare = capacity.cores() > processes and (needs.fresh or self._had_a_fault)
         name = context.logs.unique("worker")
-        starts = (
-            self._collectors.start(
-                env, f"{name}-rank{rank}" if worker.needs.ranks else name, allowance, spare=spare
-            )
-            for rank, env in enumerate(envs)
-        )
+        names = [f"{name}-rank{rank}" if needs.ranks else name for rank in range(len(envs))]
+        parallel = workers > 1 and not (needs.session or session.exclusive)
+        order: dict[str, object] = {
+            "allowance_mib": context.cell.free_mib * context.cell.suite.nodes // processes,
+            # With this, a worker has an id. A lone one without -n has none, as under pytest.
+            "input": self._launcher.workerinput(envs[0]) if parallel or session.xdist else None,
+        }
+        in_session = session.takes(envs[0], needs, parallel=parallel)
+        starts = [session.work(envs[0], names[0], order, needs)] if in_session else []
+        for env, own_name in list(zip(envs, names, strict=True))[len(starts) :]:
+            starts.append(self._collectors.start(env, own_name, order, spare=spare))
         started = await asyncio.gather(*starts, return_exceptions=True)
         ranks = Mailbox([process for process in started if isinstance(process, Process)])
         for failure in started:
             if isinstance(failure, BaseException):
                 await context.agents.kill(ranks)
                 raise failure
-        followed = PytestWorker(context, assignment, ranks)
-        await followed.follow()
-        self._had_a_fault |= followed.faulted
-        self._device_mib = max(self._device_mib, followed.device_mib)
-        if not followed.leaked:  # A leak fills whatever it is allowed, and says nothing of needs.
-            peaks = (process.exit.peak_mib for process in ranks.processes if process.exit)
-            self._host_mib = max(self._host_mib, *peaks, 0)
+        return ranks, in_session
+
+    def _do_without(self, assignment: Assignment, error: CannotStart) -> bool:
+        """A worker could not start where another process could. True if fewer will do."""
+        scheduler, session = assignment.dispatcher.scheduler, self._session
+        if session.exclusive or assignment.worker.needs.session or error.status == -signal.SIGKILL:
+            return False
+        others = len(scheduler.workers) - 1
+        if not others and (session.xdist or assignment.worker.needs.ranks):
+            return False
+        session.exclusive = not others
+        scheduler.capacity = scheduler.capacity._replace(workers=max(1, others))
+        said = ": ".join(filter(None, (error.what, text.last_lines(error.output, 1))))
+        self._context.note(f"fewer workers ran, because one could not start beside others: {said}")
+        return True
+
+    async def _after_its_tests(
+        self, assignment: Assignment, followed: PytestWorker, following: "asyncio.Future[None]"
+    ) -> None:
+        """The session's process lives on when it has been a worker, unless it must be replaced."""
+        either = [followed.session_left, following]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        dispatcher, needs = assignment.dispatcher, assignment.worker.needs
+        if not followed.session_left.done():
+            return
+        if not (followed.retired or needs.ranks or needs.fresh):
+            self._session.release()
+            return
+        await asyncio.wait([following], timeout=RANKS_SECONDS)
+        done = dispatcher.stopped or not dispatcher.unanswered
+        last = done and len(dispatcher.scheduler.workers) == 1
+        await self._session.end(last=last, judged=last or not followed.faulted)
 
     async def finish(self) -> None:
-        emit = self._context.emit
+        emit, launcher = self._context.emit, self._launcher
         emit(Observed(device_mib=self._device_mib, host_mib=self._host_mib))
+        if self._listed:
+            self._introduce(None)
+            await self._session.finish(self._first_envs)
         await self._collectors.close()
-        for case in list(self._collectors.broken.values())[self._told :]:
+        for case in list(launcher.broken.values())[self._told :]:
             emit(case)
-        sizes = self._collectors.sizes
-        if grown := [file for file, size in self._listed.items() if sizes.get(file, 0) > size]:
+        if grown := [f for f, size in self._sizes.items() if launcher.sizes.get(f, 0) > size]:
             why = "other ranks or devices collect more there than the first process, so some never"
             emit(Problem(f"{text.sample(grown)}: {why} ran"))
-        if self._for_coverage:
-            await self._merge_coverage(self._for_coverage)
-
-    async def _merge_coverage(self, worker: Worker) -> None:
-        context = self._context
-        argv = self._collectors.argv("coverage")
-        process = context.spawn(argv, context.envs(worker)[0], "coverage")
-        overdue = await context.wait(process, context.overhead_deadline("hung"))
-        output = logs.excerpt(process.log)
-        table = output[output.rfind("\n", 0, max(0, output.find(" coverage: "))) + 1 :]
-        table = table.strip().rpartition("\n")[0]  # without pytest's "no tests ran"
-        context.emit(Note(f"merged coverage:\n{table}", minor=True))
-        if overdue or (process.exit and process.exit.status):
-            said = [line for line in output.splitlines() if line.startswith(("FAIL ", "ERROR: "))]
-            context.emit(Problem(f"coverage: {said[-1] if said else overdue or process.fate}"))
 
 
 def _explain(error: CannotStart) -> Case:

@@ -1,5 +1,7 @@
 """Follow one pytest worker, with all its ranks, from its first request to its exit."""
 
+import asyncio
+
 from rigrun.base.deadlines import Deadline
 from rigrun.base.decisions import log
 from rigrun.process import logs
@@ -9,6 +11,7 @@ from rigrun.process.ports import Port
 from rigrun.runners.attempt import Attempt
 from rigrun.runners.base import CannotStart
 from rigrun.runners.context import Context
+from rigrun.runners.pytest.session import Session
 from rigrun.schedule.dispatcher import Assignment
 
 _LARGEST_BATCH = 64
@@ -24,11 +27,23 @@ class PytestWorker:
     ends is ignored. When it is retired to free memory, it must still end well.
     """
 
-    def __init__(self, context: Context, assignment: Assignment, ranks: Mailbox) -> None:
-        self.device_mib = 0
+    def __init__(
+        self,
+        context: Context,
+        assignment: Assignment,
+        ranks: Mailbox,
+        session: Session,
+        *,
+        in_session: bool,
+    ) -> None:
+        """With `in_session`, rank 0 is the session's process, which does not end with its tests."""
+        self.session_left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.device_mib = self.host_mib = 0
         self.faulted = False
         self.leaked = False
-        self._retired = False
+        self.retired = False
+        self._session = session
+        self._in_session = ranks.processes[0] if in_session else None
         self._context = context
         self._assignment = assignment
         self._ranks = ranks
@@ -84,13 +99,22 @@ class PytestWorker:
                 attempt.add(process, message)
                 self.faulted |= message.spent
                 self.leaked |= message.leaks
+                if message.stop:
+                    self._session.stop(message.stop)
                 if message.output:
                     self._offsets[process] = message.output[1]
                 await self._review(attempt)
-            case Leaving(device_mib):
+            case Leaving(device_mib, host_mib):
                 self.device_mib = max(self.device_mib, device_mib)
+                self.host_mib = max(self.host_mib, host_mib)
+                if process is self._in_session and not attempt:
+                    self._living.discard(process)
+                    self._ranks.release(process)
+                    self.session_left.set_result(None)
             case Exit(status):
                 self._living.discard(process)
+                if status:
+                    self._down(process.fate)
                 result = attempt and attempt.results.get(process)
                 if attempt and not (result and result.final and not status):
                     attempt.died(process)
@@ -118,16 +142,16 @@ class PytestWorker:
 
     def _take(self, most: int) -> list[str]:
         # Tests that must share a worker keep it, however much it has grown.
-        if self.leaked and not (self._retired or self._assignment.within_group):
+        if self.leaked and not (self.retired or self._assignment.within_group):
             self._retire("its tests left too much host memory in use")
             self._context.note("a worker was replaced, because its tests leak host memory")
-        tests = [] if self.faulted or self._retired else self._assignment.take(most)
+        tests = [] if self.faulted or self.retired else self._assignment.take(most)
         self._dismissed = not tests
         return [test.id for test in tests]
 
     def _retire(self, why: str) -> None:
         log.info("worker %d is replaced: %s", self._assignment.worker.number, why)
-        self._retired = True
+        self.retired = True
         self._assignment.give_back()
 
     async def _review(self, attempt: Attempt) -> None:
@@ -147,13 +171,23 @@ class PytestWorker:
         self.faulted |= bool(case.fault) or out_of_step
         self._attempt = self._grace = None
         self._batch = min(2 * self._batch, _LARGEST_BATCH) if case.seconds < _QUICK_SECONDS else 1
-        self._assignment.report(case)
+        result = attempt.decisive()
+        if result and result.stop and not (result.events or result.phase):
+            case = attempt.test.not_run(result.stop)
+            self._assignment.report(case)
+        elif verdict := self._assignment.report(case):
+            self._session.hear(verdict, result if verdict.outcome == case.outcome else None)
         if self.faulted:
             self._retire(f"it cannot go on after {case.id}")
         elif case.shortage:  # The exception's traceback still holds the memory.
             self._retire(f"{case.id} ran out of {case.shortage}")
 
+    def _down(self, why: str) -> None:
+        worker = self._assignment.worker.number
+        self._session.feed("down", worker=worker, output="", error=f"the worker {why}")
+
     def _overdue(self, why: str) -> None:
+        self._down(why)
         if self._attempt:
             self._attempt.stopped(why)
             self._conclude(self._attempt)

@@ -1,0 +1,163 @@
+"""Decide whether a collected pytest process may be forked into workers.
+
+A fork must behave like a process that had collected for itself. So the `ForkCheck` watches
+start-up and collection for anything that one process should own alone. When in doubt it
+objects, which costs only time.
+"""
+
+import atexit
+import functools
+import gc
+import os
+import socket
+import sys
+import tempfile
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from types import CellType, FunctionType
+from typing import Any
+
+import pytest
+
+from .. import tree
+from ..channel import WORKER
+from . import accelerator, compat, descriptors, origins
+from .forking import quiet_fork
+from .nodes import XDIST_WORKER
+
+# What a project calls at import time to make something unique to, or owned by, one process.
+_PRIVATE_THINGS: list[tuple[Any, str]] = [
+    (atexit, "register"),
+    (os, "getpid"),
+    (socket.socket, "bind"),
+    (tempfile, "mkdtemp"),
+    (tempfile, "mkstemp"),
+    (uuid, "uuid4"),
+]
+_VENDORS_FILES = filter(None, os.environ.get("RIGRUN_SHAREABLE_FILES", "").split(","))
+_SHAREABLE_FILES = ("/dev/null", "/dev/random", "/dev/urandom", *_VENDORS_FILES)
+_HARMLESS_THREADS = ("jemalloc_bg_thd",)
+
+
+class ForkCheck:
+    """Watches from before pytest starts until the end of collection."""
+
+    def __init__(self, variables: Iterable[str]) -> None:
+        self.reads: set[str] = set()
+        """Which of `variables` were read. Every fork must agree with this process on those."""
+        self._objection = ""
+        self._descriptors = set(descriptors.open_files())
+        self._undo = ExitStack()
+        self._watch_environment(frozenset(variables))
+        for owner, name in _PRIVATE_THINGS:
+            self._watch_calls(owner, name)
+
+    def _watch_environment(self, variables: frozenset[str]) -> None:
+        plain: Any = type(os.environ)
+
+        def read(environ: object, key: str) -> object:
+            if key in variables:
+                self.reads.add(key)
+            # Plugins ask only whether this is a worker.
+            elif key == XDIST_WORKER and "-packages/pytest_" not in origins.caller():
+                self.reads.add(WORKER)
+            return plain.__getitem__(environ, key)
+
+        os.environ.__class__ = type(plain.__name__, (plain,), {"__getitem__": read})
+        self._undo.callback(setattr, os.environ, "__class__", plain)
+
+    def watch_workerinput(self, workerinput: dict[str, Any]) -> dict[str, Any]:
+        """A copy that notes when the project reads it, since each worker has its own."""
+
+        def watched(method: Any) -> Any:
+            def read(*args: object) -> object:
+                if origins.is_project(caller := origins.caller()) or "/xdist/" in caller:
+                    self.reads.add(WORKER)
+                return method(*args)
+
+            return read
+
+        methods = {"__getitem__": watched(dict.__getitem__), "get": watched(dict.get)}
+        return type("dict", (dict,), methods)(workerinput)  # type: ignore[no-any-return]
+
+    def _watch_calls(self, owner: Any, name: str) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def watched(*args: object, **kwargs: object) -> object:
+            if origins.is_project(caller := origins.caller()):
+                self._objection = self._objection or f"{Path(caller).name} called {name}()"
+            return original(*args, **kwargs)
+
+        def restore() -> None:
+            if getattr(owner, name) is watched:
+                setattr(owner, name, original)
+            if sys.getrefcount(watched) > 2:  # These are the closure's, and the argument's.
+                _replace_everywhere(watched, original)
+
+        setattr(owner, name, watched)
+        self._undo.callback(restore)
+
+    def objection(self, config: pytest.Config) -> str:
+        """Stop watching. Returns why this process must not be forked, or "" if it may be."""
+        self._undo.close()
+        return self._objection or next(self._objections(config), "")
+
+    def _objections(self, config: pytest.Config) -> Iterator[str]:
+        if accelerator.in_use():
+            yield "collection started to use the device"
+        if compat.temp_is_in_use(config):
+            yield "pytest's temporary folder is already in use"
+        for thread in threading.enumerate()[1:]:
+            yield f"the thread {thread.name} is running"
+        for process in tree.descendants():
+            yield "pid {pid} ({command}) is running".format_map(process.describe())
+        harmless = {*self._descriptors, *descriptors.copies_of_stdout(), *descriptors.outputs()}
+        for descriptor, target in descriptors.open_files().items():
+            if descriptor not in harmless and not target.startswith(_SHAREABLE_FILES):
+                yield f"{target} is open"
+        if not _trial_child_is_well():
+            yield "a trial child could not use the device"
+        # Thread pools that know about fork, such as OpenBLAS's, have just stopped themselves.
+        for task in Path("/proc/self/task").iterdir():
+            with suppress(OSError):
+                name = (task / "comm").read_text().strip()
+                if int(task.name) != os.getpid() and not name.startswith(_HARMLESS_THREADS):
+                    yield f"the native thread {name} is running"
+
+
+def _replace_everywhere(old: object, new: object) -> None:
+    """Mend the names that were bound while `old` stood in, as by `from uuid import uuid4`."""
+
+    def swap(value: object) -> object:
+        return new if value is old else value
+
+    holders = gc.get_referrers(old)
+    for holder in holders:
+        if type(holder) is dict:
+            holder.update({key: new for key, value in holder.items() if value is old})
+        elif type(holder) is list:
+            holder[:] = map(swap, holder)
+        elif type(holder) is CellType:
+            holder.cell_contents = new
+        elif type(holder) is not tuple:
+            for name in (*getattr(type(holder), "__slots__", ()), *getattr(holder, "__dict__", ())):
+                with suppress(Exception):
+                    if getattr(holder, name) is old:
+                        setattr(holder, name, new)
+    if tuples := [holder for holder in holders if type(holder) is tuple]:
+        for function in gc.get_referrers(*tuples):
+            if type(function) is FunctionType and function.__defaults__:
+                function.__defaults__ = tuple(map(swap, function.__defaults__))
+
+
+def _trial_child_is_well() -> bool:
+    if child := quiet_fork():
+        return os.waitpid(child, 0)[1] == 0
+    try:
+        os._exit(any(map(compat.is_in_bad_fork, compat.torch_backends())))
+    finally:
+        os._exit(1)

@@ -1,0 +1,84 @@
+"""Decide where each plugin hears of a test, so that without `-n` it hears once, as under pytest.
+
+| Whose hook                                  | `logstart`, `logfinish` | `logreport`, warnings |
+|---------------------------------------------|-------------------------|-----------------------|
+| The project's                               | worker                  | session               |
+| An installed plugin that only reports       | session                 | session               |
+| An installed plugin that helps to run tests | both, as under xdist    | both                  |
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import pytest
+
+from . import compat, origins
+from .survey import CLOSING_HOOKS
+
+AROUND_A_TEST = ("pytest_runtest_logstart", "pytest_runtest_logfinish")
+_RESULTS = ("pytest_runtest_logreport", "pytest_warning_recorded")
+_RUNNING = (
+    *("pytest_runtest_protocol", "pytest_runtest_setup", "pytest_runtest_call"),
+    *("pytest_runtest_teardown", "pytest_runtest_makereport", "pytest_pyfunc_call"),
+    "pytest_fixture_setup",
+)
+
+
+def _implementations(config: pytest.Config, hooks: Iterable[str]) -> list[Any]:
+    return [each for hook in hooks for each in getattr(config.hook, hook).get_hookimpls()]
+
+
+def _is_projects(implementation: Any) -> bool:
+    return origins.is_project(origins.file_of(implementation.function))
+
+
+def project_plugins(config: pytest.Config, hooks: Iterable[str]) -> list[object]:
+    return [each.plugin for each in _implementations(config, hooks) if _is_projects(each)]
+
+
+def wants_nextitem(config: pytest.Config) -> bool:
+    protocols = filter(_is_projects, _implementations(config, ["pytest_runtest_protocol"]))
+    return any("nextitem" in each.argnames for each in protocols)
+
+
+def _only_reports(config: pytest.Config) -> Callable[[Any], bool]:
+    running = {id(each.plugin) for each in _implementations(config, _RUNNING)}
+    hearing = {id(each.plugin) for each in _implementations(config, _RESULTS)}
+
+    def only_reports(each: Any) -> bool:
+        file = origins.file_of(each.function)
+        # pytest's own session counts failures, and fixtures look at that count.
+        if (
+            origins.is_ours(file)
+            or origins.is_project(file)
+            or isinstance(each.plugin, pytest.Session)
+        ):
+            return False
+        is_object = not hasattr(each.plugin, "__file__")
+        return id(each.plugin) not in running and (is_object or id(each.plugin) in hearing)
+
+    return only_reports
+
+
+def _mute(config: pytest.Config, hooks: Iterable[str], chosen: Callable[[Any], bool]) -> None:
+    for hook in hooks:
+        for each in filter(chosen, _implementations(config, [hook])):
+            compat.remove_implementation(getattr(config.hook, hook), each.plugin)
+
+
+def leave_results_to_the_session(config: pytest.Config) -> None:
+    """In a worker."""
+    only_reports = _only_reports(config)
+    _mute(config, AROUND_A_TEST, only_reports)
+    _mute(config, _RESULTS, lambda each: only_reports(each) or _is_projects(each))
+
+
+def leave_reports_to_the_session(config: pytest.Config, *, projects_too: bool) -> None:
+    """In a process that has collected and will end before the session does.
+
+    A file that it wrote from part of the results would mislead, and `--lf` or pytest-split would
+    then select other tests in the next process.
+    """
+    only_reports = _only_reports(config)
+    _mute(config, CLOSING_HOOKS[:1], only_reports)
+    _mute(config, CLOSING_HOOKS, lambda each: projects_too and _is_projects(each))

@@ -1,0 +1,146 @@
+"""Take a pytest process from its start to its collection, as the session or as a worker."""
+
+import os
+from collections.abc import Callable, Generator
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+
+from ..channel import WORKER, Channel
+from ..settings import Settings
+from . import compat, coverage, nodes, options, origins, relay
+from .capture import Log
+from .fork_check import ForkCheck
+from .junit import JUnit
+from .session import Session
+from .survey import survey
+
+
+class Startup:
+    """A pytest plugin.
+
+    A process other than the session imports the first conftests at once, since that is slow, and
+    then waits for the supervisor. It goes on only when the session has started, as under xdist.
+    """
+
+    def __init__(self, line: Channel, log: Log, settings: Settings) -> None:
+        self.options = options.Options(settings)
+        self.junit = JUnit(line)
+        self.check = ForkCheck(settings.variables) if settings.fork else None
+        self.session: Session | None = None
+        self.xdist = False
+        """Whether the suite asks for xdist, which is then its reference."""
+        self.clean_ups: list[Callable[[], object]] = []
+        self._line, self._log, self._settings = line, log, settings
+        # The variable is set again when tests start. A suite that copies the environment at import
+        # would otherwise have read it, and then each worker would need a collector of its own.
+        self._worker = int(os.environ.pop(WORKER, "0"))
+        self._begin = 0
+        self._restore_capture = compat.replace_capture(log)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
+        early, settings = early_config.known_args_namespace, self._settings
+        self.options.before_conftests(early)
+        asked = getattr(early, "numprocesses", None)
+        count = asked if isinstance(asked, int) and asked and not settings.fixed else 0
+        if not settings.session and (asked or settings.workers > 1):
+            uid = getattr(early, "testrunuid", None) or settings.uid
+            nodes.export(nodes.workerinput(self._worker, count or settings.workers, uid))
+        yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None]:
+        self._restore_capture()
+        self.options.take(config)
+        self._note_clean_ups(config)
+        self._config = config
+        if not self._settings.session:
+            order = self._line.receive()
+            self.xdist = order["xdist"]
+            options.become_xdists_worker(config.option)
+            given = self.workerinput(config, self._worker, order["input"])
+            nodes.adopt(config, given)
+            if self.check:
+                vars(config)["workerinput"] = self.check.watch_workerinput(given)
+        self._begin = self._log.size()
+        yield
+
+    def workerinput(self, config: pytest.Config, number: int, packed: str) -> dict[str, Any]:
+        """`packed` is from the session. Ranks that start together with it must do without."""
+        given = nodes.workerinput(number, self._settings.workers, self._settings.uid)
+        given |= self.options.seeds(config.option)
+        given |= coverage.workerinput() if compat.coverage_plugin(config) else {}
+        return given | (relay.unpack(packed) if packed else {})
+
+    def _note_clean_ups(self, config: pytest.Config) -> None:
+        add = config.add_cleanup
+
+        def add_and_note(clean_up: Callable[[], None]) -> None:
+            self.clean_ups.append(clean_up)
+            add(clean_up)
+
+        vars(config)["add_cleanup"] = add_and_note
+
+    def pytest_plugin_registered(self, plugin: object, manager: pytest.PytestPluginManager) -> None:
+        if compat.is_xdists_controller(plugin):
+            self.xdist, self._controller = True, _Controller(self._config)
+            compat.replace_xdists_controller(manager, self._controller)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self.junit.install(config, wanted="junit" in self.options.taken)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> Generator[None, Any, None]:
+        started = yield
+        config, settings = session.config, self._settings
+        compat.trim_terminal(config)
+        if started.excinfo or not settings.session:
+            return
+        count = 0
+        automatic = self.xdist and _leaves_count_to_us(config)
+        if self.xdist:
+            count = settings.workers if settings.fixed or automatic else _asked(config)
+        self.session = Session(session, self._line, settings, count)
+        if self.xdist:
+            self._controller.nodemanager = self.session.nodes.manager
+        self._line.send(
+            "opened",
+            workers=count,
+            automatic=automatic,
+            inputs=self.session.nodes.set_up() if self.xdist or settings.workers > 1 else [],
+            once=survey(config).once,
+            serial=_own_scheduler(config) if self.xdist else "",
+            header=(self._begin, self._log.size()),
+        )
+
+
+class _Controller:
+    """A pytest plugin that keeps the session from collecting, as xdist's does."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.nodemanager: SimpleNamespace | None = None
+
+    def pytest_collection(self) -> bool:
+        return True
+
+
+def _asked(config: pytest.Config) -> int:
+    return sum(int(spec.rpartition("*")[0] or 1) for spec in config.option.tx)
+
+
+def _leaves_count_to_us(config: pytest.Config) -> bool:
+    """xdist counts cores for `-n auto`, and knows nothing of devices. A user's answer is obeyed."""
+    hooks = config.hook.pytest_xdist_auto_num_workers.get_hookimpls()
+    answered = any(origins.is_project(origins.file_of(each.function)) for each in hooks)
+    answered |= bool(os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS") or config.option.maxprocesses)
+    return config.known_args_namespace.numprocesses in ("auto", "logical") and not answered
+
+
+def _own_scheduler(config: pytest.Config) -> str:
+    for each in config.hook.pytest_xdist_make_scheduler.get_hookimpls():
+        return f"{each.plugin_name} schedules xdist's workers itself; use xdist_group instead"
+    return ""

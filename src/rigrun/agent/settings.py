@@ -1,0 +1,27 @@
+"""What the supervisor tells a pytest process on its command line."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`rigrun.runners.pytest.launcher` writes these as JSON."""
+
+    session: bool
+    """This process holds the run's one session. To plugins, any other is an xdist worker."""
+    first: bool
+    """No other process of this run has started, so this one may clear what an earlier run left."""
+    fork: bool
+    """False under `--fork never`, which also means that collection is not watched."""
+    skip: list[str]
+    """The files that killed an earlier attempt to collect."""
+    variables: list[str]
+    """Those that may differ between workers."""
+    workers: int
+    """How many workers there can be at once."""
+    fixed: bool
+    """The user has told rigrun that number, which then outranks `-n`."""
+    seed: int
+    """For plugins that shuffle tests, if the user has given them none."""
+    uid: str
+    """xdist's `testrun_uid`, unless `--testrunuid` gives one."""

@@ -1,0 +1,149 @@
+"""Start pytest processes, and follow each until it has collected the suite."""
+
+import asyncio
+import json
+import random
+import signal
+import uuid
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+
+from msgspec.structs import replace
+
+from rigrun.agent.channel import WORKER
+from rigrun.agent.settings import Settings
+from rigrun.devices import vendors
+from rigrun.model.case import Case
+from rigrun.process import logs
+from rigrun.process.mailbox import Overdue, Process
+from rigrun.process.messages import Collected, Collecting, Opened
+from rigrun.process.site import AGENT
+from rigrun.runners import torchrun
+from rigrun.runners.base import CannotStart
+from rigrun.runners.context import Context
+from rigrun.schedule import capacity
+
+Env = Mapping[str, str]
+
+
+@dataclass(eq=False)
+class Collector:
+    """One collecting pytest process, and the variables that it was started with."""
+
+    env: Env
+    session: bool
+    """It holds the run's pytest session."""
+    ready: "asyncio.Task[None]" = field(init=False)
+    process: Process | None = None
+    collected: Collected | None = None
+    claimed: bool = False
+    """A worker has taken this process over, or is waiting to."""
+    worked: bool = False
+
+    @property
+    def dead(self) -> bool:
+        if not self.ready.done():
+            return False
+        return not (self.collected and self.process) or bool(self.process.exit)
+
+
+class Launcher:
+    """Makes the collectors of one cell, and keeps what they have found."""
+
+    def __init__(self, context: Context) -> None:
+        self.broken: dict[str, Case] = {}
+        """The files that crashed or hung while they were collected, by path."""
+        self.sizes: dict[str, int] = {}
+        """For each file, the most tests that any collector found in it."""
+        self.opened = Opened()
+        """What the session has said of itself."""
+        self.gate = asyncio.Event()
+        """Until this is set, other processes run no hook of the session's start."""
+        self.masks = tuple(vendors.pin(context.cell.device, ()))
+        memory = capacity.Memory(device_peak_mib=context.history.peak_mib)
+        self.workers = capacity.choose(context.cell.suite, context.devices, memory).workers
+        """The most that there can be, unless `-n` asks for another number."""
+        self._context = context
+        self._first: Env | None = None
+        self._killed_in: set[str] = set()
+        self._seed, self._uid = random.SystemRandom().getrandbits(31), uuid.uuid4().hex
+
+    def launch(self, env: Env, *, session: bool) -> Collector:
+        collector = Collector(env, session)
+        collector.ready = asyncio.ensure_future(self._collect(collector))
+        # Nobody awaits a spare that is never needed, and asyncio would print its exception.
+        collector.ready.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return collector
+
+    def workerinput(self, env: Env) -> str:
+        inputs = self.opened.inputs
+        return inputs[int(env[WORKER]) % len(inputs)] if inputs else ""
+
+    def _argv(self, collector: Collector) -> list[str]:
+        cell = self._context.cell
+        settings = Settings(
+            session=collector.session,
+            first=self._first is None,
+            fork=cell.suite.fork != "never",
+            skip=list(self.broken),
+            variables=[*self.masks, *torchrun.DIFFERING, "RIGRUN_BACKEND", WORKER],
+            workers=self.opened.workers or self.workers,
+            fixed=bool(cell.suite.workers or self.opened.workers),
+            seed=self._seed,
+            uid=self._uid,
+        )
+        self._first = self._first or collector.env
+        args = cell.expand([*(cell.suite.pytest or ()), *cell.flags.args], program=False)
+        ours = str(AGENT), "pytest_plugin.main", json.dumps(asdict(settings))
+        return [cell.interpreter.path, "-u", *ours, *args]
+
+    def is_peer(self, env: Env) -> bool:
+        """Whether it is another rank of the session's worker, which the session may wait for."""
+        return "RANK" in env and env[WORKER] == (self._first or env)[WORKER]
+
+    async def _collect(self, collector: Collector) -> None:
+        context, env = self._context, collector.env
+        while not collector.collected:
+            process = context.spawn(self._argv(collector), env, "collect", collector=True)
+            collector.process = process
+            if not collector.session:
+                if not self.is_peer(env):
+                    await self.gate.wait()
+                xdist, given = bool(self.opened.workers), self.workerinput(env)
+                context.agents.send(process, kind="open", xdist=xdist, input=given)
+            collector.collected = await self._follow(process)
+        for file, size in collector.collected.sizes.items():
+            self.sizes[file] = max(size, self.sizes.get(file, 0))
+
+    async def _follow(self, process: Process) -> Collected | None:
+        """Wait for a collection. None if it ended within one file, and should be tried again."""
+        context, file, overdue = self._context, Collecting(), ""
+        while not process.exit or process.mailbox.pending:
+            deadline = context.overhead_deadline("timed out: made no progress")
+            try:
+                _, message = await process.mailbox.receive(context.within_limit(deadline))
+            except Overdue as error:
+                overdue = str(error)
+                await context.agents.kill(process.mailbox, unwind=True)
+                break
+            match message:
+                case Collected():
+                    return message
+                case Collecting():
+                    file = message
+                case Opened():
+                    self.opened = message
+                    if message.workers or not message.once:
+                        self.gate.set()
+        what, output = overdue or process.fate, logs.excerpt(process.log)
+        status = process.exit.status if process.exit and not overdue else None
+        if not file.test or context.deadline.passed:
+            raise CannotStart(f"pytest {what} while starting", output, status)
+        if status == -signal.SIGKILL and file.path not in self._killed_in:
+            self._killed_in.add(file.path)  # The kill may have come from outside, at any file.
+            return None
+        said = f"collection failure: {what} while it was collected"
+        case = file.test.case("errored", said, fault="timeout" if overdue else "crash")
+        case = replace(case, phase="collection", output=output, logs=(f"logs/{process.log.name}",))
+        self.broken.setdefault(file.path, case)
+        return None

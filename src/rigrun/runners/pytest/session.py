@@ -1,0 +1,231 @@
+"""The supervisor's side of the run's one pytest session: what it hears, runs and prints."""
+
+import asyncio
+import signal
+from collections.abc import Sequence
+
+from rigrun.agent.channel import WORKER
+from rigrun.base import text
+from rigrun.base.deadlines import Deadline
+from rigrun.model.case import Case
+from rigrun.model.events import Described, Printed
+from rigrun.model.problem import Problem
+from rigrun.process import logs
+from rigrun.process.mailbox import Overdue, Process
+from rigrun.process.messages import Aside, Collected, Done, Property, Result, Stop
+from rigrun.runners.base import CannotStart
+from rigrun.runners.context import DEFAULT_TIMEOUT, Context
+from rigrun.runners.pytest.collectors import Collectors
+from rigrun.runners.pytest.launcher import Env, Launcher
+from rigrun.schedule.dispatcher import Dispatcher
+from rigrun.schedule.jobs import Needs
+
+RANKS_SECONDS = 5
+"""How long other ranks may take to end before the session, their rank 0, ends too."""
+_LONGEST_SUMMARY = 256_000
+
+
+class Session:
+    """The session is held by one collector at a time, and normally by one for the whole run.
+
+    A collector that dies, or that has run tests and must be replaced, passes it on. Only the
+    last one has heard of every test when it closes, so only its summary is shown.
+    """
+
+    def __init__(self, context: Context, launcher: Launcher, collectors: Collectors) -> None:
+        self.exclusive = False
+        """Every test runs in the session's own process, as under plain pytest."""
+        self.dispatcher: Dispatcher | None = None
+        self._context, self._launcher, self._collectors = context, launcher, collectors
+        self._over = False
+        self._stop: Problem | None = None
+        self._properties: set[tuple[str, str]] = set()
+        context.agents.overhear(self._overhear)
+
+    @property
+    def xdist(self) -> bool:
+        return bool(self._launcher.opened.workers)
+
+    def why_exclusive(self, found: Collected) -> str:
+        """Why tests cannot run in other processes, and what would let them, or ""."""
+        if self.xdist:
+            return ""
+        if found.shares:
+            remedy = "read it from the reports (record_property), or use -n if it suits xdist"
+            return f"{found.shares}; for more, {remedy}"
+        differing = {WORKER, *(self._launcher.masks if len(self._context.devices) > 1 else ())}
+        read = [f"collection read {name}" for name in found.reads if name in differing]
+        objection = found.objection or next(iter(read), "")
+        if found.once and objection and not self._context.isolated:
+            return (
+                f"{found.once} must run once, and workers cannot be forked, because"
+                f" {text.first_line(objection, 300)}; for more, use -n, or have the hook ask"
+                ' `hasattr(config, "workerinput")`'
+            )
+        return ""
+
+    # What the session hears, and says.
+
+    def show_header(self) -> None:
+        holder = self._collectors.session
+        if holder and holder.process and holder.collected:
+            spans = self._launcher.opened.header, holder.collected.said
+            self._show("".join(logs.excerpt(holder.process.log, *span) for span in spans))
+
+    def _show(self, printed: str) -> None:
+        if printed.strip():
+            self._context.emit(Printed(printed.strip("\n")))
+
+    def feed(self, kind: str, **fields: object) -> None:
+        self._context.agents.feed(kind=kind, **fields)
+
+    def hear(self, case: Case, result: Result | None) -> None:
+        """Pass on a test's verdict. `result` is the one whose reports show it, if any do."""
+        fault = "" if result and result.events else case.detail or case.message
+        pid, events = (result.pid, result.events) if result else (0, "")
+        self.feed("test", test=case.id, worker=case.worker, pid=pid, events=events, failure=fault)
+        self._notice_its_end()
+
+    def _overhear(self, message: Aside) -> None:
+        match message:
+            case Stop(why):
+                self.stop(why)
+            case Done(worker, output):
+                self.feed("down", worker=worker, output=output, error="")
+            case Property(name, value) if (name, value) not in self._properties:
+                self._properties.add((name, value))  # Every worker runs a session fixture.
+                self._context.emit(Described(properties=((name, value),)))
+
+    def stop(self, why: str) -> None:
+        """What stops pytest's session fails the run, even if no test is left."""
+        if not self._stop:
+            self._stop = Problem(f"the session was stopped: {why}")
+            self._context.emit(self._stop)
+        if self.dispatcher:
+            self.dispatcher.stopped = True
+
+    def _notice_its_end(self) -> None:
+        """A hook that raises ends the session, and another would meet the same."""
+        holder = self._collectors.session
+        process = holder and holder.collected and not holder.claimed and holder.process
+        if process and process.exit and process.exit.status >= 0 and not self._over:
+            self._over = True
+            self._show(text.last_lines(logs.excerpt(process.log), 40))
+            self.stop(f"pytest {process.fate}")
+
+    # Running tests in the session's process.
+
+    def takes(self, env: Env, needs: Needs, *, parallel: bool) -> bool:
+        """Whether the session's process is to be this worker, or its rank 0."""
+        collectors, holder = self._collectors, self._collectors.session
+        assert holder is not None
+        if self.xdist or self._over:
+            return False
+        if self.exclusive or needs.session:
+            return True
+        if not collectors.expected.objection or (holder.claimed and not holder.dead):
+            return False
+        if collectors.ranks_meet:  # Its peers have been imported together with it.
+            return not (holder.dead or holder.worked) and collectors.fits(holder, env)
+        # It saves an import. But a crash would then cost the project's hooks their state.
+        if needs.fresh or needs.ranks or (parallel and collectors.expected.has_hooks):
+            return False
+        return not collectors.serving(env) if holder.dead else collectors.fits(holder, env)
+
+    async def work(self, env: Env, name: str, order: dict[str, object], needs: Needs) -> Process:
+        context, holder = self._context, self._collectors.session
+        assert holder is not None
+        usable = not holder.dead and self._collectors.fits(holder, env)
+        holder.claimed = True
+        if not usable or (holder.worked and needs.fresh):
+            if not holder.dead:
+                await self.end(last=False)
+            holder = self._collectors.new_session(env)
+            holder.claimed = True
+        await asyncio.shield(holder.ready)
+        assert holder.process is not None
+        holder.worked, holder.env = True, env
+        log = context.logs.new(name)
+        return context.agents.make_worker(
+            holder.process, env, log, order, fork=False, isolated=context.isolated
+        )
+
+    def release(self) -> None:
+        """Its process has run its last test, and may run more later."""
+        assert self._collectors.session is not None
+        self._collectors.session.claimed = False
+
+    # The end.
+
+    async def end(self, *, last: bool, judged: bool = True) -> None:
+        """Have the holder run its closing hooks. After a fault it need not end well."""
+        context, holder = self._context, self._collectors.session
+        assert holder is not None
+        holder.claimed = True
+        await asyncio.shield(holder.ready)
+        assert holder.process is not None
+        process = holder.process
+        if process.exit:
+            return
+        context.agents.finish(process, last=last, output=context.logs.new("session"))
+        overdue = await self._wait(process)
+        assert process.exit is not None
+        status = process.exit.status
+        if status == -signal.SIGKILL and not overdue:
+            return  # It came from outside, and a successor may do better.
+        printed = logs.excerpt(process.log, limit=_LONGEST_SUMMARY)
+        self._over = last
+        if last or (status and judged):
+            self._show(printed)
+        if not judged or not (overdue or status):
+            return
+        if overdue or status < 0:
+            what = f"the session {overdue or process.fate} at exit, after its last test"
+            context.emit(context.exit_error(process, what))
+        elif not self._stop:
+            lines = printed.splitlines()
+            said = [line for line in lines if line.startswith(("FAIL ", "ERROR: ", "Exit: "))]
+            why = said[-1] if said else "its summary says why"
+            context.emit(Problem(f"pytest {process.fate}, for no test's fault: {why}"))
+
+    async def _wait(self, process: Process) -> str:
+        """Messages and output both count as progress. Returns why it had to be killed, or ""."""
+        context = self._context
+        try:
+            while not process.exit:
+                deadline = Deadline.after(max(DEFAULT_TIMEOUT, context.overhead_seconds))
+                await process.mailbox.receive(deadline, context.overhead_seconds, "hung for {}")
+        except Overdue as overdue:
+            await context.agents.kill(process.mailbox, unwind=True)
+            return str(overdue)
+        return ""
+
+    async def finish(self, envs: Sequence[Env]) -> None:
+        """Close the session. If its process is gone, a successor must hear the results first.
+
+        `envs` are those of one worker, whose ranks may have to be imported together.
+        """
+        collectors = self._collectors
+        self._notice_its_end()
+        for _ in range(3):
+            assert collectors.session is not None
+            if self._over or (collectors.session.dead and self._context.deadline.passed):
+                break
+            try:
+                if collectors.session.dead:
+                    await collectors.close()
+                    await collectors.open(envs)
+                await self._close()
+            except CannotStart as error:
+                if error.status != -signal.SIGKILL:
+                    self._over = True
+                    self._context.emit(Problem(f"the session could not be closed: {error}"))
+        if not (self._over or self._context.deadline.passed):
+            self._context.emit(Problem("the session was killed each time that it was to close"))
+        await collectors.close()
+
+    async def _close(self) -> None:
+        """The others go first, as they have data for the session. But ranks may wait for it."""
+        others = asyncio.ensure_future(self._collectors.close())
+        await asyncio.wait([others], timeout=RANKS_SECONDS if self._collectors.ranks_meet else None)
+        await asyncio.gather(self.end(last=True), others)
