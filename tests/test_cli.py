@@ -20,7 +20,8 @@ from support.suites import GOOD
         ("pytest --device-count 0", "--device-count: expected `int` >= 1"),
         ("pytest -- --nonesuch", "unrecognized arguments: --nonesuch"),
         ("pytest -- nowhere.py", "file or directory not found: nowhere.py"),
-        ("pytest -- --collect-only", "run no test"),
+        ("debug kernel", "unknown suite 'kernel'; did you mean 'kernels'?"),
+        ("debug --pipeline xpuu", "unknown pipeline 'xpuu'; did you mean 'xpu'?"),
     ],
 )
 def test_wrong_usage(project, argv, says):

@@ -82,7 +82,7 @@ def _add(
 
 def _run(session: nox.Session, config: Config, suite: Suite, fixed: dict[str, Any]) -> int:
     from rigrun.plan.cell import Request, output_root
-    from rigrun.run import suites
+    from rigrun.run import suites, unreported
 
     # Nox tells a session none of these things in public.
     options, manifest = session._runner.global_config, session._runner.manifest
@@ -109,6 +109,8 @@ def _run(session: nox.Session, config: Config, suite: Suite, fixed: dict[str, An
         return 0
     if options.install_only:
         return 0 if no_venv else _install(request())
+    if unreported.is_wanted(given, [suite]):
+        return unreported.run([request()])
     if len(manifest) == 1:
         return suites.execute([request()]).summary.exit_code
 

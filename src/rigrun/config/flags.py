@@ -33,6 +33,7 @@ R = TypeVar("R", bound=Record)
 
 # Short flags that take no value may come first in the same word, as in `-xk`.
 _NARROWING = re.compile(r"-[lqsvx]*[km]|--deselect|--ignore")
+_COLLECT_ONLY = {"--collect-only", "--collectonly", "--co"}
 
 
 def about(description: str) -> Meta:
@@ -77,14 +78,18 @@ class RunFlags(Record, frozen=True):
     exclude: Annotated[str | None, about("A list of tests to leave out, or a skip_dict.")] = None
     known: Annotated[str | None, about("A file of known failures.")] = None
     min_tests: Annotated[Count | None, about("Fail if fewer tests are executed.")] = None
+    allow_empty: Annotated[bool, about("An empty selection is skipped, and exits 0.")] = False
     max_skipped: Annotated[Count | None, about("Fail if more tests are skipped.")] = None
     baseline: Annotated[str | None, about("The file of metric baselines.")] = None
     update_baseline: Annotated[bool, about("Store this run's metrics as the baseline.")] = False
     fail_fast: Annotated[bool, about("Start no further suite after one fails.")] = False
     out: Annotated[str | None, about("The folder for reports and logs.")] = None
     dry_run: Annotated[bool, about("Print the plan, and run nothing.")] = False
+    list: Annotated[bool, about("Print the selected ids, one a line, and run nothing.")] = False
     args: Annotated[tuple[str, ...], INTERNAL] = ()
     """What follows `--`, for the test runner."""
+    in_foreground: Annotated[bool, INTERNAL] = False
+    """Set by `rigrun debug`."""
 
     def __post_init__(self) -> None:
         if self.shards and not self.slurm:
@@ -141,7 +146,15 @@ def split(arguments: Sequence[str]) -> RunFlags:
         parser.add_argument(option.flag, action="store_true" if option.switch else "store")
     given, rest = parser.parse_known_args(arguments[:cut])
     flags = parse(RunFlags, vars(given))
-    return msgspec.structs.replace(flags, args=(*rest, *arguments[cut + 1 :]))
+    return with_args(flags, (*rest, *arguments[cut + 1 :]))
+
+
+def with_args(flags: R, args: Sequence[str]) -> R:
+    """The flags with the runner's arguments, among which `--collect-only` stands for `--list`."""
+    if isinstance(flags, RunFlags) and not _COLLECT_ONLY.isdisjoint(args):
+        others = tuple(word for word in args if word not in _COLLECT_ONLY)
+        return msgspec.structs.replace(flags, args=others, list=True)
+    return msgspec.structs.replace(flags, args=tuple(args))
 
 
 def apply(flags: RunFlags, suite: Suite) -> Suite:

@@ -83,6 +83,7 @@ class Suite(Record, frozen=True):
 
     # How to judge it.
     min_tests: Count = 0
+    allow_empty: bool = False
     max_skipped: Count | None = None
     known: str | None = None
     baseline: str | None = None

@@ -80,7 +80,11 @@ def _check_counts(run: Run, summary: Summary) -> None:
         summary.notes.append(f"nothing to run: the suite's {tests} went to other shards")
     elif not counts.total:
         left_out = f" ({summary.excluded} excluded by a list)" if summary.excluded else ""
-        summary.problems.append(Problem(f"no tests ran: the selection is empty{left_out}"))
+        empty = f"no tests ran: the selection is empty{left_out}"
+        if header.allow_empty:
+            summary.notes.append(f"{empty}, which allow_empty permits")
+        else:
+            summary.problems.append(Problem(empty))
     elif not summary.executed:
         reason = text.first_line(run.cases[0].message) or "no reason given"
         summary.problems.append(

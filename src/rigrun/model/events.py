@@ -31,6 +31,7 @@ class Header(BaseEvent, frozen=True, omit_defaults=False):
     abi: int | None = None
     shard: tuple[int, int] | None = None
     min_tests: int = 0
+    allow_empty: bool = False
     max_skipped: int | None = None
     runner: str = ""
     command: tuple[str, ...] = ()

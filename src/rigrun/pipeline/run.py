@@ -6,13 +6,16 @@ import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rigrun.base import console, deadlines, files
-from rigrun.base.deadlines import Deadline
-from rigrun.config.pipelines import Pipeline
+from rigrun.base.deadlines import NEVER, Deadline
+from rigrun.config.pipelines import Pipeline, Upload
 from rigrun.config.schema import Config
 from rigrun.containers import container, engine
 from rigrun.devices import leases, status
 from rigrun.devices.inventory import take_stock
+from rigrun.gate.summary import Report
 from rigrun.model.events import Note, Planned, Skipped
 from rigrun.pipeline import leasing, submission
 from rigrun.pipeline.describe import ON_THE_HOST, describe
@@ -22,10 +25,10 @@ from rigrun.pipeline.provenance import Provenance
 from rigrun.pipeline.stages import Stage
 from rigrun.pipeline.steps import Steps, on_the_host, timed, title_of
 from rigrun.pipeline.uploading import Uploader
-from rigrun.plan.cell import output_root
+from rigrun.plan.cell import Request, output_root
 from rigrun.process.site import Local, Site
 from rigrun.report import github
-from rigrun.run import flow, sharded
+from rigrun.run import flow, sharded, unreported
 from rigrun.run.flow import Flow
 from rigrun.upload import stores
 
@@ -42,6 +45,9 @@ def run_pipeline(config: Config, pipeline: Pipeline, flags: PipelineFlags) -> in
         if flags.slurm and not plan.skipped:
             submission.of(plan).describe(plan.out)
         return 0
+    if unreported.is_wanted(flags, plan.suites):
+        with unreported.visit(flags, plan.suites) as visit:
+            return run_unreported(make(config, pipeline, flags, visit.folder), visit)
     with flow.start(plan.name, flags, plan.out, plan.out / pipeline.name) as several:
         if plan.skipped:
             said = f"{plan.name} was skipped, and no test ran: {plan.skipped}"
@@ -52,6 +58,17 @@ def run_pipeline(config: Config, pipeline: Pipeline, flags: PipelineFlags) -> in
         if several.folder != plan.out:
             plan = make(config, pipeline, flags, several.folder)
         return _PipelineRun(plan, several).run()
+
+
+def run_unreported(plan: Plan, visit: unreported.Visit) -> int:
+    """Set up and tear down as ever, on this machine, but report and upload nothing."""
+    if plan.skipped:
+        console.say(f"{plan.name} was skipped: {plan.skipped}", "yellow")
+        return 0
+    flags = replace(plan.flags, slurm=False, shards=None)
+    plan = dataclasses.replace(plan, upload=Upload(), flags=flags)
+    with flow.start(plan.name, flags, plan.out, plan.out) as several:
+        return _UnreportedRun(plan, several, visit).run()
 
 
 class _PipelineRun:
@@ -69,20 +86,29 @@ class _PipelineRun:
         """What set-up has changed on the host."""
 
     def run(self) -> int:
-        plan, uploader = self._plan, Uploader(self._plan)
+        uploader = Uploader(self._plan)
         with self._held, self._settings:
             with self._journal.blaming(), deadlines.within(self._flow.limit):
-                self._journal.write(Planned(tuple(suite.name for suite in plan.suites)))
-                for note in plan.notes:
-                    self._journal.write(Note(note))
-                if plan.flags.slurm:
-                    sharded.run(submission.of(plan), self._flow)
+                self._begin()
+                if self._plan.flags.slurm:
+                    sharded.run(submission.of(self._plan), self._flow)
                 else:
                     self._work()
             with deadlines.cleaning_up():
                 self._wind_up(uploader)
                 self._held.close()
+        return self._end(uploader)
+
+    def _begin(self) -> None:
+        self._journal.write(Planned(tuple(suite.name for suite in self._plan.suites)))
+        for note in self._plan.notes:
+            self._journal.write(Note(note))
+
+    def _end(self, uploader: Uploader) -> int:
         return self._flow.end(uploader.send_verdict).summary.exit_code
+
+    def _run_cell(self, request: Request) -> Report | None:
+        return self._flow.run_cell(request)
 
     def _work(self) -> None:
         plan, pipeline = self._plan, self._plan.pipeline
@@ -145,7 +171,7 @@ class _PipelineRun:
             if self._flow.stopping:
                 return
             with self._journal.blaming():
-                report = self._flow.run_cell(self._plan.request(stage, suite, steps.site))
+                report = self._run_cell(self._plan.request(stage, suite, steps.site))
                 if report and report.runs[0].header.interpreter and not deadlines.stopped():
                     record.add(report.runs[0].header, steps.site)
                     record.write(path)
@@ -181,3 +207,27 @@ class _PipelineRun:
                     self._journal.write(Note(f"{title} was skipped, {why}"))
                 else:
                     steps.run([step], self._settings, "teardown")
+
+
+class _UnreportedRun(_PipelineRun):
+    """Its flow lies in the visit's temporary folder, and holds only the pipeline's own problems."""
+
+    def __init__(self, plan: Plan, several: Flow, visit: unreported.Visit) -> None:
+        super().__init__(plan, several)
+        self._visit = visit
+        if plan.flags.in_foreground:
+            several.limit = NEVER
+
+    def _begin(self) -> None:
+        for note in self._plan.notes:
+            console.say(f"note: {note}", "yellow")
+
+    def _run_cell(self, request: Request) -> None:
+        self._visit.run_cell(request)
+
+    def _end(self, uploader: Uploader) -> int:
+        if self._flow.limit.passed:  # Suites may have been left out.
+            self._journal.blame(self._flow.overrun([]))
+        for problem in self._journal.assembly.problems:
+            self._visit.blame(problem)
+        return self._visit.exit_code

@@ -36,7 +36,7 @@ def run_cell(request: Request, afterwards: ExitStack) -> Report:
     except (Exception, deadlines.Stopped) as error:
         # This still gets a report, or an earlier green one could be taken for it.
         failure = Problem.of(error)
-    header = _header(request, cell)
+    header = header_of(request, cell)
     folder = request.folder(header.cell)
     with (
         deadlines.uninterrupted(),
@@ -88,7 +88,7 @@ def _supervise(cell: Cell, out: Output, history_path: Path, policy: Policy) -> N
         Supervisor(cell, nodes.find(cell), out.logs, earlier, emit, excused).run()
 
 
-def _header(request: Request, cell: Cell | None) -> Header:
+def header_of(request: Request, cell: Cell | None) -> Header:
     suite, flags = request.suite, request.flags
     header = Header(
         cell=request.name(suite.device, flags.python, flags.abi),
@@ -98,6 +98,7 @@ def _header(request: Request, cell: Cell | None) -> Header:
         abi=flags.abi,
         shard=flags.shard.pair if flags.shard else None,
         min_tests=suite.min_tests,
+        allow_empty=suite.allow_empty,
         max_skipped=suite.max_skipped,
         runner=suite.runner,
         cwd=str(Path.cwd()),

@@ -12,7 +12,7 @@ from rigrun.gate.summary import Report
 from rigrun.model.events import Planned
 from rigrun.plan.cell import Request, output_root
 from rigrun.plan.describe import describe as describe_cell
-from rigrun.run import flow, sharded
+from rigrun.run import flow, sharded, unreported
 from rigrun.run.cell import run_cell
 
 
@@ -24,6 +24,8 @@ def run_suites(
     if flags.dry_run:
         describe(requests)
         return 0
+    if unreported.is_wanted(flags, suites):
+        return unreported.run(requests)
     return execute(requests).summary.exit_code
 
 

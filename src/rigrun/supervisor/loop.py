@@ -72,11 +72,14 @@ class Supervisor:
             usable = tuple(d for d in self.cell.inventory.devices if d not in again.bad)
             inventory = dataclasses.replace(self.cell.inventory, devices=usable)
             self.cell = dataclasses.replace(self.cell, inventory=inventory)
-            with leasing.acquire(self.cell, usable, again.least) as lease:
+            with self._lease(again.least) as lease:
                 try:
                     return run_until_stopped(partial(self._main, lease), overrun=_OVERRUN_SECONDS)
                 except _LeaseAgain as error:
                     again = error
+
+    def _lease(self, least: int) -> Lease:
+        return leasing.acquire(self.cell, self.cell.inventory.devices, least)
 
     async def _main(self, lease: Lease) -> None:
         cell = self.cell
@@ -110,8 +113,7 @@ class Supervisor:
     async def _test(self, context: Context, runner: Runner, room: Capacity) -> None:
         collecting = asyncio.ensure_future(runner.collect(_first_workers(context, room)))
         try:
-            if bad := await health.check(context):
-                raise _LeaseAgain(bad)
+            await self._check_devices(context)
             found = await collecting
         finally:
             await _cancel([collecting])
@@ -129,6 +131,10 @@ class Supervisor:
             )
             await _dispatch(context, runner, dispatcher)
         await runner.finish()
+
+    async def _check_devices(self, context: Context) -> None:
+        if bad := await health.check(context):
+            raise _LeaseAgain(bad)
 
     def _capacity(self, suite: Suite, context: Context) -> Capacity:
         room = capacity.choose(suite, context.devices, self._memory)

@@ -7,7 +7,7 @@ from invoke import Collection, Exit
 from rigrun.base import console
 from rigrun.base.errors import RigrunError
 from rigrun.config.load import load
-from rigrun.tasks import ci, container, devices, logs, project, report, running
+from rigrun.tasks import ci, container, debug, devices, logs, project, report, running
 
 __all__ = ["collection"]
 
@@ -31,12 +31,14 @@ def collection(module: str | None = None) -> Collection:
 
 def _ours() -> Collection:
     try:
-        pipelines = ci.collection(load())
+        config = load()
+        pipelines = ci.collection(config)
     except RigrunError as error:
         raise Exit(console.inert(f"rigrun: {error}"), error.exit_code) from None
     return Collection(
         running.pytest,
         running.run,
+        debug.task_for(config),
         project.init,
         project.doctor,
         ci=pipelines,

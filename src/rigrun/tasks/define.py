@@ -8,7 +8,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from invoke import Context, Exit, Task
 from msgspec.structs import replace
@@ -60,13 +60,12 @@ def _ask_for_help(task: str) -> None:
 
 def _parse(kind: type[R], context: Context, given: dict[str, object]) -> R:
     record = flags.parse(kind, given)
-    changes: dict[str, Any] = {}
     if context.remainder:
         if "args" not in kind.__struct_fields__:
             raise UsageError("this task takes no arguments after --")
-        changes["args"] = tuple(sys.argv[sys.argv.index("--") + 1 :])
+        record = flags.with_args(record, sys.argv[sys.argv.index("--") + 1 :])
     if context.config.run.dry:
         if "dry_run" not in kind.__struct_fields__:
             raise UsageError("this task has no dry run")
-        changes["dry_run"] = True
-    return replace(record, **changes)
+        record = replace(record, dry_run=True)
+    return record

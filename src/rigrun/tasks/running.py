@@ -14,8 +14,12 @@ def pytest(flags: RunFlags) -> int:
     """Run pytest tests, with no configuration: rigrun pytest [FLAGS] -- PYTEST_ARGS."""
     from rigrun.run.suites import run_suites
 
-    suite = Suite(name="pytest", pytest=(), cwd=str(Path.cwd()))
-    return run_suites(load(), [suite], flags, command=("rigrun", "pytest"))
+    return run_suites(load(), [plain_suite()], flags, command=("rigrun", "pytest"))
+
+
+def plain_suite() -> Suite:
+    """What plain pytest would run here."""
+    return Suite(name="pytest", pytest=(), cwd=str(Path.cwd()))
 
 
 class SuiteFlags(RunFlags, frozen=True):

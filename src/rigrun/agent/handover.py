@@ -1,0 +1,18 @@
+"""pytest's `--rigrun` option.
+
+It may be in a project's `addopts`. So rigrun's own pytest processes must accept it too, even in an
+interpreter that has no rigrun.
+"""
+
+from contextlib import suppress
+
+import pytest
+
+OPTION = "--rigrun"
+
+
+def add_option(parser: pytest.Parser) -> None:
+    with suppress(ValueError):  # Another of rigrun's plugins has added it.
+        parser.getgroup("rigrun").addoption(
+            OPTION, action="store_true", help="Hand this run over to `rigrun pytest -- ARGS`."
+        )

@@ -1,0 +1,1 @@
+"""Run a cell in the foreground, on the user's terminal, for `rigrun debug`."""

@@ -1,0 +1,159 @@
+"""Commands that leave reports and history alone: `--list`, `rigrun debug` and pytest's questions.
+
+Each cell gets a temporary folder in place of its output folder.
+"""
+
+import dataclasses
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TextIO, TypeVar
+
+from msgspec.structs import replace
+
+from rigrun.base import console, deadlines, files, text
+from rigrun.base.errors import RigrunError, UsageError
+from rigrun.config.flags import RunFlags
+from rigrun.config.schema import Suite
+from rigrun.debug import questions
+from rigrun.debug.debugger import Debugger
+from rigrun.gate.judge import judge
+from rigrun.gate.policy import Policy
+from rigrun.gate.summary import Report
+from rigrun.model.events import Emit, Header
+from rigrun.model.problem import Problem, decisive
+from rigrun.plan import cell as planning
+from rigrun.plan.cell import Cell, Request
+from rigrun.process.logs import Logs
+from rigrun.process.site import Nodes
+from rigrun.report import progress, terminal
+from rigrun.results import history
+from rigrun.results.assembly import Assembly
+from rigrun.run.cell import header_of
+from rigrun.supervisor.listing import Lister
+from rigrun.supervisor.loop import Supervisor
+
+S = TypeVar("S", bound=Supervisor)
+
+
+def is_wanted(flags: RunFlags, suites: Sequence[Suite]) -> bool:
+    return flags.in_foreground or _is_a_question(flags, suites)
+
+
+def _is_a_question(flags: RunFlags, suites: Sequence[Suite]) -> bool:
+    return flags.list or any(questions.subject(suite, flags.args) for suite in suites)
+
+
+def run(requests: Sequence[Request]) -> int:
+    """Returns the exit code. The requests differ only in their suites."""
+    with visit(requests[0].flags, [request.suite for request in requests]) as one:
+        for request in requests:
+            one.run_cell(request)
+    return one.exit_code
+
+
+@contextmanager
+def visit(flags: RunFlags, suites: Sequence[Suite]) -> Iterator["Visit"]:
+    """Standard output holds nothing but a question's answer, so rigrun speaks on stderr then."""
+    with ExitStack() as stack:
+        with files.writing(Path(tempfile.gettempdir())):
+            scratch = tempfile.TemporaryDirectory(prefix="rigrun-", ignore_cleanup_errors=True)
+        started = Visit(Path(stack.enter_context(scratch)), sys.stdout)
+        if _is_a_question(flags, suites):
+            stack.enter_context(redirect_stdout(sys.stderr))
+        yield started
+
+
+@dataclasses.dataclass
+class Visit:
+    """One command's cells. A cell that fails does not stop the next."""
+
+    folder: Path
+    """Goes when the command ends."""
+    stdout: TextIO
+    causes: list[Problem] = dataclasses.field(default_factory=list)
+    """Each has been shown."""
+
+    @property
+    def exit_code(self) -> int:
+        cause = decisive(self.causes)
+        return cause.exit_code if cause else 0
+
+    def blame(self, problem: Problem) -> None:
+        if problem not in self.causes:
+            console.error(problem.text)
+            self.causes.append(problem)
+
+    def run_cell(self, request: Request) -> None:
+        flags, suite = request.flags, request.suite
+        if self.causes and flags.fail_fast:
+            return
+        request = dataclasses.replace(request, parent=self.folder)
+        try:
+            if flags.list:
+                self._list(self._plan(request))
+            elif flags.in_foreground or questions.subject(suite, flags.args):
+                self._debug(request)
+            else:
+                console.say(f"{suite.name} was not asked: it is a {suite.runner} suite", "yellow")
+        except RigrunError as error:
+            self.blame(Problem.of(error).causing(f"{suite.name}: {error}"))
+        deadlines.check()
+
+    def _plan(self, request: Request) -> Cell:
+        cell = planning.make(request)
+        with files.writing(cell.out):
+            cell.out.mkdir(exist_ok=True)
+        for notice in cell.notices:
+            console.say(f"note: {notice}", "yellow")
+        return cell
+
+    def _list(self, cell: Cell) -> None:
+        events = Assembly(Header(cell.name), "")
+        lister = _supervisor(Lister, cell, events.add)
+        lister.run()
+        found = lister.selection
+        if found.tests:
+            with redirect_stdout(self.stdout):
+                console.say("\n".join(test.id for test in found.tests))
+        if found.note:
+            console.say(f"note: {found.note}", "yellow")
+        # The runner tells of a file that only another rank could not collect as it finishes.
+        broken = [case for case in (*found.cases, *events.run(0).cases) if case.bad]
+        for case in broken:
+            console.quote(text.clip(case.detail or case.output, 6000))
+            self.blame(Problem(f"{cell.suite.name}: {case.id}: {text.first_line(case.message)}"))
+        may_be_empty = found.elsewhere or (cell.suite.allow_empty and not found.cases)
+        if not (found.tests or broken or may_be_empty):
+            self.blame(Problem(f"{cell.suite.name}: the selection is empty"))
+
+    def _debug(self, request: Request) -> None:
+        question = questions.subject(request.suite, request.flags.args)
+        if request.suite.nodes > 1 and not question:
+            raise UsageError("rigrun debug runs on this machine alone; add --nodes 1")
+        suite = replace(request.suite, retries=0, silence=None, suite_timeout=None)
+        cell = self._plan(dataclasses.replace(request, suite=suite))
+        # The suite's limits on counts are for the whole of it. That nothing ran is never a pass.
+        header = replace(header_of(request, cell), min_tests=0, max_skipped=None, allow_empty=False)
+        if not question:
+            progress.announce(header)
+        events, began = Assembly(header, ""), time.monotonic()
+        _supervisor(Debugger, cell, events.add).run()
+        deadlines.check()
+        run = events.run(time.monotonic() - began)
+        judged = judge(replace(run, selected=replace(run.selected, elsewhere=0)), Policy())
+        if question in ("pytest", "collection"):
+            for problem in run.problems:
+                self.blame(problem)
+            return
+        if judged.cause or not question:
+            terminal.show_verdict(Report.of(judged), None, judged.summary.problems)
+        self.causes += filter(None, [judged.cause])
+
+
+def _supervisor(kind: type[S], cell: Cell, emit: Emit) -> S:
+    earlier = history.load(history.locate(cell.suite.cwd, cell.name))
+    return kind(cell, Nodes(), Logs(cell.out, lambda _: None), earlier, emit, lambda _: False)

@@ -1,0 +1,68 @@
+"""`rigrun debug`.
+
+Invoke has no optional positional argument, and no flags that depend on another. So the task is
+made to fit the command line: with or without a suite, and with its pipeline's flags if it has one.
+"""
+
+import itertools
+import sys
+from typing import Annotated, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from rigrun.base.errors import UsageError, unknown
+from rigrun.config.flags import RunFlags, about, options
+from rigrun.config.load import pick
+from rigrun.config.schema import Config
+from rigrun.pipeline.flags import PipelineFlags, flags_of
+from rigrun.tasks.define import AnyTask, task
+from rigrun.tasks.running import plain_suite
+
+_PIPELINE = "Run in this pipeline's container and env, after its set-up. Its flags then apply too."
+_OWN_FLAGS: list[tuple[str, Any, None]] = [
+    # Not `suite`, which a pipeline may have as an input.
+    ("suite_name", Annotated[str | None, about("Default: what pytest finds here.")], None),
+    ("pipeline", Annotated[str | None, about(_PIPELINE)], None),
+]
+
+
+def task_for(config: Config) -> AnyTask:
+    def debug(flags: Any) -> int:
+        """Run tests in the foreground, with pdb: rigrun debug [SUITE] [FLAGS] [-- RUNNER_ARGS]."""
+        if flags.slurm:
+            raise UsageError("rigrun debug runs on this machine alone; leave out --slurm")
+        suite = pick(config, [flags.suite_name])[0] if flags.suite_name else plain_suite()
+        flags = replace(flags, in_foreground=True)
+        if flags.pipeline is None:
+            from rigrun.run.suites import run_suites
+
+            return run_suites(config, [suite], flags)
+        if not isinstance(flags, PipelineFlags):
+            raise UsageError(unknown("pipeline", flags.pipeline, config.pipelines))
+        from rigrun.pipeline.debug import debug_in
+
+        return debug_in(config, config.pipelines[name], suite, flags)
+
+    words = _words_after("debug")
+    name = _value_of("--pipeline", words)
+    pipeline = config.pipelines.get(name)
+    base = flags_of(pipeline) if pipeline else RunFlags
+    kind: Any = msgspec.defstruct("DebugFlags", _OWN_FLAGS, bases=(base,), frozen=True)
+    switches = {option.flag for option in options(kind) if option.switch}
+    named = any(
+        not word.startswith("-") and (before[:1] != "-" or "=" in before or before in switches)
+        for before, word in itertools.pairwise(["", *words])
+    )
+    return task(kind, positional=["suite_name"] if named else [])(debug)
+
+
+def _words_after(task_name: str) -> list[str]:
+    """The task's own part of the command line."""
+    words = itertools.takewhile(lambda word: word != "--", sys.argv[1:])
+    return [*itertools.dropwhile(lambda word: word.rpartition(".")[2] != task_name, words)][1:]
+
+
+def _value_of(flag: str, words: list[str]) -> str:
+    parts = [part for word in words for part in word.split("=", 1)]
+    return dict(itertools.pairwise(parts)).get(flag, "")
