@@ -34,7 +34,8 @@ def test_breakpoints_and_post_mortems_work_and_the_last_run_is_left_alone(projec
             assert not value
         """,
     )
-    assert project.rigrun("run", "own").code == 1
+    result = project.rigrun("run", "own", "--fork", "never")
+    assert (result.code, " --fork never --only=" in result.output) == (1, True), result
     kept = (project.out, project.bin.parent / "cache/history")
     before = contents(*kept)
 
@@ -132,15 +133,15 @@ def test_a_prompt_inside_a_pipelines_container_after_its_set_up(project, podman)
         upload = "published"
         timeout = 0.1
         when = { labels = ["never"] }
-        env = { OF_PIPELINE = "{flavour}" }
-        inputs = { flavour = { required = true } }
+        env = { OF_PIPELINE = "{fork}" }
+        inputs = { fork = { required = true } }
         scopes.other = { suites = ["bad"], setup = [{ run = "touch wrong-scope" }] }
         scopes.unit = { suites = ["good", "inside"], default = false, env = { OF_SCOPE = "unit" } }
         setup = [{ source = "vars.sh" }]
         teardown = [{ run = "cp /in-image torn-down" }]
     """
     configure(project, keys + podman.table(), '[suites.inside]\npytest = ["test_a.py"]')
-    argv = "rigrun debug inside --pipeline job --flavour mild --only test_a.py::test_a -- --pdb"
+    argv = "rigrun debug inside --pipeline job --fork mild --only test_a.py::test_a -- --pdb"
     with Terminal(project, *argv.split()) as terminal:
         terminal.answer("p [os.environ[n] for n in ('FROM_SET_UP', 'OF_PIPELINE', 'OF_SCOPE')]")
         terminal.expect("'sourced', 'mild', 'unit'")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from rigrun.base.errors import UsageError
+from rigrun.config.decode import INTERNAL
 from rigrun.config.flags import RunFlags, about
 from rigrun.config.pipelines import EngineName, Pipeline
 from rigrun.config.values import Duration
@@ -29,19 +30,28 @@ class PipelineFlags(RunFlags, frozen=True):
 
 _OF_INVOKE = ("context", "self", "help")
 _TAKEN = (*PipelineFlags.__struct_fields__, *PLACEHOLDERS, *_OF_INVOKE, *keyword.kwlist)
+_YIELDING = ("allow_empty", "fork", "list")
+"""Run flags whose names a released configuration may have for inputs. The input then wins."""
+
+
+def field_of(name: str) -> str:
+    """The field that holds an input's value. A last underscore is not part of its flag."""
+    return f"{name}_" if name in _YIELDING else name
 
 
 def flags_of(pipeline: Pipeline) -> type[PipelineFlags]:
-    fields: list[tuple[str, Any, None]] = []
+    fields: list[tuple[str, Any, object]] = []
     for name, spec in pipeline.inputs.items():
-        if name in _TAKEN or not name.isidentifier():
+        if name in _YIELDING:
+            fields.append((name, Annotated[Any, INTERNAL], getattr(PipelineFlags(), name)))
+        elif name in _TAKEN or not name.isidentifier():
             raise UsageError(
                 f"pipelines.{pipeline.name}.inputs.{name}: choose a name of letters, digits and _"
                 " that no flag or placeholder has, and that Python and Invoke do not reserve"
             )
         default = f" Default: {spec.default}." if spec.default else ""
         description = (spec.description or f"Fills {{{name}}}.") + default
-        fields.append((name, Annotated[str | None, about(description)], None))
+        fields.append((field_of(name), Annotated[str | None, about(description)], None))
     kind = msgspec.defstruct("Flags", fields, bases=(PipelineFlags,), frozen=True)
     assert issubclass(kind, PipelineFlags)
     return kind

@@ -15,7 +15,7 @@ from rigrun.config.values import Abi, DeviceKind
 from rigrun.containers.container import SCRATCH_PREFIX, new_scratch
 from rigrun.envs import interpreters
 from rigrun.pipeline import placeholders, rules, stages, trigger
-from rigrun.pipeline.flags import PipelineFlags
+from rigrun.pipeline.flags import PipelineFlags, field_of
 from rigrun.pipeline.placeholders import fill
 from rigrun.pipeline.stages import Stage
 from rigrun.plan.cell import Request
@@ -168,7 +168,7 @@ def _environment(pipeline: Pipeline, values: Mapping[str, str], out: Path) -> di
 def _inputs(pipeline: Pipeline, flags: PipelineFlags) -> dict[str, str]:
     values = {}
     for name, spec in pipeline.inputs.items():
-        value, flag = getattr(flags, name) or spec.default, f"--{name.replace('_', '-')}"
+        value, flag = getattr(flags, field_of(name)) or spec.default, f"--{name.replace('_', '-')}"
         if spec.required and not value and not flags.dry_run:
             raise UsageError(f"ci.{pipeline.name} needs {flag}. {spec.description}".strip())
         if value and spec.choices and value not in spec.choices:
