@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from rigrun.debug.turns import Turns
+from support import standins
 from support.harness import need
 
 
@@ -71,6 +72,24 @@ def test_exit_codes(project, args, typed, code, says):
     )
     result = debug(project, *args.split(), typed=typed)
     assert (result.code, says in result.output) == (code, True), result
+
+
+def test_a_test_gets_the_devices_that_its_marker_asks_for(project):
+    standins.nvidia(project, 2)
+    project.write(
+        "test_a.py",
+        """
+        import os, pytest
+        def test_one(): assert os.environ["CUDA_VISIBLE_DEVICES"] == "0"
+        @pytest.mark.devices(2)
+        def test_two(): assert os.environ["CUDA_VISIBLE_DEVICES"] == "0,1"
+        @pytest.mark.devices(3)
+        def test_three(): pass
+        """,
+    )
+    result = debug(project)
+    assert (result.code, "2 passed, 1 errored" in result.output) == (1, True), result
+    assert "missing: test_a.py::test_three: not run" in result.output
 
 
 def test_other_runners_show_their_output_and_are_judged_as_ever(project):

@@ -38,6 +38,7 @@ UNIT = ["tests/test_a.py::test_a[a b]", "tests/test_a.py::test_a[c]"]
 def project(project):
     project.write("rigrun.toml", CONFIG)
     project.write("noxfile.py", "import rigrun.sessions\nrigrun.sessions.register()")
+    project.write("tasks.py", "import rigrun.tasks\nns = rigrun.tasks.collection()")
     project.write("tests/test_a.py", TESTS)
     project.write("exclude.txt", "tests/test_a.py::test_excluded")
     project.write("build/CTestTestfile.cmake", 'add_test(one "touch" "../ran")')
@@ -60,12 +61,12 @@ def test_every_door_lists_the_selection(project):
     assert ask(project, "nox --no-venv -s unit script -- --co")[:2] == (0, [*UNIT, "script"])
     assert ask(project, "rigrun ci.job --list")[:2] == (0, [*UNIT, "script"])
     assert (project.path / "torn-down").exists()
-    shard = ask(project, "rigrun run unit --shard 2/2 -- --collect-only -q")
+    shard = ask(project, "invoke run unit --shard 2/2 --list")
     assert shard[:2] == (0, UNIT[1:])
 
 
 def test_a_broken_file_and_an_empty_selection_fail_the_list(project):
-    code, listed, said = ask(project, "rigrun run unit --list -- -k nothing")
+    code, listed, said = ask(project, "rigrun run unit -- --collect-only -k nothing")
     assert (code, listed, "the selection is empty" in said) == (1, [], True)
     project.write("tests/test_b.py", "import nonesuch")
     code, listed, said = ask(project, "rigrun run unit --list --allow-empty")

@@ -19,6 +19,10 @@ from .channel import Channel, Message
 from .pytest_plugin import accelerator, collecting
 
 
+class _Dismissed(BaseException):
+    """The ranks are out of step, and leave the remaining tests to another session."""
+
+
 class Foreground:
     """A pytest plugin that leaves the session to pytest, and tells the supervisor how it goes."""
 
@@ -27,7 +31,6 @@ class Foreground:
         self._line, self._rank, self._ranks = line, rank, ranks
         self._uncollected: list[Message] = []
         self._ids: dict[pytest.Item, str] = {}
-        self._going = True
 
     def _ask(self, kind: str, **fields: object) -> Message:
         self._line.send(kind, **fields)
@@ -87,16 +90,20 @@ class Foreground:
 
     # The tests.
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
-        """A result other than None keeps pytest from running the test."""
-        return None if self._meet_peers(self._ids.get(item, item.nodeid)) else True
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None]:
+        """A wrapper, because plugins such as pytest-forked take this hook over."""
+        if not self._meet_peers(self._ids.get(item, item.nodeid)):
+            raise _Dismissed
+        yield
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any]:
         ran = yield
         error = ran.excinfo and ran.excinfo[1]
-        if error:
+        if isinstance(error, _Dismissed):
+            ran.force_result(True)
+        elif error:
             self._line.send("halted", quit=isinstance(error, pytest.exit.Exception))
         if not error or isinstance(error, session.Failed | session.Interrupted):
             self._meet_peers("")
@@ -105,12 +112,10 @@ class Foreground:
         """Wait until every rank is between two tests. Returns whether to go on with `test`."""
         if not self._line.ours:
             os._exit(0)  # A test forked, and the child came back.
-        if self._going:
-            reply = self._ask("between", test=test)
-            self._going = reply["go"]
-            if reply["port"] and not accelerator.process_group_is_up():
-                os.environ["MASTER_PORT"] = str(reply["port"])
-        return self._going
+        reply = self._ask("between", test=test)
+        if reply["port"] and not accelerator.process_group_is_up():
+            os.environ["MASTER_PORT"] = str(reply["port"])
+        return bool(reply["go"])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         last_phase = "setup" if getattr(self._option, "setuponly", False) else "call"

@@ -22,7 +22,7 @@ def debug_in(config: Config, pipeline: Pipeline, suite: Suite, flags: PipelineFl
         pipeline = replace(pipeline, suites=(suite.name,), scopes={}, variants={})
     scopes = [name for name, scope in pipeline.scopes.items() if suite.name in scope.suites]
     scopes.sort(key=lambda name: not pipeline.scopes[name].default)
-    flags = replace(flags, force=True, ut=flags.ut or next(iter(scopes), suite.name))
+    flags = replace(flags, force=True, upload="none", ut=flags.ut or next(iter(scopes), suite.name))
     with unreported.visit(flags, [suite]) as visit:
         plan = _only(suite, make(config, pipeline, flags, visit.folder))
         if flags.dry_run:

@@ -132,9 +132,11 @@ class Visit:
 
     def _debug(self, request: Request) -> None:
         question = questions.subject(request.suite, request.flags.args)
-        if request.suite.nodes > 1 and not question:
-            raise UsageError("rigrun debug runs on this machine alone; add --nodes 1")
         suite = replace(request.suite, retries=0, silence=None, suite_timeout=None)
+        if question == "pytest":  # The answer needs no device, so too few must not keep it back.
+            suite = replace(suite, device_count=1, share_devices=True)
+        elif suite.nodes > 1 and question != "collection":
+            raise UsageError("the foreground is on this machine alone; add --nodes 1")
         cell = self._plan(dataclasses.replace(request, suite=suite))
         # The suite's limits on counts are for the whole of it. That nothing ran is never a pass.
         header = replace(header_of(request, cell), min_tests=0, max_skipped=None, allow_empty=False)
