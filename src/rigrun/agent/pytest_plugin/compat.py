@@ -9,7 +9,7 @@ import importlib
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -66,10 +66,13 @@ def remove_implementation(caller: object, plugin: object) -> None:
         _need(caller, "_remove_plugin")(plugin)
 
 
-def fixtures_of(item: pytest.Item) -> Iterator[object]:
-    """The functions of the fixtures that a test uses."""
-    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
-    return (definition.func for overrides in definitions.values() for definition in overrides)
+def fixtures_of(item: pytest.Item) -> dict[str, Sequence[Any]]:
+    """The definitions of a test's fixtures, by name. Each has its `func` and its `argnames`."""
+    return getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+
+
+def arguments_of(item: pytest.Item) -> Sequence[str]:
+    return getattr(getattr(item, "_fixtureinfo", None), "argnames", ())
 
 
 def passed_like(report: pytest.TestReport, when: str) -> pytest.TestReport:

@@ -10,7 +10,6 @@ import functools
 import gc
 import os
 import socket
-import sys
 import tempfile
 import threading
 import uuid
@@ -51,6 +50,7 @@ class ForkCheck:
         self._objection = ""
         self._descriptors = set(descriptors.open_files())
         self._undo = ExitStack()
+        self._wrappers: list[Any] = []
         self._watch_environment(frozenset(variables))
         for owner, name in _PRIVATE_THINGS:
             self._watch_calls(owner, name)
@@ -92,18 +92,14 @@ class ForkCheck:
                 self._objection = self._objection or f"{Path(caller).name} called {name}()"
             return original(*args, **kwargs)
 
-        def restore() -> None:
-            if getattr(owner, name) is watched:
-                setattr(owner, name, original)
-            if sys.getrefcount(watched) > 2:  # These are the closure's, and the argument's.
-                _replace_everywhere(watched, original)
-
         setattr(owner, name, watched)
-        self._undo.callback(restore)
+        self._wrappers.append(watched)
+        self._undo.callback(lambda: _restore(owner, name, original, self._wrappers))
 
     def objection(self, config: pytest.Config) -> str:
         """Stop watching. Returns why this process must not be forked, or "" if it may be."""
         self._undo.close()
+        _unwrap_everywhere(self._wrappers)
         return self._objection or next(self._objections(config), "")
 
     def _objections(self, config: pytest.Config) -> Iterator[str]:
@@ -129,29 +125,36 @@ class ForkCheck:
                     yield f"the native thread {name} is running"
 
 
-def _replace_everywhere(old: object, new: object) -> None:
-    """Mend the names that were bound while `old` stood in, as by `from uuid import uuid4`."""
+def _restore(owner: object, name: str, original: object, wrappers: list[Any]) -> None:
+    """Unless the suite has put something of its own there since."""
+    if getattr(owner, name) in wrappers:
+        setattr(owner, name, original)
 
-    def swap(value: object) -> object:
-        return new if value is old else value
 
-    holders = gc.get_referrers(old)
+def _unwrap_everywhere(wrappers: list[Any]) -> None:
+    """Mend the names that were bound while a wrapper stood in, as by `from uuid import uuid4`."""
+    originals = {id(wrapper): wrapper.__wrapped__ for wrapper in wrappers}
+
+    def unwrap(value: object) -> object:
+        return originals.get(id(value), value)
+
+    holders = [holder for holder in gc.get_referrers(*wrappers) if holder is not wrappers]
     for holder in holders:
         if type(holder) is dict:
-            holder.update({key: new for key, value in holder.items() if value is old})
+            holder.update({k: unwrap(v) for k, v in holder.items() if id(v) in originals})
         elif type(holder) is list:
-            holder[:] = map(swap, holder)
+            holder[:] = map(unwrap, holder)
         elif type(holder) is CellType:
-            holder.cell_contents = new
+            holder.cell_contents = unwrap(holder.cell_contents)
         elif type(holder) is not tuple:
             for name in (*getattr(type(holder), "__slots__", ()), *getattr(holder, "__dict__", ())):
                 with suppress(Exception):
-                    if getattr(holder, name) is old:
-                        setattr(holder, name, new)
-    if tuples := [holder for holder in holders if type(holder) is tuple]:
-        for function in gc.get_referrers(*tuples):
-            if type(function) is FunctionType and function.__defaults__:
-                function.__defaults__ = tuple(map(swap, function.__defaults__))
+                    if id(value := getattr(holder, name)) in originals:
+                        setattr(holder, name, unwrap(value))
+    tuples = [each for each in holders if type(each) is tuple and list(each) != wrappers]
+    for function in gc.get_referrers(*tuples) if tuples else ():
+        if type(function) is FunctionType and function.__defaults__:
+            function.__defaults__ = tuple(map(unwrap, function.__defaults__))
 
 
 def _trial_child_is_well() -> bool:

@@ -36,12 +36,6 @@ from .survey import Survey, survey
 from .unwinding import Unwinding
 from .worker import Worker
 
-_MARKERS = (
-    "ranks(n): rigrun runs the test on n ranks at once",
-    "devices(n): rigrun shows the test n devices",
-    "alone: rigrun runs nothing else on the test's devices",
-    "together(name): rigrun runs the tests of one name in order, in one worker",
-)
 _PAGE = 2000
 _FEED_SECONDS = 0.05
 
@@ -73,10 +67,6 @@ class Collector:
         self._thresholds = gc.get_threshold()
         if settings.fork:
             gc.set_threshold(100_000)
-
-    def pytest_configure(self, config: pytest.Config) -> None:
-        for marker in _MARKERS:
-            config.addinivalue_line("markers", marker)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_finish(self) -> Generator[None]:
@@ -246,7 +236,7 @@ class Collector:
             leading.catch_up(progress=self._collecting.show_progress)
         if log:
             self._log.move(log)
-        if self._startup.xdist or (leading and last):
+        if (leading and last) or (self._startup.xdist and not leading):
             return
         if leading:
             coverage.save(config)

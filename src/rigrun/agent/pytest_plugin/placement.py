@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pytest
@@ -57,7 +57,20 @@ class SessionFixtures:
         self._packages = {_package(function) for function in installed} - {"_pytest"}
 
     def are_used_by(self, item: pytest.Item) -> bool:
-        return any(_package(fixture) in self._packages for fixture in compat.fixtures_of(item))
+        """One that the plugin gives to every test does not count, as it may well be idle."""
+        fixtures = compat.fixtures_of(item) if self._packages else {}
+        theirs = {name for name, found in fixtures.items() if self._is_theirs(found)}
+        if not theirs:
+            return False
+        asked = {*compat.arguments_of(item)}
+        asked.update(*(marker.args for marker in item.iter_markers("usefixtures")))
+        for definitions in fixtures.values():
+            others = (d for d in definitions if _package(d.func) not in self._packages)
+            asked.update(*(definition.argnames for definition in others))
+        return not theirs.isdisjoint(asked)
+
+    def _is_theirs(self, definitions: Sequence[Any]) -> bool:
+        return any(_package(definition.func) in self._packages for definition in definitions)
 
 
 def _package(function: object) -> str:

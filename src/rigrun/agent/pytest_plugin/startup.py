@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from .. import handover, markers
 from ..channel import WORKER, Channel
 from ..settings import Settings
 from . import compat, coverage, nodes, options, origins, relay
@@ -38,6 +39,9 @@ class Startup:
         self._worker = int(os.environ.pop(WORKER, "0"))
         self._begin = 0
         self._restore_capture = compat.replace_capture(log)
+
+    def pytest_addoption(self, parser: pytest.Parser) -> None:
+        handover.add_option(parser)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
@@ -90,6 +94,7 @@ class Startup:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
+        markers.register(config)
         self.junit.install(config, wanted="junit" in self.options.taken)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

@@ -220,7 +220,9 @@ class PytestRunner:
     async def finish(self) -> None:
         emit, launcher = self._context.emit, self._launcher
         emit(Observed(device_mib=self._device_mib, host_mib=self._host_mib))
-        if self._listed:
+        if self._listed and self._context.cell.flags.list:
+            await self._session.end(last=False, judged=False)
+        elif self._listed:
             self._introduce(None)
             await self._session.finish(self._first_envs)
         await self._collectors.close()
