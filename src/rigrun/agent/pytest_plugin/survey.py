@@ -66,7 +66,8 @@ def survey(
     clean_ups: Iterable[Callable[[], object]] = (),
 ) -> Survey:
     def hooks(*names: str) -> list[Any]:
-        found = (i.function for n in names for i in getattr(config.hook, n).get_hookimpls())
+        callers = (getattr(config.hook, name) for name in names if hasattr(config.hook, name))
+        found = (each.function for caller in callers for each in caller.get_hookimpls())
         return [function for function in found if origins.is_project(origins.file_of(function))]
 
     listeners = hooks(*_LISTENERS)
