@@ -1,7 +1,12 @@
 """Lists of tests to leave out."""
 
+import json
+
 import pytest
 
+from rigrun.base.errors import UsageError
+from rigrun.model import case
+from rigrun.plan import name_lists
 from support.suites import MIXED
 
 
@@ -65,3 +70,96 @@ def test_a_skip_dict_that_cannot_be_read_says_where(project, source, says):
     project.write("skips.py", source)
     result = project.pytest("--exclude", "skips.py")
     assert (result.code, says in result.output) == (2, True), result
+
+
+def test_a_skip_dict_leaves_what_pytest_leaves_file_by_file(project):
+    source = "def test_histogram(): pass\nclass TestA:\n    def test_add(self): pass"
+    table = {
+        "test_math.py": ["histogram", "TestA::test_add"],
+        "vmap/test_math.py": ["testa"],
+        "test_slow.py": ["slow"],
+    }
+    project.write("vmap/__init__.py")
+    expected = set()
+    for file, words in table.items():
+        project.write(file, source)
+        chosen = project.run("pytest", "--co", "-q", file, "-k", "not " + " and not ".join(words))
+        expected |= {line for line in chosen.output.splitlines() if "::" in line}
+    project.write("test_broken.py", "import nonesuch")
+    project.write("skips.py", f"skip_dict = {table | {'test_broken.py': ['test_broken.py::']}}")
+    project.write("rigrun.toml", '[suites.s]\npytest = ["{listed_files}"]\nexclude = ["skips.py"]')
+    result = project.rigrun("run", "s")
+    assert result.code == 0, result
+    assert result.cases.keys() == {
+        id_.replace(".py", "").replace("::", ".").replace("/", ".") for id_ in expected
+    }
+    note = "exclude: 1 entry matches no test: skips.py:1 TestA::test_add"
+    assert note in result.output
+    assert note in str(result.summary["notes"])
+
+
+IDS = [
+    "t/test_dot.py::test_scaled[fp8]",
+    "t/test_dot.py::test_scaled[bf16 #2]",
+    "t/test_dot.py::test_scaled[a SKIP (b)]",
+    "t/test_dot.py::TestDotCPU::test_big",
+    "t/test_dot.py::TestDotCPU::test_big_cpu_float32",
+    "t/test_dot.py::TestDotCPU::test_bigger",
+    "H100/t/test_dot.py::test_plain",
+]
+
+
+def disabled(*platforms, key="test_big (__main__.TestDot)"):
+    return json.dumps({key: ["https://example.com/1", platforms]}, indent=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "named", "idle"),
+    [
+        ("triton.txt", 't/test_dot.py::test_scaled[r"fp"]@regexp', [0], 0),
+        ("triton.txt", 'test_scaled[r"16"]@regexp\ntest_scaled[r".* #"]@regexp', [1], 1),
+        ("triton.txt", f"{IDS[1]}\n{IDS[2]}", [1, 2], 0),
+        ("waives.txt", f"{IDS[0]} SKIP (https://example.com/1)\n{IDS[3]} SKIP", [0, 3], 0),
+        ("waives.txt", f"t/test_dot.py::test_scaled SKIP\nfull:B200/{IDS[0]} SKIP (x)", [], 2),
+        ("off.json", disabled("linux"), [3, 4], 0),
+        ("off.json", disabled("unheard-of"), [3, 4], 0),
+        ("off.json", disabled("slow"), [3, 4], 0),
+        ("off.json", disabled("rocm", "win"), [], 0),
+        ("off.json", disabled(key="test_big (__main__.TestOther)"), [], 1),
+    ],
+)
+def test_each_form_names_what_its_owner_would(tmp_path, name, source, named, idle):
+    (tmp_path / name).write_text(source)
+    setting = name_lists.Setting(env={"PYTORCH_TEST_WITH_SLOW": "1"})
+    listed = name_lists.read([str(tmp_path / name)], setting)
+    tests = [case.Test(id_, "", id_.split("::")[-1], id_.split("::")[0]) for id_ in IDS]
+    assert [n for n, test in enumerate(tests) if test in listed] == named
+    assert len(listed.unmatched()) == idle
+
+
+@pytest.mark.parametrize(
+    ("platform", "named"), [("", True), ("full:H100/", True), ("full:L4/", False)]
+)
+def test_a_waive_follows_the_test_prefix(tmp_path, platform, named):
+    (tmp_path / "w").write_text(f"{platform}t/test_dot.py::test_plain SKIP")
+    listed = name_lists.read([str(tmp_path / "w")], name_lists.Setting(args=["--test-prefix=H100"]))
+    assert (case.Test(IDS[-1], "", "") in listed) == named
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("a.txt", '\ntest_a[r"("]@regexp'),
+        ("a.txt", "\ntest_a@regexp"),
+        ("a.txt", "\ntest_a.py::test_a XFAIL (why)"),
+        ("a.txt", "\ntest_a.py::test_a SKIP why"),
+        ("a.txt", "\n% if gpu:"),
+        ("a.json", '{\n"test_a (__main__.T)": 61.5}'),
+        ("a.json", "{\n,"),
+        ("a.py", "skip_dict = {'a.py': [\n'conv and float16']}"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_file_and_line(tmp_path, name, source):
+    (tmp_path / name).write_text(source)
+    with pytest.raises(UsageError, match=f"{name}:2: "):
+        name_lists.read([str(tmp_path / name)])

@@ -15,13 +15,15 @@ ODD = "\u00df\u1e9e\u017f\u0130\u0131\u03a3\u03c3\u03c2sSiI"
 
 def naive(tables, test):
     def same_file(key):
-        paths = ([p for p in PurePosixPath(path).parts if p != ".."] for path in (key, test.file))
+        paths = (
+            [p for p in PurePosixPath(path).parts if p.strip("/.")] for path in (key, test.file)
+        )
         short, long = sorted(paths, key=len)
         return short and long[-len(short) :] == short
 
-    name = test.id.removeprefix(test.file) or test.id
+    names = re.split("/|::", test.id)
     words = (word for table in tables for key in table if same_file(key) for word in table[key])
-    return any(word and re.search(re.escape(word), name, re.IGNORECASE) for word in words)
+    return any(w and re.search(re.escape(w), name, re.I) for w in words for name in names)
 
 
 @pytest.mark.parametrize("letters", ["abAB*.[", ODD], ids=["ascii", "odd"])

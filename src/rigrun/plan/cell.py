@@ -100,10 +100,16 @@ class Cell:
     def device(self) -> DeviceKind:
         return self.inventory.kind
 
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables that the tests inherit, and the suite's own."""
+        own = {name: self.fill(str(value)) for name, value in self.suite.env.items()}
+        return self.site.inherited_env() | own
+
     def wants(self, test: Test) -> bool:
-        if self.suite.include and test not in self.include:
-            return False
-        return not (self.suite.exclude and test in self.exclude)
+        """Both lists are always asked, since each remembers which of its entries have matched."""
+        included = not self.suite.include or test in self.include
+        return not (self.suite.exclude and test in self.exclude) and included
 
     def fill(self, word: str) -> str:
         """Replace the placeholders that rigrun knows, and `{{out}}` with the text `{out}`."""
@@ -130,9 +136,13 @@ def make(request: Request) -> Cell:
     suite, flags, site = request.suite, request.flags, request.site
     if isinstance(site, Local) and not Path(suite.cwd).is_dir():
         raise UsageError(f"suite {suite.name}: cwd: {suite.cwd} is not a folder")
-    exclude, include = name_lists.read(suite.exclude), name_lists.read(suite.include)
     seconds = durations.read(flags.durations_file, suite.name)
     inventory = inventory_for(request)
+    env = site.inherited_env() | {name: str(value) for name, value in suite.env.items()}
+    args = (*(suite.pytest or ()), *flags.args)
+    setting = name_lists.Setting(Path(suite.cwd).absolute(), inventory.kind, env, args)
+    exclude = name_lists.read(suite.exclude, setting)
+    include = name_lists.read(suite.include, setting, to_keep=True)
     chosen = choose(request.config, suite, flags, inventory.kind, site, request.managed)
     interpreter, notice = chosen.ensure() if isinstance(chosen, Environment) else (chosen, "")
     verify(interpreter, suite, flags, inventory.kind)

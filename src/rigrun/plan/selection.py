@@ -5,12 +5,15 @@ import heapq
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from rigrun.base import secrets
+from rigrun.base import secrets, text
+from rigrun.base.decisions import log
 from rigrun.config.schema import Suite
 from rigrun.config.values import Shard
 from rigrun.model.case import Case, Test
 from rigrun.plan.cell import Cell
+from rigrun.plan.name_lists import TestList
 from rigrun.results.history import History
 from rigrun.schedule.jobs import group_of
 
@@ -30,8 +33,17 @@ class Selection:
 
 
 def select(
-    cell: Cell, collected: Sequence[Test], uncollected: Sequence[Case], history: History
+    cell: Cell,
+    collected: Sequence[Test],
+    uncollected: Sequence[Case],
+    history: History,
+    root: str = "",
 ) -> Selection:
+    """`root` is the folder that the tests' files are relative to, if the runner has said."""
+    if cell.exclude.files or cell.include.files:
+        folder = Path(root) if root else _root_of(collected, Path(cell.suite.cwd).absolute())
+        cell.exclude.locate(folder)
+        cell.include.locate(folder)
     tests = [test for test in collected if cell.wants(test)]
     # What a broken file holds is unknown, so only a list that names it whole leaves it out.
     cases = [
@@ -40,7 +52,8 @@ def select(
         if not cell.exclude.has_name_of(Test(case.id, case.classname, case.name, case.file))
     ]
     excluded = len(collected) - len(tests) + len(uncollected) - len(cases)
-    digest, partial, elsewhere, note = "", False, 0, ""
+    digest, partial, elsewhere = "", False, 0
+    notes = [_idle_entries(cell.exclude, "exclude"), _idle_entries(cell.include, "include")]
     if only := cell.flags.only:
         tests, partial = [test for test in tests if _is_named(only, test.case("passed"))], True
         # With no such test, what could not be collected may be the reason.
@@ -56,8 +69,24 @@ def select(
         if failed := [test for test in tests if history.has_failed(test)]:
             tests, partial = failed, True
         else:
-            note = "no failure of these tests is on record, so all of them run"
+            notes.append("no failure of these tests is on record, so all of them run")
+    note = ". ".join(filter(None, notes))
     return Selection(tests, cases, excluded, digest, partial, elsewhere, note)
+
+
+def _root_of(tests: Sequence[Test], cwd: Path) -> Path | None:
+    """The nearest of `cwd` and the folders above it that holds the most of the tests' files."""
+    files = list({test.file: None for test in tests if test.file})[:50]
+    held = {top: sum((top / file).is_file() for file in files) for top in (cwd, *cwd.parents)}
+    return max(held, key=held.__getitem__) if any(held.values()) else None
+
+
+def _idle_entries(listed: TestList, key: str) -> str:
+    if not (idle := listed.unmatched()):
+        return ""
+    log.info("%s: these entries match no test:\n%s", key, "\n".join(map(str, idle)))
+    count = "1 entry matches" if len(idle) == 1 else f"{len(idle):,} entries match"
+    return f"{key}: {count} no test: {text.sample([str(entry) for entry in idle], 20, '; ')}"
 
 
 def _is_named(name: str, case: Case) -> bool:

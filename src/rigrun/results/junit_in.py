@@ -16,7 +16,7 @@ from rigrun.model.case import SEVERITY, Case, Fault, Outcome, Phase
 from rigrun.model.events import Header
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
-from rigrun.results import format1
+from rigrun.results import format1, native
 from rigrun.results.junit_out import CASE_PROPERTY, PROBLEM_TYPE, PROPERTY, CaseFacts
 
 MAX_DEPTH = 200
@@ -32,8 +32,6 @@ _STATUSES: dict[str, Outcome] = {
     **dict.fromkeys(("error", "errored"), "errored"),
 }
 _FAULTS: dict[str, Fault] = {f: f for f in ("crash", "timeout", "cancelled", "not-run")}
-# ctest files these under "skipped".
-_NEVER_RAN = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
 # How pytest's own messages start.
 _PHASES: dict[str, Phase] = {"collection failure": "collection", "failed on teardown": "teardown"}
 _CRASHED = re.compile(r"worker '\w+' crashed|CRASHED with signal")
@@ -206,8 +204,8 @@ class _Reader:
             message, fault = attributes.get("message", ""), _FAULTS.get(attributes.get("type", ""))
             if self._found.own:
                 case.stands_for_problems = attributes.get("type") == PROBLEM_TYPE
-            elif outcome == "skipped" and message.startswith(_NEVER_RAN):
-                outcome, fault = "errored", "not-run"
+            elif outcome == "skipped" and (why := native.why_not_run(case.attributes, message)):
+                outcome, fault, message = "errored", "not-run", why
             elif outcome != "skipped" and _CRASHED.search(message):
                 fault = "crash"
             if not case.outcome or SEVERITY.index(outcome) > SEVERITY.index(case.outcome):
@@ -256,6 +254,10 @@ class _Reader:
         if outcome == "passed" and not (classname or name):  # pytest, when it is interrupted
             name, outcome = "unnamed", "errored"
             opened.message, opened.fault = "not run: the run ended during this test", "not-run"
+        elif outcome == "passed" and native.never_started(opened.attributes):
+            outcome, opened.message = "skipped", "it never started: a global set-up skipped it"
+        elif not name and "result" in opened.attributes:  # gtest
+            name = "set-up or tear-down"
         case = Case(
             name if classname in ("", name) else f"{classname}.{name}",
             classname,
@@ -276,7 +278,9 @@ class _Reader:
         self._failures += case.bad
         suite = self._suites[-1]
         cases = suite.found.cases
-        index = suite.seen.get(case.id) if suite.retries else None
+        # ctest and gtest, which write a `status`, repeat a name only for another test.
+        retries = suite.retries and "status" not in opened.attributes
+        index = suite.seen.get(case.id) if retries else None
         if index is not None and (merged := _merge(cases[index], case)):
             cases[index] = merged
         else:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from rigrun.runners.base import Runner
 from rigrun.runners.command import CommandRunner
 from rigrun.runners.context import Context
-from rigrun.runners.ctest import CTestRunner
-from rigrun.runners.gtest import GTestRunner
+from rigrun.runners.ctest.runner import CTestRunner
+from rigrun.runners.gtest.runner import GTestRunner
 from rigrun.runners.pytest.runner import PytestRunner
 
 RUNNERS: dict[str, Callable[[Context], Runner]] = {

@@ -1,0 +1,1 @@
+"""gtest suites. Each binary lists its tests, and runs them in batches."""
