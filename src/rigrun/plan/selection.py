@@ -91,7 +91,9 @@ def _idle_entries(listed: TestList, key: str) -> str:
 
 def _is_named(name: str, case: Case) -> bool:
     """Whether `name` is the test's id, its file, or its name in a JUnit report."""
-    return name in (case.id, case.file, case.key, secrets.mask(case.id))
+    # A gtest name that two binaries share has the binary before it in a report.
+    shared = case.key.removeprefix(f"{case.file}.")
+    return name in (case.id, case.file, case.key, shared, secrets.mask(case.id))
 
 
 def shard(

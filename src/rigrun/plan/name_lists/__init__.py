@@ -12,6 +12,8 @@ from rigrun.plan.name_lists.skip_dict import SkipDicts
 
 __all__ = ["Setting", "TestList", "read"]
 
+_Form = Lines | SkipDicts | DisabledTests
+
 
 class TestList:
     """The tests that a suite's `exclude` or `include` files name. Ask with `test in the_list`."""
@@ -20,12 +22,15 @@ class TestList:
         self._lines = Lines(setting, to_keep=to_keep)
         self._disabled = DisabledTests(setting)
         self._skip_dicts = SkipDicts(setting)
+        self._in_use: dict[_Form, None] = {}
         self._entries: list[Entry] = []
         self._matched: set[Entry] = set()
 
     def add(self, path: Path) -> None:
-        forms = {".py": self._skip_dicts.add, ".json": self._disabled.add}
-        self._entries += forms.get(path.suffix, self._lines.add)(str(path), files.read_text(path))
+        forms: dict[str, _Form] = {".py": self._skip_dicts, ".json": self._disabled}
+        form = forms.get(path.suffix, self._lines)
+        self._in_use[form] = None
+        self._entries += form.add(str(path), files.read_text(path))
 
     @property
     def files(self) -> dict[str, None]:
@@ -41,8 +46,11 @@ class TestList:
         return self._any(self._lines.naming(test) + self._skip_dicts.naming_file(test.file))
 
     def __contains__(self, test: Test) -> bool:
-        found = self._lines.naming(test) + self._disabled.naming(test)
-        return self._any(found + self._skip_dicts.naming(test))
+        found = False
+        for form in self._in_use:
+            if entries := form.naming(test):
+                found = self._any(entries)
+        return found
 
     def _any(self, entries: list[Entry]) -> bool:
         self._matched.update(entries)

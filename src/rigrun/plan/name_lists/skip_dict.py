@@ -1,5 +1,6 @@
 """torch-xpu-ops' `skip_dict`, whose runner calls `pytest KEY -k "not WORD and not WORD"`."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -33,10 +34,12 @@ class _Words:
         return patterns
 
     def within(self, names: str) -> list[Entry]:
+        if not (found := self._patterns.matching(_fold(names))):
+            return found
         # casefold() also makes "ß" equal "ss", so its matches are checked again.
         return [
             entry
-            for entry in self._patterns.matching(_fold(names))
+            for entry in found
             if (entry.text + names).isascii() or re.search(re.escape(entry.text), names, re.I)
         ]
 
@@ -65,7 +68,7 @@ class SkipDicts:
         self._by_file: dict[str, tuple[list[_Words], list[Entry]]] = {}
 
     def add(self, path: str, source: str) -> Iterator[Entry]:
-        folder = Path(path).parent
+        folder = path.rpartition("/")[0] or "."
         for key, entries in skip_dict_file.parse(path, source).items():
             self.keys[key] = None
             if entries and (ends := _ends(key)):
@@ -84,8 +87,6 @@ class SkipDicts:
 
     def naming(self, test: Test) -> list[Entry]:
         """As for -k, a word lies within one name: a folder's, a file's, a class's or a test's."""
-        if not self.keys:
-            return []
         if test.file not in self._by_file:
             tables, path = self._words_for(test.file), test.file.replace("/", "\0")
             for_all = [entry for words in tables for entry in words.within(path)]
@@ -107,13 +108,15 @@ class SkipDicts:
         return [words for words in found if words]
 
 
-def _inode(folder: Path | None, file: str) -> tuple[int, int] | None:
+def _inode(folder: Path | str | None, file: str) -> tuple[int, int] | None:
     """What tells a file from all others, however its path is spelt."""
-    try:
-        stat = (folder / file).stat() if folder and file else None
+    if not (folder and file):
+        return None
+    try:  # pathlib would take several times as long, for each of thousands of keys.
+        stat = os.stat(os.path.join(folder, file))  # noqa: PTH116, PTH118
     except (OSError, ValueError):
         return None
-    return (stat.st_dev, stat.st_ino) if stat else None
+    return stat.st_dev, stat.st_ino
 
 
 def _ends(path: str) -> list[_Parts]:
