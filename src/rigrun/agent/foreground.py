@@ -82,7 +82,8 @@ class Foreground:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         items = collecting.index(session.items)
         tests = collecting.describe(session.config, items, in_session=False)
-        chosen = self._ask("collected", tests=tests, uncollected=self._uncollected)["tests"]
+        root, uncollected = str(session.config.rootpath), self._uncollected
+        chosen = self._ask("collected", tests=tests, uncollected=uncollected, root=root)["tests"]
         self._ids = {items[key]: key for key in chosen if key in items}
         if others := [item for item in session.items if item not in self._ids]:
             session.config.hook.pytest_deselected(items=others)

@@ -112,7 +112,9 @@ class Debugger(SingleWorker):
     def _choose(self, context: Context, needs: Needs, found: Collection) -> list[Test]:
         """The tests for a session that has these ranks and devices."""
         if self._question == "collection":
-            return selection.select(self.cell, found.tests, found.cases, self.history).tests
+            return selection.select(
+                self.cell, found.tests, found.cases, self.history, found.root
+            ).tests
         if not self._selected:
             self._selected = True
             for test in self._select(context, found):

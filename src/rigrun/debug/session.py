@@ -50,6 +50,7 @@ class Collected(_Message, frozen=True):
 
     tests: list[Test]
     uncollected: list[Uncollected]
+    root: str
 
 
 class Between(_Message, frozen=True):
@@ -175,12 +176,12 @@ class Session:
 
     async def _handle(self, rank: int, line: bytes) -> None:
         match message := _decode(line):
-            case Collected(tests, uncollected):
+            case Collected(tests, uncollected, root):
                 cases = list(map(_case_of, uncollected))
                 self.saw_failure |= any(case.bad for case in cases)
                 self._collected.append(rank)
                 if not rank:
-                    self.chosen = {t.id: t for t in self._choose(Collection(tests, cases))}
+                    self.chosen = {t.id: t for t in self._choose(Collection(tests, cases, root))}
             case Between(test):
                 self._between[rank] = test
                 self._finished.add(rank)

@@ -41,9 +41,8 @@ def select(
 ) -> Selection:
     """`root` is the folder that the tests' files are relative to, if the runner has said."""
     if cell.exclude.files or cell.include.files:
-        folder = Path(root) if root else _root_of(collected, Path(cell.suite.cwd).absolute())
-        cell.exclude.locate(folder)
-        cell.include.locate(folder)
+        cell.exclude.locate(Path(root) if root else None)
+        cell.include.locate(Path(root) if root else None)
     tests = [test for test in collected if cell.wants(test)]
     # What a broken file holds is unknown, so only a list that names it whole leaves it out.
     cases = [
@@ -72,13 +71,6 @@ def select(
             notes.append("no failure of these tests is on record, so all of them run")
     note = ". ".join(filter(None, notes))
     return Selection(tests, cases, excluded, digest, partial, elsewhere, note)
-
-
-def _root_of(tests: Sequence[Test], cwd: Path) -> Path | None:
-    """The nearest of `cwd` and the folders above it that holds the most of the tests' files."""
-    files = list({test.file: None for test in tests if test.file})[:50]
-    held = {top: sum((top / file).is_file() for file in files) for top in (cwd, *cwd.parents)}
-    return max(held, key=held.__getitem__) if any(held.values()) else None
 
 
 def _idle_entries(listed: TestList, key: str) -> str:

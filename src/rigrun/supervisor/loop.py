@@ -152,7 +152,7 @@ class Supervisor:
     def _select(self, context: Context, found: Collection) -> list[Test]:
         """Record the selection, unless it needs more devices than were leased."""
         cell, usable = self.cell, len(self.cell.inventory.devices)
-        chosen = selection.select(cell, found.tests, found.cases, self.history)
+        chosen = selection.select(cell, found.tests, found.cases, self.history, found.root)
         widths = {needs_of(cell.suite, usable, test).devices for test in chosen.tests}
         widest = max((width for width in widths if width <= usable), default=0)
         if widest > len(context.devices):

@@ -32,6 +32,7 @@ REPORTS = (
     *("--log-file=o/log.txt", "--randomly-seed=7", "--durations=2", "-rs"),
 )
 BENCHMARKS = ("--benchmark-json=o/benchmarks.json", "--benchmark-max-time=0.01")
+ENDS = ("failure", "error", "skipped")
 ONLY = "no other plugin"
 
 # Each suite's folder, and its arguments.
@@ -46,7 +47,15 @@ CASES = {
 STOPS = {
     "ECC errors": ("stops", ONLY, "-k", "ecc"),
     "wrong torch": ("stops", ONLY, "-k", "version"),
-    "session-timeout": ("stops", ONLY, "-k", "slow", "-p", "pytest_timeout", "--session-timeout=.1"),
+    "session-timeout": (
+        "stops",
+        ONLY,
+        "-k",
+        "slow",
+        "-p",
+        "pytest_timeout",
+        "--session-timeout=.1",
+    ),
 }
 
 
@@ -109,7 +118,11 @@ def junit(path):
     properties = suite.findall("properties/property[@name!='rigrun']")
     return {
         "name": suite.get("name"),
-        "outcomes": sorted((without_addresses(k), c.outcome) for k, c in read_junit(path).items()),
+        # pytest writes a test that pytest-rerunfailures ran again twice. The last one counts.
+        "outcomes": {
+            f"{case.get('classname')}.{case.get('name')}": [c.tag for c in case if c.tag in ENDS]
+            for case in cases
+        },
         "xfails": [s.get("message") for s in suite.iterfind("*/skipped[@type='pytest.xfail']")],
         "owners": [case.get("owner") for case in cases if case.get("owner")],
         "properties": [(each.get("name"), each.get("value")) for each in properties],
@@ -122,7 +135,8 @@ def report_log(path):
     return {
         "kinds": Counter(e["$report_type"] for e in entries if "Warning" not in e["$report_type"]),
         "reports": sorted(
-            (without_addresses(r["nodeid"]), r["when"], r["outcome"], r["sections"]) for r in reports
+            (without_addresses(r["nodeid"]), r["when"], r["outcome"], r["sections"])
+            for r in reports
         ),
     }
 
@@ -178,7 +192,9 @@ def test_the_same_as_the_reference(project, python, name):
         seen = observe(project, result)
         if name == "xdist":
             del seen["log.txt"], seen["junit.xml"]["properties"]
-        assert seen == expected, result
+        assert seen.keys() == expected.keys(), result
+        for subject in expected:
+            assert seen[subject] == expected[subject], f"{subject} differs; {result}"
         assert read_junit(project.path / "o/junit.xml") == result.cases
         one_worker = "one worker runs all tests in order, because" in result.output
         assert one_worker == (name not in ("plain", "xdist")), result

@@ -25,7 +25,9 @@ _RUNNING = (
 
 
 def _implementations(config: pytest.Config, hooks: Iterable[str]) -> list[Any]:
-    return [each for hook in hooks for each in getattr(config.hook, hook).get_hookimpls()]
+    return [
+        each for hook in hooks for each in getattr(config.pluginmanager.hook, hook).get_hookimpls()
+    ]
 
 
 def _is_projects(implementation: Any) -> bool:
@@ -63,7 +65,7 @@ def _only_reports(config: pytest.Config) -> Callable[[Any], bool]:
 def _mute(config: pytest.Config, hooks: Iterable[str], chosen: Callable[[Any], bool]) -> None:
     for hook in hooks:
         for each in filter(chosen, _implementations(config, [hook])):
-            compat.remove_implementation(getattr(config.hook, hook), each.plugin)
+            compat.remove_implementation(getattr(config.pluginmanager.hook, hook), each.plugin)
 
 
 def leave_results_to_the_session(config: pytest.Config) -> None:

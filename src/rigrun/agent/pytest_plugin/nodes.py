@@ -88,6 +88,9 @@ class Nodes:
         self.manager.specs += [node.gateway.spec for node in self._nodes]
         self.tests: Sequence[str] = ()
 
+    def __len__(self) -> int:
+        return len(self._nodes)
+
     def __getitem__(self, number: int) -> Node:
         return self._nodes[number % len(self._nodes)]
 

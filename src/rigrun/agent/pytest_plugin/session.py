@@ -61,8 +61,10 @@ class Session:
         """Plugins must not take a test that a list or a shard left out for one that is to run."""
         session, chosen = self._session, set(tests)
         self.nodes.tests, session.testscollected = tests, len(tests)
-        if self._controls and events:  # What a worker heard while it collected.
-            relay.replay(relay.unpack(events), session.config, self._hook_for(None), None, {})
+        # xdist passes on a broken file once, but a warning from each worker's collection.
+        for number in range(len(self.nodes) if self._controls and events else 0):
+            heard = [e for e in relay.unpack(events) if not number or e[0] == "warning_recorded"]
+            relay.replay(heard, session.config, self._hook_for(None), None, {})
         if left_out := [item for key, item in self.items.items() if key not in chosen]:
             session.items[:] = [item for key, item in self.items.items() if key in chosen]
             session.config.hook.pytest_deselected(items=left_out)

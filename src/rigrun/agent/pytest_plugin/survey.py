@@ -66,7 +66,9 @@ def survey(
     clean_ups: Iterable[Callable[[], object]] = (),
 ) -> Survey:
     def hooks(*names: str) -> list[Any]:
-        callers = (getattr(config.hook, name) for name in names if hasattr(config.hook, name))
+        callers = (
+            getattr(config.pluginmanager.hook, name) for name in names if hasattr(config.hook, name)
+        )
         found = (each.function for caller in callers for each in caller.get_hookimpls())
         return [function for function in found if origins.is_project(origins.file_of(function))]
 

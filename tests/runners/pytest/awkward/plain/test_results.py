@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import sys
 import time
 import warnings
@@ -76,9 +77,9 @@ def test_records(record_property, record_testsuite_property, record_xml_attribut
     record_xml_attribute("owner", "attention")
 
 
-@pytest.mark.timeout(0.2)
-def test_times_out():
-    time.sleep(30)
+@pytest.mark.timeout(500)
+def test_has_the_plugins_timer():
+    assert signal.getitimer(signal.ITIMER_REAL)[0] > 400
 
 
 @pytest.mark.parametrize("n", [10, 20])
