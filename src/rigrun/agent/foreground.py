@@ -183,7 +183,7 @@ def _result(report: pytest.TestReport | pytest.CollectReport) -> Message:
     said = crash.message if crash else report.longreprtext.strip().rpartition("\n")[2]
     if report.skipped:
         reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else said
-        return {"outcome": "skipped", "message": reason}
+        return {"outcome": "skipped", "message": reason, "xfail": hasattr(report, "wasxfail")}
     outcome = "failed" if report.when == "call" else "errored"
     return {"outcome": outcome, "message": said.removeprefix("E ").strip()}
 

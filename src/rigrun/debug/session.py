@@ -64,6 +64,7 @@ class Result(_Message, frozen=True):
 
     outcome: Outcome
     message: str
+    xfail: bool = False
 
     @property
     def bad(self) -> bool:
@@ -300,7 +301,8 @@ class Session:
             results = results or [(0, Result("errored", "pytest reported no outcome"))]
             rank, worst = max(results, key=lambda pair: min(_severity(pair[1]), _FAILED))
             label = f"rank {rank}: " if several and worst.bad else ""
-            self._context.emit(test.case(worst.outcome, label + text.head(worst.message, 2000)))
+            case = test.case(worst.outcome, label + text.head(worst.message, 2000))
+            self._context.emit(msgspec.structs.replace(case, xfail=worst.xfail))
             self._in_step &= not (several and (worst.bad or 0 < self._skips() < len(results)))
         self._test, self._results, self._finished = None, {}, set()
         self._limit = self._grace = NEVER

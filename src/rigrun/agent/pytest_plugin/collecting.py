@@ -26,6 +26,7 @@ class Collecting:
         """Of each file that failed or skipped as a whole."""
         self._channel = channel
         self._skip = set(skip)
+        self._out = Path(os.environ["RIGRUN_OUT"])
         self._imported: set[str] = set()
         self._last_sign = 0.0
         self._clock = time.monotonic
@@ -51,6 +52,10 @@ class Collecting:
         # An argument within a file or folder that yields nothing would be a usage error to pytest.
         args = session.config.args
         args[:] = [argument for argument in args if not self._is_left_out(argument)]
+
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """The output folder may be among the tests, and plain pytest would not find it there."""
+        return collection_path == self._out or None
 
     def _is_left_out(self, argument: str) -> bool:
         path = Path(os.path.abspath(argument.partition("::")[0]))  # noqa: PTH100

@@ -102,11 +102,10 @@ def replace_junit_writer(config: pytest.Config, writer: Any) -> None:
     config.pluginmanager.register(writer)  # pytest unregisters it at the end.
 
 
-def share_log_file(config: pytest.Config, share: Callable[[int], None]) -> None:
-    """Call `share` with the descriptor of the file that `--log-file` names."""
+def log_file_descriptor(config: pytest.Config) -> int | None:
     handler = getattr(config.pluginmanager.getplugin("logging-plugin"), "log_file_handler", None)
-    if stream := getattr(handler, "stream", None):
-        share(stream.fileno())
+    stream = getattr(handler, "stream", None)
+    return stream.fileno() if stream else None
 
 
 def wrap_shared_teardown(

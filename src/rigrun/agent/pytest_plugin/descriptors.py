@@ -34,10 +34,6 @@ def outputs() -> list[int]:
     ]
 
 
-def append_only(descriptor: int) -> None:
-    fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_APPEND)
-
-
 def buffered_outputs() -> list[io.IOBase]:
     """The objects that may hold unwritten data for `outputs`, which each fork would repeat."""
     shared, found = outputs(), []

@@ -80,7 +80,7 @@ class Collector:
             raise pytest.UsageError("a plugin's pytest_runtestloop runs the tests; turn it off")
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        self._session, self._items = session, collecting.index(session.items)
+        self._session, self._items = session, collecting.index(getattr(session, "items", ()))
         self._announce(session.config, self._items)
         try:
             while self._obey(self._receive()):
@@ -106,7 +106,7 @@ class Collector:
         if startup.xdist and found.opens:
             objection = objection or f"xdist runs {found.opens} in each worker"
         self._buffers = [] if objection else descriptors.buffered_outputs()
-        compat.share_log_file(config, descriptors.append_only)
+        startup.options.share_log_file(config)
         self._line.send(
             "collected",
             objection=objection,

@@ -33,6 +33,7 @@ class Options:
         """For the `listed` message."""
         self._settings = settings
         self._temp = Path(os.environ[SCRATCH], "tmp")
+        self._log_file: Path | None = None
 
     def before_conftests(self, early: Any) -> None:
         if coverage.wanted(early):
@@ -53,7 +54,9 @@ class Options:
         self._choose_seeds(option)
         if not self._settings.first:
             vars(option).update({name: False for name in _CLEARING if name in vars(option)})
-            option.log_file_mode = "a"
+        if path := hasattr(option, "log_file") and (option.log_file or config.getini("log_file")):
+            self._log_file = Path(path).absolute()
+            option.log_file = path if self._settings.first else os.devnull  # Opening empties it.
         if option.basetemp:
             self._temp = Path(option.basetemp).absolute()
             if Path(os.environ["RIGRUN_OUT"]).resolve().is_relative_to(self._temp.resolve()):
@@ -81,6 +84,12 @@ class Options:
 
     def _own_temp(self) -> Path:
         return self._temp / f"worker-{os.getpid()}"
+
+    def share_log_file(self, config: pytest.Config) -> None:
+        """From now on, append to what `--log-file` names, as every process does."""
+        if self._log_file and (descriptor := compat.log_file_descriptor(config)) is not None:
+            with self._log_file.open("ab") as file:
+                os.dup2(file.fileno(), descriptor, inheritable=False)
 
     def in_fork(self, config: pytest.Config) -> None:
         compat.move_temp(config, self._own_temp())
