@@ -11,7 +11,6 @@ from rigrun.config.values import DeviceKind
 from rigrun.envs import interpreters
 from rigrun.envs.interpreters import Interpreter
 from rigrun.envs.managed import Environment
-from rigrun.envs.torch import sources
 from rigrun.process.site import Local, Site
 
 Managed = Literal["always", "never", "if needed"]
@@ -39,6 +38,8 @@ def choose(
         lacks_torch = suite.bundled and not found.torch
         if managed == "if needed" and python == found.minor and not (lacks_torch or picks_torch):
             return found
+    from rigrun.envs.torch import sources  # It imports packaging, which other runs can spare.
+
     build = flags.torch or config.torch.build
     if build and not flags.torch and build.endswith(".whl") and "://" not in build:
         build = str(Path(config.root, build))

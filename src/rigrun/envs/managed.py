@@ -9,12 +9,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rigrun.base import commands, console, deadlines, files
 from rigrun.base.errors import MachineError
 from rigrun.envs import interpreters
 from rigrun.envs.interpreters import Interpreter
-from rigrun.envs.torch import Source
+
+if TYPE_CHECKING:
+    from rigrun.envs.torch import Source
 
 _READY = ".rigrun-ready"
 """Written last, so an environment without it was interrupted. Holds the notice, if any."""
@@ -32,7 +35,7 @@ class Environment:
     """A virtual environment in the cache, described by its needs. `ensure` builds it."""
 
     python: str
-    torch: Sequence[Source]
+    torch: Sequence["Source"]
     """Tried in turn. Empty if torch is not needed."""
     requirements: Sequence[str]
     cwd: Path
@@ -116,7 +119,7 @@ class Environment:
             self._uv(*install, *wanted, *([*source.options, source.requirement] if source else []))
         (folder / _READY).write_text(source.notice if source else "")
 
-    def _install_torch(self, install: Sequence[str]) -> Source:
+    def _install_torch(self, install: Sequence[str]) -> "Source":
         for source in self.torch:
             console.say(f"installing {' '.join((source.requirement, *source.options))}")
             request = (*install, *source.options, source.requirement)
