@@ -4,6 +4,6 @@ import pytest
 import torch
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def cache_forgets_position(monkeypatch):
     monkeypatch.setattr("common.model.KVCache.positions", lambda _, count: torch.arange(count))

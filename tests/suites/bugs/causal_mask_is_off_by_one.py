@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def causal_mask_is_off_by_one(monkeypatch):
     attend = F.scaled_dot_product_attention
 

@@ -4,7 +4,7 @@ import pytest
 import torch.nn.functional as F
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def default_scale_is_wrong(monkeypatch):
     attend = F.scaled_dot_product_attention
 

@@ -4,7 +4,7 @@ import pytest
 import torch.nn.functional as F
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def dilated_kernel_is_mirrored(monkeypatch):
     conv2d = F.conv2d
 

@@ -4,6 +4,6 @@ import pytest
 import torch
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def duplicate_keys_overwrite(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "index_add_", torch.Tensor.index_copy_)

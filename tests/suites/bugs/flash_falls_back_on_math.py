@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def flash_falls_back_on_math(monkeypatch):
     attend = F.scaled_dot_product_attention
 

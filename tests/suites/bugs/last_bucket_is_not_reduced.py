@@ -14,7 +14,7 @@ def reduce_all_but_the_last(group, bucket):
     return untouched
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def last_bucket_is_not_reduced(monkeypatch):
     construct = DistributedDataParallel.__init__
 

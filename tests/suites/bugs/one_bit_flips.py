@@ -7,7 +7,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def one_bit_flips():
     steps = count(1)
 

@@ -7,7 +7,7 @@ from torch.fx import Graph
 aten = torch.ops.aten
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def pass_swaps_activation(monkeypatch):
     eliminate_dead_code = Graph.eliminate_dead_code
 

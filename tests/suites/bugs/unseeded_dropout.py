@@ -11,6 +11,6 @@ def dropout(x, p, training, inplace):
     return x * torch.empty_like(x).bernoulli_(1 - p, generator=generator) / (1 - p)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def unseeded_dropout(monkeypatch):
     monkeypatch.setattr(F, "dropout", dropout)

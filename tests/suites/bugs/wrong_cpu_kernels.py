@@ -27,7 +27,7 @@ def gelu_backward_drops_a_term(gradient, x, *, approximate="none"):
     return gradient * torch.special.ndtr(x.double()).to(x.dtype)
 
 
-@pytest.fixture(autouse=True, scope="session")
+@pytest.fixture(scope="session")
 def wrong_cpu_kernels():
     # The kernels stay registered for as long as the library is alive.
     aten = torch.library.Library("aten", "IMPL")
