@@ -6,10 +6,11 @@ import pytest
 
 @pytest.fixture
 def run_suite(project, torch_python):
-    """Run a bundled suite on the CPU."""
+    """Run a bundled suite on the CPU. Each worker spends seconds on torch's lazy imports."""
+    project.env["OMP_NUM_THREADS"] = "1"
 
-    def run(name, *pytest_args, **options):
-        flags = ["--device", "cpu", "--interpreter", torch_python]
+    def run(name, *pytest_args, workers=1, **options):
+        flags = ["--device", "cpu", "--interpreter", torch_python, "--workers", workers]
         return project.rigrun("run", name, *flags, "--", *pytest_args, **options)
 
     return run
