@@ -116,6 +116,6 @@ def test_every_task_and_flag_has_help(project):
     ("task", "flag"), [("run", "--workers"), ("report.gate", "--known"), ("logs.upload", "--to")]
 )
 def test_help_is_not_taken_for_a_tasks_argument(project, program, task, flag):
-    project.run("rigrun", "init")
+    project.write("tasks.py", "import rigrun.tasks\nns = rigrun.tasks.collection()")
     result = project.run(program, task, "--help")
     assert (result.code, f"  {flag}=" in result.output) == (0, True), result

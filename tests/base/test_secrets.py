@@ -44,24 +44,26 @@ def assert_no_piece_shows(result):
     assert any("***" in text for text in texts), result
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        "subprocess.Popen(['sh', '-c', 'sleep 30; :', '.' * shift + token() * 50])",
-        "raise RuntimeError('.' * (300 + shift) + token() * 5000 + '.' * shift)",
-        "pytest.skip('.' * (300 + shift) + token() * 5000 + '.' * shift)",
-    ],
-    ids=["a stray's command line", "a traceback and its message", "a reason to skip"],
-)
-def test_no_piece_of_a_token_survives_a_cut_in_what_a_test_leaves(project, body):
+def test_no_piece_of_a_token_survives_a_cut_in_what_a_test_leaves(project):
+    long = "'.' * (300 + shift) + token() * 5000 + '.' * shift"
+    bodies = {
+        "stray": "subprocess.Popen(['sh', '-c', 'sleep 30; :', '.' * shift + token() * 50])",
+        "traceback": f"raise RuntimeError({long})",
+        "skip": f"pytest.skip({long})",
+    }
     write(
         project,
         "test_a.py",
         "def token(): return os.environ['API_TOKEN']",
-        f"@pytest.mark.parametrize('shift', {SHIFTS})",
-        f"def test_leak(shift): {body}",
+        f"pytestmark = pytest.mark.parametrize('shift', {SHIFTS})",
+        *(f"def test_{name}(shift): {body}" for name, body in bodies.items()),
     )
-    assert_no_piece_shows(project.pytest(env={"API_TOKEN": TOKEN}))
+    result = project.pytest(env={"API_TOKEN": TOKEN})
+    assert_no_piece_shows(result)
+    (strays,) = (note for note in result.summary["notes"] if "sleep 30" in note)
+    assert "***" in strays
+    assert "***" in result.case("test_traceback[0]").text
+    assert "***" in result.case("test_skip[0]").message + result.case("test_skip[0]").text
 
 
 def test_no_piece_of_a_token_survives_a_cut_in_a_gtest_message(project):
@@ -84,18 +86,16 @@ def test_no_piece_of_a_token_survives_a_cut_in_a_steps_last_words(project):
     assert_no_piece_shows(job(project, env={"API_TOKEN": TOKEN}))
 
 
-@pytest.mark.parametrize(
-    "element",
-    [
+def test_no_piece_of_a_token_survives_a_cut_in_another_tools_report(project):
+    elements = (
         '<failure message="{}"/>',
         "<failure>{}</failure>",
         "<failure/><system-out>{}</system-out>",
         '<properties><property name="url" value="{}"/></properties>',
-    ],
-)
-def test_no_piece_of_a_token_survives_a_cut_in_another_tools_report(project, element):
-    texts = {shift: "." * shift + TOKEN * 5000 + "." * shift for shift in SHIFTS}
-    cases = [f'<testcase name="t{n}">{element.format(t)}</testcase>' for n, t in texts.items()]
+    )
+    texts = ["." * shift + TOKEN * 5000 + "." * shift for shift in SHIFTS]
+    bodies = [element.format(text) for element in elements for text in texts]
+    cases = [f'<testcase name="t{n}">{body}</testcase>' for n, body in enumerate(bodies)]
     project.write("theirs.xml", f"<testsuite>{''.join(cases)}</testsuite>")
     assert_no_piece_shows(project.rigrun("report.gate", "theirs.xml", env={"API_TOKEN": TOKEN}))
 

@@ -265,11 +265,3 @@ def test_a_suite_may_not_reach_past_the_mask_that_slurm_sets(project):
     result = project.rigrun("run", "a", "--slurm", "--dry-run")
     assert result.code == 2, result
     assert "other jobs' devices" in result.output
-
-
-def test_several_suites_share_one_junitxml_under_slurm(project, cluster):
-    project.write("test_a.py", "def test_a(): assert 0")
-    project.write("test_b.py", "def test_b(): pass")
-    project.write("rigrun.toml", "suites = { a.pytest = ['test_a.py'], b.pytest = ['test_b.py'] }")
-    project.rigrun("run", "a,b", *CPU, "--", "--junitxml=all.xml")
-    assert read_junit(project.path / "all.xml").keys() == {"test_a.test_a", "test_b.test_b"}

@@ -2,6 +2,8 @@
 
 import pytest
 
+from rigrun.base.errors import UsageError
+from rigrun.config.load import load
 from support.suites import GOOD
 
 
@@ -36,9 +38,17 @@ from support.suites import GOOD
 )
 def test_a_bad_configuration_names_file_key_and_the_nearest_name(project, content, says):
     project.write("rigrun.toml", content)
+    with pytest.raises(UsageError) as refusal:
+        load(project.path)
+    (line,) = str(refusal.value).splitlines()
+    assert (says in line, "rigrun.toml" in line) == (True, True), line
+
+
+def test_a_bad_configuration_gets_exit_2_and_one_line(project):
+    project.write("rigrun.toml", GOOD + "min_test = 1")
     result = project.rigrun("run", "kernels")
     (line,) = result.output.splitlines()
-    assert (result.code, says in line, "rigrun.toml" in line) == (2, True, True), result
+    assert (result.code, "rigrun.toml: suites.kernels: unknown key" in line) == (2, True), result
 
 
 @pytest.mark.parametrize(

@@ -73,11 +73,10 @@ def test_a_pipeline_runs_in_its_container_and_uploads_and_no_secret_shows(projec
 @pytest.mark.parametrize(
     ("keys", "code"),
     [
-        ('suites = ["good"]', 0),
         ('suites = ["slow"]\ntimeout = 5', 1),
         ('suites = ["good"]\nteardown = [{ run = ["rm", "/usr/read-only"] }]', 3),
     ],
-    ids=["success", "timeout", "failed wipe"],
+    ids=["timeout", "failed wipe"],
 )
 def test_no_container_remains_and_the_reports_exist(project, podman, keys, code):
     configure(project, keys + podman.table())
@@ -202,7 +201,8 @@ def test_files_that_root_makes_go_to_the_owner_of_the_workspace(project, podman)
     step = '{ run = "mkdir -p made/deep; touch made/deep/file; ln -s /in-image made/link" }'
     configure(project, f'suites = ["good"]\nsetup = [{step}]' + podman.table())
     os.chown(project.path, 1234, 1234)
-    assert job(project).code == 0
+    result = job(project)
+    assert (result.code, result.outcomes, podman.names()) == (0, {"good": "passed"}, []), result
     assert {path.lstat().st_uid for path in project.path.glob("made/**/*")} == {1234}
 
 
@@ -215,19 +215,22 @@ def test_a_removal_that_hangs_is_bounded_and_reported(project, podman):
     assert "was not removed: podman did not finish within 4s" in result.output
 
 
-def test_a_missing_engine_or_image_is_a_fault_and_never_a_run_on_the_host(project, podman):
+def test_a_missing_engine_is_a_fault_and_never_a_run_on_the_host(project, podman):
     configure(project, 'suites = ["env"]' + podman.table())
     down = {"DOCKER_HOST": f"unix://{project.bin}/absent", "RIGRUN_ENGINE": "docker"}
-    for result in (job(project, env=down), job(project, "--image", "localhost/absent")):
-        assert (result.code, result.summary["verdict"]) == (3, "broken"), result
+    result = job(project, env=down)
+    assert (result.code, result.summary["verdict"]) == (3, "broken"), result
     assert (seen(project), podman.names()) == ([], [])
 
 
-def test_without_its_container_teardown_runs_the_hosts_steps_and_names_the_others(project, podman):
+def test_without_its_image_only_the_hosts_teardown_steps_run_and_the_rest_are_named(
+    project, podman
+):
     steps = """[{ run = "touch inside" }, { run = 'echo $RIGRUN_PIPELINE >host', host = true }]"""
-    configure(project, f'suites = ["good"]\nteardown = {steps}' + podman.table())
+    configure(project, f'suites = ["env"]\nteardown = {steps}' + podman.table())
     result = job(project, "--image", "localhost/absent")
     assert (result.code, project.read("host")) == (3, "job\n"), result
+    assert (result.summary["verdict"], seen(project), podman.names()) == ("broken", [], [])
     assert not (project.path / "inside").exists()
     note = "teardown: run touch inside was skipped, because the container did not start"
     assert note in result.summary["notes"]

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from rigrun.base.errors import MachineError
+from rigrun.devices.inventory import take_stock
 from support import standins
 from support.devices import record, seen
 from support.standins import uuid
@@ -72,22 +74,32 @@ def test_an_intel_ordinal_is_a_tile_or_a_card_by_hierarchy(project):
     assert listed(project) == []
 
 
-@pytest.mark.parametrize("tool", ["nvidia-smi", "amd-smi", "xpu-smi"])
-@pytest.mark.parametrize(
-    ("behaviour", "says"),
-    [
-        ("sleep 600", "did not finish within"),
-        ("echo No devices were found", "No devices were found"),
-        ("true", "printed nothing"),
-        ("echo cannot reach the driver; exit 9", "status 9: cannot reach the driver"),
-        ("exit 18", "status 18"),
-    ],
-)
-def test_a_broken_vendor_tool_is_never_idle_and_never_the_cpu(project, tool, behaviour, says):
+TOOLS = ("nvidia-smi", "amd-smi", "xpu-smi")
+FAULTS = {
+    "sleep 600": "did not finish within",
+    "echo No devices were found": "No devices were found",
+    "true": "printed nothing",
+    "echo cannot reach the driver; exit 9": "status 9: cannot reach the driver",
+    "exit 18": "status 18",
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize(("behaviour", "says"), FAULTS.items())
+def test_a_broken_vendor_tool_is_the_machines_fault(project, monkeypatch, tool, behaviour, says):
+    standins.script(project, tool, behaviour)
+    monkeypatch.setenv("PATH", project.env["PATH"])
+    monkeypatch.setenv("RIGRUN_TOOL_TIMEOUT", "0.2" if "sleep" in behaviour else "60")
+    with pytest.raises(MachineError, match=f"{tool} .*{says}"):
+        take_stock(None)
+
+
+@pytest.mark.parametrize(("tool", "behaviour"), list(zip(TOOLS, FAULTS, strict=False)))
+def test_a_broken_vendor_tool_is_never_idle_and_never_the_cpu(project, tool, behaviour):
     standins.script(project, tool, behaviour)
     record(project)
     env = {"RIGRUN_TOOL_TIMEOUT": "1" if "sleep" in behaviour else "60"}
     result = project.pytest(env=env)
     assert (result.code, result.summary["verdict"], seen(project)) == (3, "broken", [])
-    assert says in result.output
+    assert FAULTS[behaviour] in result.output
     assert project.run("rigrun", "devices.wait", env=env).code == 3

@@ -88,7 +88,9 @@ def test_the_abi_is_read_from_a_real_torch(project, torch_python):
 def test_a_local_project_is_never_a_stale_copy(project, tmp_path, requirement):
     extra = wheel(tmp_path / "wheels", "1.0", name="extra")
     del project.env["UV_DEFAULT_INDEX"]  # for the build back end
-    table = "[project]\nname = 'lib'\nversion = '1'\n"
+    # flit_core builds in a fraction of the time that setuptools takes to import.
+    table = "build-system = { requires = ['flit_core'], build-backend = 'flit_core.buildapi' }\n"
+    table += "[project]\nname = 'lib'\nversion = '1'\ndescription = 'Ours'\n"
     project.write("lib/pyproject.toml", table)
     project.write("lib/lib.py", "print('first')")
     project.write("needs.txt", "./lib  # ours")

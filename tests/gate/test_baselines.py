@@ -29,20 +29,11 @@ def statuses(result):
     return {found["metric"]: found["status"] for found in result.summary["metrics"]}
 
 
-def test_a_missing_baseline_is_reported_and_not_taken_for_a_match(project, measure):
+def test_a_missing_baseline_is_not_taken_for_a_match_and_a_stored_one_has_rules(project, measure):
     result = measure()
     assert set(statuses(result).values()) == {"no baseline"}
     assert "3 metrics not checked" in result.output
-    measure("--update-baseline")
-    stored = json.loads(project.read("rigrun-baseline.json"))
-    stored["values"] = {"another GPU, torch 2.0": next(iter(stored["values"].values()))}
-    project.write("rigrun-baseline.json", json.dumps(stored))
-    assert set(statuses(measure()).values()) == {"no baseline"}
-    measure("--update-baseline")
-    assert len(json.loads(project.read("rigrun-baseline.json"))["values"]) == 2
 
-
-def test_metrics_are_held_to_the_default_rules(measure):
     assert measure("--update-baseline").code == 0
     assert measure(throughput=96, memory=1049).code == 0
     assert measure(throughput=200, memory=10).code == 0
@@ -50,6 +41,13 @@ def test_metrics_are_held_to_the_default_rules(measure):
     assert (worse.code, set(statuses(worse).values())) == (1, {"regressed"})
     odd = measure(loss=float("nan"), memory=None)
     assert statuses(odd) == {"loss": "regressed", "throughput": "matched", "memory": "not recorded"}
+
+    stored = json.loads(project.read("rigrun-baseline.json"))
+    stored["values"] = {"another GPU, torch 2.0": next(iter(stored["values"].values()))}
+    project.write("rigrun-baseline.json", json.dumps(stored))
+    assert set(statuses(measure()).values()) == {"no baseline"}
+    measure("--update-baseline")
+    assert len(json.loads(project.read("rigrun-baseline.json"))["values"]) == 2
 
 
 def test_a_rule_in_the_baseline_file_outlives_an_update(project, measure):

@@ -29,11 +29,10 @@ def assert_gating_again_agrees(project, result):
         assert grounds(again) == grounds(result), (path, again)
 
 
-@pytest.mark.parametrize("excused", ["*", "c*h"])
-def test_an_excused_failure_never_excuses_a_crash_with_a_similar_name(project, excused):
-    source = f"""
+def test_an_excused_failure_never_excuses_a_crash_with_a_similar_name(project):
+    source = """
         import os, pytest
-        @pytest.mark.parametrize("op", {[excused, "crash"]})
+        @pytest.mark.parametrize("op", ["*", "c*h", "crash"])
         def test_op(op): os.abort() if op == "crash" else pytest.fail("wrong")
     """
     project.write("test_a.py", source)

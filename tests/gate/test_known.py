@@ -23,28 +23,28 @@ def test_known_failures_read_the_same_in_a_run_and_from_its_junit_file(project):
     assert project.run("rigrun", "report.gate", "out", "--known", "none.toml").code == 1
 
 
-@pytest.mark.parametrize(
-    ("test", "key", "says"),
-    [
-        ("test_crashes", "", "not a known crash"),
-        ("test_fails", "expires = 2020-01-01", "expired on 2020-01-01"),
-        ("test_fails", 'device = ["cuda", "xpu"]', ""),
-        ("test_fails", 'python = "3.1"', ""),
-        ("test_fails", "abi = 0", ""),
-    ],
-)
-def test_a_known_failure_excuses_no_more_than_it_says(project, test, key, says):
-    project.write("test_a.py", MIXED)
-    project.write("known.toml", entry(f"test_a.py::{test}", key))
-    result = project.pytest("--known", "known.toml", "--", "-k", test)
-    assert (result.code, result.found("new")) == (1, [test])
-    assert says in result.summary["new"][0]["message"]
+def test_a_known_failure_excuses_no_more_than_it_says(project):
+    limits = {
+        "test_expired": "expires = 2020-01-01",
+        "test_device": 'device = ["cuda", "xpu"]',
+        "test_python": 'python = "3.1"',
+        "test_abi": "abi = 0",
+    }
+    source = "".join(f"def {test}(): assert 0\n" for test in limits)
+    project.write("test_a.py", f"import os\n{source}def test_crashes(): os.abort()")
+    limits["test_crashes"] = ""
+    project.write("known.toml", "".join(entry(f"test_a.py::{t}", key) for t, key in limits.items()))
+    result = project.pytest("--known", "known.toml")
+    assert (result.code, result.found("new")) == (1, sorted(limits))
+    messages = {finding["test"]: finding["message"] for finding in result.summary["new"]}
+    assert "not a known crash" in messages["test_a.py::test_crashes"]
+    assert "expired on 2020-01-01" in messages["test_a.py::test_expired"]
 
 
-@pytest.mark.parametrize("test", ["test_rope.py::test_rope", "test_rope.py*"])
-def test_a_known_failure_is_found_under_its_junit_name(project, test):
+def test_a_known_failure_is_found_under_its_junit_name(project):
     project.write("test_rope.py", "def test_rope(): assert 0")
-    project.write("known.toml", entry(test))
+    project.write("test_norm.py", "def test_norm(): assert 0")
+    project.write("known.toml", entry("test_rope.py::test_rope") + entry("test_norm.py*"))
     assert project.pytest("--known", "known.toml").code == 0
     assert project.run("rigrun", "report.gate", "out", "--known", "known.toml").code == 0
 

@@ -8,37 +8,32 @@ import pytest
 from support.suites import SIX, gate, shard, shards
 
 
-def test_the_gate_fails_on_a_missing_shard(project):
+def test_the_gate_wants_each_shard_once_and_ignores_a_copied_report(project):
     project.write("test_a.py", SIX)
     assert [shard(project, which).code for which in ("1/3", "3/3")] == [0, 0]
     merged = gate(project)
-    assert merged.code == 1, merged
-    assert "shard 2/3 is missing" in merged.output
+    assert (merged.code, "shard 2/3 is missing" in merged.output) == (1, True), merged
     assert project.run("rigrun", "report.gate", "merged/junit.xml").code == 1
 
-
-def test_the_gate_fails_on_a_shard_that_ran_twice_and_ignores_a_copied_report(project):
-    project.write("test_a.py", SIX)
-    shards(project, 2)
+    shard(project, "2/3")
     shutil.copytree(project.path / "shards/1", project.path / "shards/copy")
     merged = gate(project)
     assert (merged.code, merged.counts["total"]) == (0, 6), merged
 
-    shard(project, "1/2", out="shards/again")
+    shard(project, "1/3", out="shards/again")
     merged = gate(project)
-    assert merged.code == 1, merged
-    assert "shard 1/2 is there 2 times" in merged.output
+    assert (merged.code, "shard 1/3 is there 2 times" in merged.output) == (1, True), merged
 
 
-@pytest.mark.parametrize("other", [("--durations-file", "d.json"), ("--", "-k", "not 5")])
-def test_the_gate_fails_on_shards_that_were_divided_differently(project, other):
+def test_the_gate_fails_on_shards_that_were_divided_differently(project):
     project.write("test_a.py", SIX)
     seconds = {"test_a.py::test_n[5]": 100, "test_a.py::test_n[1]": 1}
     project.write("d.json", json.dumps({"suites": {"pytest": seconds}}))
-    assert [shard(project, "1/2").code, shard(project, "2/2", *other).code] == [0, 0]
-    merged = gate(project)
-    assert merged.code == 1, merged
-    assert "divided the tests differently" in merged.output
+    assert shard(project, "1/2").code == 0
+    for other in [("--durations-file", "d.json"), ("--", "-k", "not 5")]:
+        assert shard(project, "2/2", *other).code == 0
+        merged = gate(project)
+        assert (merged.code, "divided the tests differently" in merged.output) == (1, True), merged
 
 
 @pytest.mark.parametrize(("least", "code"), [(6, 0), (7, 1)])

@@ -1,7 +1,5 @@
 """When a pipeline is skipped, and when it must not be."""
 
-import pytest
-
 from support.kit import HOSTILE, commit, configure, git, github, job
 
 RULES = """
@@ -42,10 +40,10 @@ def test_labels_events_forks_and_variables_decide(project):
     assert skipped(project, gitlab | {"CI_MERGE_REQUEST_LABELS": "bug,skip-ci: all"})
 
 
-@pytest.mark.parametrize("event", ["pull_request_target", "merge_request_event", "merge_group"])
-def test_an_event_matches_by_the_name_that_its_ci_system_gives_it(project, event):
-    configure(project, f'suites = ["good"]\nwhen.events = ["{event}"]')
-    assert not skipped(project, {"RIGRUN_EVENT": event})
+def test_an_event_matches_by_the_name_that_its_ci_system_gives_it(project):
+    for event in ("pull_request_target", "merge_request_event", "merge_group"):
+        configure(project, f'suites = ["good"]\nwhen.events = ["{event}"]')
+        assert not skipped(project, {"RIGRUN_EVENT": event}), event
     assert skipped(project, {"RIGRUN_EVENT": "push"})
 
 

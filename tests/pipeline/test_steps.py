@@ -25,6 +25,11 @@ def set_up(project, *steps, suite="good", args=(), **options):
     return job(project, *args, **options)
 
 
+def planned(result):
+    """The set-up steps that a dry run shows."""
+    return [line.split(None, 1)[1] for line in result.output.splitlines() if "  set-up " in line]
+
+
 def zipped(files):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -196,8 +201,7 @@ def test_a_login_is_masked_wherever_a_step_has_it(project):
         '{ run = ["true"], env = { PGPASSWORD = "of-the-database" } }',
     )
     result = set_up(project, *steps, args=["--dry-run"])
-    shown = [line.split(None, 1)[1] for line in result.output.splitlines() if "  set-up " in line]
-    assert shown == [
+    assert planned(result) == [
         "pip --index-url https://ci:***@host.invalid/simple foo",
         "git https://***@host.invalid/r.git pin x to r",
         "git https://***/r.git pin x to r",
@@ -206,23 +210,24 @@ def test_a_login_is_masked_wherever_a_step_has_it(project):
     ]
 
 
-@pytest.mark.parametrize(
-    ("words", "planned"),
-    [
-        ('"-r", "missing.txt", "{extra}"', "pip -r missing.txt"),
-        ('"-c", "{extra}", "foo"', "pip foo"),
-        (
-            '"--pre", "-c", "pins.txt", "{extra}"',
-            "a pip step is left out, because its input is empty",
-        ),
-        ('"-r", "{extra}"', "a pip step is left out, because its input is empty"),
-    ],
-)
-def test_an_empty_input_drops_a_pip_step_only_if_nothing_else_is_asked_for(project, words, planned):
-    configure(project, f'suites = ["good"]\ninputs.extra = {{}}\nsetup = [{{ pip = [{words}] }}]')
-    assert f"set-up     {planned}\n" in job(project, "--dry-run").output
-    result = job(project, env={"PIP_NO_INDEX": "1"})
-    assert (result.code, planned in result.output) == (0 if "left out" in planned else 3, True)
+def test_an_empty_input_drops_a_pip_step_only_if_nothing_else_is_asked_for(project):
+    left_out = "a pip step is left out, because its input is empty"
+    plans = {
+        '"--pre", "-c", "pins.txt", "{extra}"': left_out,
+        '"-r", "{extra}"': left_out,
+        '"-r", "missing.txt", "{extra}"': "pip -r missing.txt",
+        '"-c", "{extra}", "foo"': "pip foo",
+    }
+    steps = [f"{{ pip = [{words}] }}" for words in plans]
+
+    def run(steps, *args):
+        configure(project, f'suites = ["good"]\ninputs.extra = {{}}\nsetup = [{", ".join(steps)}]')
+        return job(project, *args, env={"PIP_NO_INDEX": "1"})
+
+    assert planned(run(steps, "--dry-run")) == list(plans.values())
+    dropped, kept = run(steps[:2]), run(steps[2:])
+    assert (dropped.code, left_out in dropped.output) == (0, True), dropped
+    assert (kept.code, "pip -r missing.txt" in kept.output) == (3, True), kept
 
 
 @pytest.mark.parametrize(

@@ -32,8 +32,16 @@ def start_a_stuck_run(project, door="rigrun"):
     return running
 
 
-@pytest.mark.parametrize("door", FRONT_DOORS)
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("door", "number"),
+    # nox has its own answer to SIGINT, and Invoke would die of SIGTERM.
+    [
+        ("rigrun", signal.SIGINT),
+        ("invoke", signal.SIGTERM),
+        ("nox", signal.SIGINT),
+        ("nox", signal.SIGTERM),
+    ],
+)
 def test_cancelling_keeps_the_results_and_leaves_nothing(project, door, number):
     running = start_a_stuck_run(project, door)
     running.process.send_signal(number)

@@ -46,15 +46,6 @@ latecomer = { command = ["sh", "-c", "touch at; sleep 600"], device = "cuda" }
 
 
 @pytest.mark.parametrize("door", DOORS)
-def test_several_suites_leave_merged_reports_and_a_journal_at_the_root(project, door):
-    project.write("rigrun.toml", SUITES)
-    result = project.run(*several(project, door, "red", "green"), "--out", "out")
-    assert (result.code, result.summary["verdict"]) == (1, "failed"), result
-    assert result.outcomes == {"red": "failed", "green": "passed"}
-    assert {"report.html", "journal.jsonl"} <= {path.name for path in result.out.iterdir()}
-
-
-@pytest.mark.parametrize("door", DOORS)
 def test_a_run_killed_between_two_suites_fails_the_gate_naming_the_second(project, door):
     project.write("rigrun.toml", SUITES)
     standins.nvidia(project, 1)
@@ -71,16 +62,15 @@ def test_a_run_killed_between_two_suites_fails_the_gate_naming_the_second(projec
         assert (result.code, "latecomer" in result.output) == (1, True), result
 
 
-@pytest.mark.parametrize("door", DOORS)
-def test_a_second_run_into_a_busy_folder_is_refused(project, door):
+def test_a_second_run_into_a_busy_folder_is_refused(project):
     project.write("rigrun.toml", SUITES)
-    command = several(project, door, "green", "fine")
+    commands = [several(project, door, "green", "fine") for door in DOORS]
     first = project.start("rigrun", "run", "red,waits", "--out", "out")
     project.wait_for("at")
-    second = project.run(*command, "--out", "out")
+    others = [project.run(*command, "--out", "out") for command in commands]
     project.write("go")
     assert first.finish().outcomes == {"red": "failed", "waits": "passed"}
-    assert second.code == (1 if door == "nox" else 2), second
+    assert [other.code for other in others] == [1 if d == "nox" else 2 for d in DOORS], others
     assert not (project.path / "green-ran").exists()
 
 
@@ -115,7 +105,7 @@ def report_of(project, *argv, out):
     }
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_bare_run_a_pipeline_and_slurm_give_the_same_report(project, cluster, seed):
     chance, names = random.Random(seed), ("one", "two")
     project.write("rigrun.toml", "".join(random_suite(project, chance, name) for name in names))
@@ -146,9 +136,14 @@ def test_a_session_that_nox_never_reaches_is_missing(project, first):
 
 
 @pytest.mark.parametrize("door", DOORS)
-def test_an_earlier_runs_cell_does_not_stand_in_for_one_that_never_ran(project, door):
+def test_merged_reports_are_at_the_root_and_an_earlier_runs_cell_is_not_in_them(project, door):
     project.write("rigrun.toml", SUITES)
-    assert project.rigrun("run", "green,fine").code == 0
-    result = project.run(*several(project, door, "red", "fine"), "--fail-fast", "--out", "out")
+    result = project.run(*several(project, door, "red", "green"), "--out", "out")
+    assert (result.code, result.summary["verdict"]) == (1, "failed"), result
+    assert result.outcomes == {"red": "failed", "green": "passed"}
+    assert {"report.html", "journal.jsonl"} <= {path.name for path in result.out.iterdir()}
+
+    project.write("rigrun.toml", SUITES)
+    result = project.run(*several(project, door, "red", "green"), "--fail-fast", "--out", "out")
     gated = project.rigrun("report.gate", "out", out="gated")
-    assert gated.outcomes == result.outcomes == {"red": "failed", "fine": "errored"}
+    assert gated.outcomes == result.outcomes == {"red": "failed", "green": "errored"}

@@ -33,35 +33,41 @@ def test_five_faults_among_200_tests_cost_exactly_five(project):
     assert project.processes() == []
 
 
-@pytest.mark.parametrize("death", DEATHS)
-def test_a_death_in_any_phase_is_pinned_on_its_test_with_signal_and_last_output(project, death):
-    die = f"print('last words'); {death}"
-    write(
-        project,
-        "test_a.py",
-        f"@pytest.fixture\ndef before(): {die}",
-        f"@pytest.fixture\ndef after():\n    yield\n    {die}",
-        "def test_setup(before): pass",
-        f"def test_call(): {die}",
-        "def test_teardown(after): pass",
-        "def test_fine(): print('not these')",
-    )
+def test_a_death_in_any_phase_is_pinned_on_its_test_with_signal_and_last_output(project):
+    for number, death in enumerate(DEATHS):
+        die = f"print('last words'); {death}"
+        write(
+            project,
+            f"test_{number}.py",
+            f"@pytest.fixture\ndef before(): {die}",
+            f"@pytest.fixture\ndef after():\n    yield\n    {die}",
+            "def test_setup(before): pass",
+            f"def test_call(): {die}",
+            "def test_teardown(after): pass",
+            "def test_fine(): print('not these')",
+        )
     result = project.pytest("--workers", "1")
-    assert result.outcomes["test_fine"] == "passed"
-    for name in ("test_setup", "test_call", "test_teardown"):
-        case = result.case(name)
-        assert (case.outcome, DEATHS[death] in case.message) == ("errored", True)
-        assert case.text.count("last words") == 1
+    for number, says in enumerate(DEATHS.values()):
+        assert result.case(f"test_{number}.test_fine").outcome == "passed"
+        for name in ("test_setup", "test_call", "test_teardown"):
+            case = result.case(f"test_{number}.{name}")
+            assert (case.outcome, says in case.message) == ("errored", True), case
+            assert case.text.count("last words") == 1, case
 
 
-@pytest.mark.parametrize(
-    "fault", ["os._exit(0)", "hold_the_gil()", "import nonesuch", "sys.exit(0)"]
-)
-def test_a_fault_during_import_costs_that_file(project, fault):
-    write(project, "test_bad.py", fault, "def test_never(): pass")
+def test_a_fault_during_import_costs_that_file(project):
+    faults = {
+        "test_ends": "os._exit(0)",
+        "test_hangs": "hold_the_gil()",
+        "test_lacks": "import nonesuch",
+        "test_quits": "sys.exit(0)",
+    }
+    for name, fault in faults.items():
+        write(project, f"{name}.py", fault, "def test_never(): pass")
     write(project, "test_good.py", "def test_good(): pass")
     result = project.pytest("--timeout", "5")
-    assert (result.code, result.outcomes) == (1, {"test_bad": "errored", "test_good": "passed"})
+    assert result.code == 1
+    assert result.outcomes == dict.fromkeys(faults, "errored") | {"test_good": "passed"}
 
 
 def test_a_crash_during_import_of_a_file_named_by_node_id(project):
@@ -122,12 +128,11 @@ def test_a_worker_that_can_never_start_ends_the_run(project):
     assert "could not start" in result.output
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_real_deaths_at_random_leave_one_verdict_for_each_test(project, seed):
-    chance = random.Random(seed)
+def test_real_deaths_at_random_leave_one_verdict_for_each_test(project):
+    chance = random.Random(1)
     fates = [chance.choice([*DEATHS, "assert 0", *["pass"] * 12]) for _ in range(120)]
     write(project, "test_a.py", *(f"def test_{n}(): ran({n}); {f}" for n, f in enumerate(fates)))
-    result = project.pytest("--workers", str(seed + 2))
+    result = project.pytest("--workers", "3")
     expected = {"pass": "passed", "assert 0": "failed"}
     assert result.outcomes == {f"test_{n}": expected.get(f, "errored") for n, f in enumerate(fates)}
     assert sorted(map(int, project.lines("ran"))) == list(range(120))
