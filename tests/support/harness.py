@@ -14,6 +14,8 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
+from support import preloaded
+
 ROOT = Path(__file__).parents[2]
 SCRIPTS = Path(sys.executable).parent
 MARK = "RIGRUN_TEST_PROJECT"
@@ -162,8 +164,7 @@ class Project:
 
     def start(self, *argv, env=None, out=None, **options):
         """Start a program. `out` is where its reports are expected, by default `self.out`."""
-        self._runs += 1
-        log = self.bin.parent / f"run-{self._runs}.log"
+        log = self._next_log()
         with log.open("w") as file:
             process = subprocess.Popen(
                 [str(word) for word in argv],
@@ -173,8 +174,17 @@ class Project:
             )
         return Running(process, log, self.path / (out or self.out))
 
-    def run(self, *argv, **options):
-        return self.start(*argv, **options).finish()
+    def run(self, *argv, env=None, out=None, **options):
+        words, whole_env = [str(word) for word in argv], self.env | (env or {})
+        if options or not preloaded.can_run(words, whole_env):
+            return self.start(*argv, env=env, out=out, **options).finish()
+        log = self._next_log()
+        code = preloaded.run(words, self.path, whole_env, log, seconds=600)
+        return Result(code, log.read_text(errors="replace"), self.path / (out or self.out))
+
+    def _next_log(self):
+        self._runs += 1
+        return self.bin.parent / f"run-{self._runs}.log"
 
     def rigrun(self, task, *args, **options):
         """`rigrun TASK --out out ARGS`. Use `run` for a task that has no `--out`."""
