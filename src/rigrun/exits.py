@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ class Ending(NamedTuple):
 def perform(action: Callable[[], int | None]) -> Ending:
     """An action that returns a code has reported it, so a later signal does not change it."""
     atexit.register(gc.freeze)  # The interpreter's last collections cost a fifth of our overhead.
+    # Invoke turns this on, so what a task imports would be compiled again in every run.
+    sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
     console.replace_closed_streams()
     with deadlines.on_signals():
         try:

@@ -17,7 +17,14 @@ from rigrun.model.events import Header
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
 from rigrun.results import format1, native
-from rigrun.results.junit_out import CASE_PROPERTY, PROBLEM_TYPE, PROPERTY, CaseFacts
+from rigrun.results.junit_out import (
+    CASE_PROPERTY,
+    PROBLEM_TYPE,
+    PROPERTY,
+    XFAIL_TYPE,
+    XFAIL_WORDS,
+    CaseFacts,
+)
 
 MAX_DEPTH = 200
 MAX_TAG_CHARACTERS = 8 << 20  # expat rescans an unfinished tag, so its cost is quadratic
@@ -114,6 +121,7 @@ class _OpenCase:
     earlier: tuple[str, ...] = ()
     properties: dict[str, str] | None = None
     stands_for_problems: bool = False
+    xfail: bool = False
 
 
 class _Reader:
@@ -141,11 +149,12 @@ class _Reader:
         except LookupError:
             raise _Refused(f"it declares the unknown encoding {_encoding(head)}") from None
         with file:
-            chunk, unparsed = file.read(1 << 20).lstrip(), 0
+            chunk, unparsed, reached = file.read(1 << 20).lstrip(), 0, 0
             while chunk:
-                position = self._parser.CurrentByteIndex
                 self._parser.Parse(_ILLEGAL.sub("\ufffd", _ESCAPE.sub("\x1b", chunk)), False)
-                unparsed = unparsed + len(chunk) if self._parser.CurrentByteIndex == position else 0
+                position = self._parser.CurrentByteIndex  # -1 while expat 2.6 or later waits
+                unparsed = 0 if position > reached else unparsed + len(chunk)
+                reached = max(reached, position)
                 if unparsed > MAX_TAG_CHARACTERS:
                     raise _Refused(f"one tag is longer than {MAX_TAG_CHARACTERS >> 20} MiB")
                 chunk = file.read(1 << 20)
@@ -208,6 +217,9 @@ class _Reader:
                 outcome, fault, message = "errored", "not-run", why
             elif outcome != "skipped" and _CRASHED.search(message):
                 fault = "crash"
+            case.xfail = attributes.get("type") == XFAIL_TYPE
+            if case.xfail and message != XFAIL_WORDS:
+                message = f"{XFAIL_WORDS}: {message}".rstrip(": ")
             if not case.outcome or SEVERITY.index(outcome) > SEVERITY.index(case.outcome):
                 case.outcome, case.message, case.fault = outcome, self._keep(message), fault or ""
         if tag in ("failure", "error", "system-out", "system-err") and case.outcome:
@@ -271,6 +283,7 @@ class _Reader:
             get("file", "") if outcome != "passed" else "",
             earlier=opened.earlier,
             properties=opened.properties or None,
+            xfail=opened.xfail and outcome == "skipped",
             phase=facts.phase,
             excuse=facts.excuse,
             order_dependent=facts.order_dependent,

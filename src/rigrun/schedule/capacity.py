@@ -12,6 +12,8 @@ from rigrun.devices.device import Device
 from rigrun.schedule.jobs import needs_of
 from rigrun.schedule.scheduler import Capacity
 
+THREADS = "OMP_NUM_THREADS"
+
 _MOST_TO_A_DEVICE = 8
 _CONTEXT_MIB = 1024
 _GUESSED_DEVICE_MIB = 3072
@@ -69,10 +71,10 @@ def _on_devices(suite: Suite, devices: Sequence[Device], peak_mib: int) -> Capac
 def thread_limits(suite: Suite, capacity: Capacity, available: int) -> dict[str, str]:
     """Workers that each start a thread for every core spend their time switching."""
     if suite.threads:
-        return dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(suite.threads))
+        return dict.fromkeys((THREADS, "MKL_NUM_THREADS"), str(suite.threads))
     needs = needs_of(suite, available)
     at_once = min(capacity.workers, capacity.devices * capacity.share // needs.devices)
     processes = (1 if suite.alone else at_once) * (needs.ranks or 1)
     if processes <= 1:
         return {}
-    return {"OMP_NUM_THREADS": str(max(1, cores() // processes))}
+    return {THREADS: str(max(1, cores() // processes))}

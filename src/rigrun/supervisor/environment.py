@@ -32,7 +32,7 @@ def shared(cell: Cell, lease: Lease, room: Capacity) -> dict[str, str | None]:
         env["_GLIBCXX_USE_CXX11_ABI"] = str(cell.abi)
     if not cell.suite.inherit_mask:
         env |= dict.fromkeys(vendors.masks(cell.device))
-    if cell.suite.threads or "OMP_NUM_THREADS" not in inherited:
+    if cell.suite.threads or capacity.THREADS not in inherited:
         env |= capacity.thread_limits(cell.suite, room, len(lease.devices))
     env |= lease.env | {"RIGRUN_DEVICE": cell.device, "RIGRUN_OUT": str(cell.out)}
     return env | {name: cell.fill(str(value)) for name, value in cell.suite.env.items()}

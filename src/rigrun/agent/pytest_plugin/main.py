@@ -205,7 +205,7 @@ class Collector:
         self._match()
         if leading := self._startup.session:
             leading.catch_up()
-        for name in self._variables - order["env"].keys():
+        for name in {*self._variables, *order["unset"]} - order["env"].keys():
             os.environ.pop(name, None)
         self._variables = set(order["env"])
         os.environ.update(order["env"])

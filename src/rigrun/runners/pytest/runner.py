@@ -40,7 +40,7 @@ class PytestRunner:
         self._first_envs: list[dict[str, str]] = []
         self._listed: Listed | None = None
         self._sizes: Counter[str] = Counter()
-        self._had_a_fault = False
+        self._had_a_fault = self._serial = False
         self._device_mib = self._host_mib = 0
         self._told = 0
         """How many broken files the collection had. Another rank's collector may find more."""
@@ -68,7 +68,7 @@ class PytestRunner:
             tests = [replace(test, group=_scope(test, listed.dist)) for test in tests]
         opened = self._launcher.opened
         workers_asked = listed.workers or (0 if opened.automatic else opened.workers)
-        serial = await self._arrange(tests, listed.serial or opened.serial)
+        serial = self._serial = await self._arrange(tests, listed.serial or opened.serial)
         cases = [*broken.values(), *map(_uncollected, listed.uncollected)]
         return Collection(
             tests, cases, listed.root, listed.maxfail, workers_asked, listed.junit, serial
@@ -174,6 +174,7 @@ class PytestRunner:
             # With this, a worker has an id. A lone one without -n has none, as under pytest.
             "input": self._launcher.workerinput(envs[0]) if parallel or session.xdist else None,
         }
+        order["unset"] = self._needless_limits() if self._serial and not needs.ranks else []
         in_session = session.takes(envs[0], needs, parallel=parallel)
         starts = [session.work(envs[0], names[0], order, needs)] if in_session else []
         for env, own_name in list(zip(envs, names, strict=True))[len(starts) :]:
@@ -185,6 +186,12 @@ class PytestRunner:
                 await context.agents.kill(ranks)
                 raise failure
         return ranks, in_session
+
+    def _needless_limits(self) -> list[str]:
+        """Threads were limited before it was known that there would be a single worker."""
+        cell, name = self._context.cell, capacity.THREADS
+        chosen = cell.suite.threads or name in cell.suite.env or cell.site.inherited_env().get(name)
+        return [] if chosen else [name]
 
     def _do_without(self, assignment: Assignment, error: CannotStart) -> bool:
         """A worker could not start where another process could. True if fewer will do."""
