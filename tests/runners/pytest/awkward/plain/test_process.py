@@ -40,7 +40,7 @@ def test_ids_with_addresses(make):
     trace("made", make())
 
 
-def test_imported_names_are_the_real_ones(default=uuid4):
+def test_imported_names_are_the_real_ones(default=uuid4):  # noqa: PT028
     assert uuid4 is default is uuid.uuid4
     assert pickle.loads(pickle.dumps(Job.__dataclass_fields__["id"].default_factory)) is uuid4
 
