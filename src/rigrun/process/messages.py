@@ -215,7 +215,13 @@ class Done(_Message, frozen=True):
     """Its `workeroutput`, packed."""
 
 
-Aside = Stop | Property | Done
+class Leftover(_Message, frozen=True):
+    """A plugin has gathered something in a worker, of which the session does not hear."""
+
+    plugin: str
+
+
+Aside = Stop | Property | Done | Leftover
 
 Message = (
     Pulse

@@ -72,21 +72,53 @@ def test_what_one_process_must_own_is_not_shared(project, hazard):
     assert "each worker collects for itself" in run(project, HAZARDS[hazard]).output
 
 
-def test_each_session_that_starts_also_finishes(project):
+def test_hooks_that_run_once_and_a_log_file_need_not_forbid_a_fork(project):
     hooks = (
-        f"def pytest_session{w}(): print('{w}', file=open('hooks', 'a'))"
-        for w in ("start", "finish")
+        f"def pytest_{name}(): print('{name}', file=log)"
+        for name in ("configure", "sessionstart", "sessionfinish", "unconfigure")
     )
-    project.write("conftest.py", "\n".join(hooks))
-    run(project, "def check(): pass")
-    assert sorted(project.lines("hooks")) == ["finish", "finish", "start", "start"]
+    project.write("conftest.py", "\n".join(["log = open('hooks', 'w')", *hooks]))
+    run(project, "import conftest\ndef check(): print('test', file=conftest.log)")
+    assert len(project.lines("imports")) == 1
+    assert project.lines("hooks") == [
+        *("configure", "sessionstart", "test", "test", "sessionfinish", "unconfigure")
+    ]
 
 
-def test_a_seed_set_at_import_holds_in_every_fork(project):
-    run(
-        project,
-        "import random\nrandom.seed(1)\ndef check(): assert random.randrange(10**6) == 140891",
+@pytest.mark.parametrize("seeded", [False, True])
+def test_forks_share_only_the_random_streams_that_the_suite_seeded(project, torch_python, seeded):
+    seeds = "random.seed(1); numpy.random.seed(1); torch.manual_seed(2**63 + 1)" * seeded
+    project.write(
+        "test_a.py",
+        f"""
+        import random, numpy.random, pytest, torch
+        {seeds}
+        def draw(): return random.random(), numpy.random.rand(), torch.rand(1).item()
+        draw()
+        @pytest.mark.parametrize("n", range(2))
+        def test_draw(n): print(*draw(), file=open("drawn", "a"))
+        """,
     )
+    result = project.pytest("--interpreter", torch_python, "--isolate", "test")
+    assert (result.code, "collects for itself" in result.output) == (0, False), result
+    first, second = map(str.split, project.lines("drawn"))
+    assert [a == b for a, b in zip(first, second, strict=True)] == [seeded] * 3
+
+
+def test_fork_never_watches_nothing(project):
+    project.write(
+        "test_a.py",
+        """
+        import gc, os, sys, uuid
+        seen = type(os.environ), hasattr(uuid.uuid4, "__wrapped__"), gc.get_threshold()[0] > 9999
+        finders = [type(finder).__module__ for finder in sys.meta_path]
+        def test_untouched():
+            assert seen == (os._Environ, False, False)
+            assert not any("rigrun" in name for name in finders)
+            os.setsid()
+        """,
+    )
+    assert project.pytest("--fork", "never").code == 0
 
 
 def test_damaged_history_costs_only_time(project):

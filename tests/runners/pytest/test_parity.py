@@ -155,7 +155,6 @@ def test_x_stops_the_run_and_accounts_for_the_rest(project):
 
 
 def test_workers_agree_on_ids_that_come_from_a_set(project):
-    project.write("conftest.py", "def pytest_sessionfinish(): pass")  # so each collects for itself
     project.write(
         "test_a.py",
         """
@@ -164,7 +163,7 @@ def test_workers_agree_on_ids_that_come_from_a_set(project):
         def test_word(i, word): time.sleep(0.3)
         """,
     )
-    assert project.pytest("--workers", "3").counts["passed"] == 8
+    assert project.pytest("--workers", "3", "--fork", "never").counts["passed"] == 8
 
 
 def test_a_test_given_twice_runs_twice(project):
@@ -232,17 +231,17 @@ def test_pytest_timeout_costs_one_test(project, method, outcome):
     assert "Timeout" in result.case("test_slow").text
 
 
-@pytest.mark.parametrize("conftest", ["", "def pytest_sessionfinish(): pass"])
-@pytest.mark.parametrize(("selection", "code"), [("test", 0), ("not three", 1)])
-def test_coverage_is_judged_on_the_merged_data(project, conftest, selection, code):
+@pytest.mark.parametrize(
+    ("fork", "selection", "code"), [("auto", "not three", 1), ("never", "test", 0)]
+)
+def test_coverage_is_judged_on_the_merged_data(project, fork, selection, code):
     words = ("one", "two", "three")
-    project.write("conftest.py", conftest)
     project.write("lib.py", "".join(f"def {word}():\n    return 1\n" for word in words))
     project.write(
         "test_a.py", "import lib\n" + "".join(f"def test_{w}(): lib.{w}()\n" for w in words)
     )
     coverage = ["-p", "pytest_cov", "--cov=lib", "--cov-fail-under=100", "--cov-report=xml"]
-    result = project.pytest("--isolate", "test", "--", *coverage, "-k", selection)
+    result = project.pytest("--isolate", "test", "--fork", fork, "--", *coverage, "-k", selection)
     assert result.code == code, result
     assert result.counts["passed"] == result.counts["total"]
     assert ('lines-covered="6"' in project.read("coverage.xml")) == (code == 0)
@@ -345,12 +344,6 @@ def test_several_suites_share_one_junitxml(project, task):
     )
     project.rigrun(*task.split(), "--", "--junitxml=all.xml")
     assert read_junit(project.path / "all.xml").keys() == {"test_a.test_a", "test_b.test_b"}
-
-
-def test_a_conftest_that_fails_the_session_fails_the_run(project):
-    project.write("conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 1")
-    project.write("test_a.py", "def test_one(): pass")
-    assert project.pytest().code == 1
 
 
 def test_arguments_keep_their_boundaries(project):

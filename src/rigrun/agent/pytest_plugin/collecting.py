@@ -133,6 +133,7 @@ def describe(
     chains, fixtures = placement.chains(items), placement.SessionFixtures(config)
     tests = [_describe(key, item) for key, item in items.items()]
     ranks: dict[str, int] = {}
+    stepwise = config.getoption("stepwise", False)  # It must hear of a failure at once.
     for test, item in zip(tests, items.values(), strict=True):
         if chain := chains.get(test["file"]):
             test["chain"] = chain
@@ -140,7 +141,7 @@ def describe(
                 raise pytest.UsageError(
                     f"{test['id']}: tests that depend on one another must have the same ranks"
                 )
-        if in_session and fixtures.are_used_by(item):
+        if in_session and (stepwise or fixtures.are_used_by(item)):
             test["session"] = True
     return tests
 

@@ -29,6 +29,7 @@ from . import (
     relay,
 )
 from .capture import Log
+from .leftovers import Leftovers
 from .startup import Startup
 from .status import Status
 from .streams import Streams
@@ -55,6 +56,7 @@ class Collector:
         self.plugins = [self, self._startup, self._collecting, self._recorder]
         self._items: dict[str, pytest.Item] | None = None
         self._survey = Survey()
+        self._leftovers: Leftovers | None = None
         self._worker: Worker | None = None
         self._variables: set[str] = set()
         self._said = (0, 0)
@@ -105,6 +107,7 @@ class Collector:
         self._survey = found = survey(config, list(items.values()), startup.clean_ups)
         if startup.xdist and found.opens:
             objection = objection or f"xdist runs {found.opens} in each worker"
+        self._leftovers = None if startup.xdist else Leftovers(config)
         self._buffers = [] if objection else descriptors.buffered_outputs()
         startup.options.share_log_file(config)
         self._line.send(
@@ -228,6 +231,9 @@ class Collector:
             )
             config.pluginmanager.register(self._worker)
         self._worker.work(order["allowance_mib"])
+        if self._leftovers and apart:
+            for plugin in set(self._leftovers.plugins()):
+                self._line.send("leftover", plugin=plugin)
 
     def _close(self, config: pytest.Config, *, last: bool, log: str = "") -> None:
         """Prepare for the closing hooks. Only the `last` session's are the run's."""

@@ -222,13 +222,13 @@ class PytestRunner:
         await asyncio.wait([following], timeout=RANKS_SECONDS)
         done = dispatcher.stopped or not dispatcher.unanswered
         last = done and len(dispatcher.scheduler.workers) == 1
-        await self._session.end(last=last, judged=last or not followed.faulted)
+        await self._session.end(last=last, faulted=followed.faulted)
 
     async def finish(self) -> None:
         emit, launcher = self._context.emit, self._launcher
         emit(Observed(device_mib=self._device_mib, host_mib=self._host_mib))
         if self._listed and self._context.cell.flags.list:
-            await self._session.end(last=False, judged=False)
+            await self._session.end(last=False, faulted=True)
         elif self._listed:
             self._introduce(None)
             await self._session.finish(self._first_envs)

@@ -12,7 +12,7 @@ from rigrun.model.events import Described, Printed
 from rigrun.model.problem import Problem
 from rigrun.process import logs
 from rigrun.process.mailbox import Overdue, Process
-from rigrun.process.messages import Aside, Collected, Done, Property, Result, Stop
+from rigrun.process.messages import Aside, Collected, Done, Leftover, Property, Result, Stop
 from rigrun.runners.base import CannotStart
 from rigrun.runners.context import DEFAULT_TIMEOUT, Context
 from rigrun.runners.pytest.collectors import Collectors
@@ -92,6 +92,11 @@ class Session:
                 self.stop(why)
             case Done(worker, output):
                 self.feed("down", worker=worker, output=output, error="")
+            case Leftover(plugin):
+                self._context.note(
+                    f"{plugin} keeps results in the process that ran a test, so its summary may"
+                    " lack some; --workers 1 --fork never runs all tests in the session's own"
+                )
             case Property(name, value) if (name, value) not in self._properties:
                 self._properties.add((name, value))  # Every worker runs a session fixture.
                 self._context.emit(Described(properties=((name, value),)))
@@ -157,7 +162,7 @@ class Session:
 
     # The end.
 
-    async def end(self, *, last: bool, judged: bool = True) -> None:
+    async def end(self, *, last: bool, faulted: bool = False) -> None:
         """Have the holder run its closing hooks. After a fault it need not end well."""
         context, holder = self._context, self._collectors.session
         assert holder is not None
@@ -167,22 +172,24 @@ class Session:
         process = holder.process
         if process.exit:
             return
+        before = process.log
         context.agents.finish(process, last=last, output=context.logs.new("session"))
         overdue = await self._wait(process)
         assert process.exit is not None
         status = process.exit.status
-        if status == -signal.SIGKILL and not overdue:
-            return  # It came from outside, and a successor may do better.
+        killed = status == -signal.SIGKILL and not overdue
+        if killed or (faulted and (overdue or status < 0 or not last)):
+            return  # A successor will close the session, and be judged.
         printed = logs.excerpt(process.log, limit=_LONGEST_SUMMARY)
+        if status and not printed:  # A hook has raised while it heard of the last results.
+            printed = text.last_lines(logs.excerpt(before), 40)
         self._over = last
-        if last or (status and judged):
+        if last or status:
             self._show(printed)
-        if not judged or not (overdue or status):
-            return
         if overdue or status < 0:
             what = f"the session {overdue or process.fate} at exit, after its last test"
             context.emit(context.exit_error(process, what))
-        elif not self._stop:
+        elif status and not self._stop:
             lines = printed.splitlines()
             said = [line for line in lines if line.startswith(("FAIL ", "ERROR: ", "Exit: "))]
             why = said[-1] if said else "its summary says why"

@@ -1,0 +1,49 @@
+"""Notice what an installed plugin gathers in a worker, and so lacks when it sums up in the session.
+
+The project's own hooks are judged beforehand, by `survey`. A plugin's cannot be: most are idle
+unless an option asks for them, and their code does not show that.
+"""
+
+from collections.abc import Iterator, Sized
+from pathlib import Path
+
+import pytest
+
+from . import origins
+from .reach import Reach
+
+_CLOSING = ("pytest_sessionfinish", "pytest_terminal_summary")
+_REPLAYED = (
+    *("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish"),
+    "pytest_warning_recorded",
+)
+
+
+class Leftovers:
+    """The collections that plugins' closing hooks read, and that no replayed hook fills."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._sizes: list[tuple[str, Sized, int]] = []
+        closing, replayed = _by_package(config, _CLOSING), _by_package(config, _REPLAYED)
+        for package, functions in closing.items():
+            is_own = lambda file: file.startswith(package)  # noqa: B023, E731
+            filled = Reach(replayed.get(package, ()), is_own).names
+            for name, value in Reach(functions, is_own).state.items():
+                if isinstance(value, list | dict | set) and name not in filled:
+                    self._sizes.append((Path(package).stem, value, len(value)))
+
+    def plugins(self) -> Iterator[str]:
+        """Those that have gathered something since this object was made."""
+        return (plugin for plugin, value, size in self._sizes if len(value) > size)
+
+
+def _by_package(config: pytest.Config, hooks: tuple[str, ...]) -> dict[str, list[object]]:
+    found: dict[str, list[object]] = {}
+    for hook in hooks:
+        for each in getattr(config.pluginmanager.hook, hook).get_hookimpls():
+            file = origins.file_of(each.function)
+            folder, within, inner = file.rpartition("-packages/")
+            package = inner.partition("/")[0]
+            if within and package not in ("_pytest", "rigrun") and not origins.is_project(file):
+                found.setdefault(folder + within + package, []).append(each.function)
+    return found
