@@ -101,8 +101,20 @@ def importing(file: str) -> None:
     reach(file, "import")
 
 
-def pytest_sessionstart(session: pytest.Session) -> None:
+def pytest_collection(session: pytest.Session) -> None:
     announce("start", session.config.args[0])
+
+
+# Without forks, such a hook decides whether the session runs all tests, none, or its share.
+if PLAN["hook"] == "once":
+
+    def pytest_sessionstart() -> None:
+        pass
+
+elif PLAN["hook"] == "knows of workers":
+
+    def pytest_sessionstart(session: pytest.Session) -> None:
+        hasattr(session.config, "workerinput")
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:

@@ -105,6 +105,7 @@ class Options:
     workers: int
     ranks: int
     forks: bool
+    hook: str
     retries: int
     isolate: str
     group: str
@@ -167,6 +168,7 @@ def _options(chance: random.Random) -> Options:
         workers=chance.randint(1, 4 // ranks),
         ranks=ranks,
         forks=forks,
+        hook=_pick(chance, {"none": 2, "once": 1, "knows of workers": 1}),
         retries=_pick(chance, {0: 6, 1: 3, 2: 1}),
         isolate=_pick(chance, {"none": 8, "file": 1, "test": 1 if forks else 0}),
         group=_pick(chance, {"test": 4, "file": 1}),

@@ -80,6 +80,7 @@ class Project:
         plan = self.plan
         told = {
             "forks": plan.options.forks,
+            "hook": plan.options.hook,
             "ranks": plan.options.ranks,
             "faults": {name: asdict(fault) for name, fault in plan.faults.items() if faults},
             "cues": [strike.cue for strike in plan.strikes],

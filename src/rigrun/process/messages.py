@@ -221,7 +221,13 @@ class Leftover(_Message, frozen=True):
     plugin: str
 
 
-Aside = Stop | Property | Done | Leftover
+class Counted(_Message, frozen=True):
+    """A hook or a fixture has had pytest count a failure, for a test that did not fail."""
+
+    test: str
+
+
+Aside = Stop | Property | Done | Leftover | Counted
 
 Message = (
     Pulse

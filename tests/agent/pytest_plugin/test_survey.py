@@ -97,6 +97,11 @@ def test_what_a_closing_hook_shares_with_tests(surveyed, name):
     assert found.shares.startswith("pytest_sessionfinish (conftest.py:") == (name in SHARED)
 
 
+def test_a_hook_that_changes_outcomes_must_run_beside_the_tests(surveyed):
+    found = surveyed("def pytest_runtest_logreport(report): report.outcome = 'failed'")
+    assert "changes outcomes" in found.shares
+
+
 def test_a_plugin_object_shares_its_attributes(surveyed):
     found = surveyed(
         """

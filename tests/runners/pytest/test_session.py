@@ -64,12 +64,16 @@ def test_a_session_that_is_killed_costs_no_result(project):
         ("def pytest_sessionfinish(session): session.exitstatus = 1", [], "status 1"),
         ("def pytest_runtest_logreport(): raise RuntimeError('no server')", [], "no server"),
         ("def pytest_runtest_setup(): import pytest; pytest.exit('no licence')", [], "no licence"),
+        ("def pytest_runtest_call(item): item.session.testsfailed += 1", [], "failed the session"),
         ("", ["-p", "pytest_cov", "--cov=.", "--cov-fail-under=100"], "FAIL Required"),
     ],
 )
 def test_a_known_failure_does_not_hide_what_else_fails_the_session(project, conftest, args, says):
     project.write("conftest.py", conftest)
-    project.write("test_a.py", "def test_known():\n    assert not __name__\n    print('never')")
+    project.write(
+        "test_a.py",
+        "def test_known():\n    assert not __name__\n    print('never')\ndef test_ok(): pass",
+    )
     project.write("known.toml", entry("test_a.py::test_known"))
     result = project.pytest("--known", "known.toml", "--", *args)
     assert (result.code, says in result.output) == (1, True), result

@@ -79,8 +79,10 @@ class Session:
     def _on_down(self, worker: int, output: str, error: str) -> None:
         self.nodes.down(worker, output, error)
 
-    def _on_test(self, test: str, worker: int, pid: int, events: str, failure: str) -> None:
-        """`failure` is a fault that the test's own reports do not show."""
+    def _on_test(
+        self, test: str, worker: int, pid: int, events: str, failure: str, bad: bool
+    ) -> None:
+        """`failure` is a fault that the reports do not show. `bad` is rigrun's verdict."""
         item, config = self.items.get(test), self._session.config
         nodeid, hook_for = item.nodeid if item else test, self._hook_for(item)
         extras: Message = {}
@@ -97,7 +99,10 @@ class Session:
             self.nodes.crashed(report)
             _tell_of(report, hook_for, whole=not heard)
         elif not heard:
+            failures = self._session.testsfailed
             relay.replay(relay.unpack(events), config, hook_for, nodeid, extras)
+            if self._session.testsfailed > failures and not bad:
+                self._line.send("counted", test=test)
 
     def _hook_for(self, item: pytest.Item | None) -> Callable[[str], Any]:
         """A conftest hears only of the tests in its folder. Under xdist it hears of all."""

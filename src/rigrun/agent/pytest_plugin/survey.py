@@ -48,7 +48,7 @@ class Survey:
     """Each text names a hook and says what it does, or is empty if there is none of its kind."""
 
     shares: str = ""
-    """It reads what tests may change, so they must run in its process."""
+    """It reads what tests may change, or changes their outcomes, so they must run beside it."""
     opens: str = ""
     """It sets something up, in each process that is not a fork."""
     once: str = ""
@@ -78,7 +78,9 @@ def survey(
     opening = hooks("pytest_sessionstart", "pytest_runtestloop")
     opening += [f for f in hooks("pytest_configure") if undone or Reach([f]).names & _EFFECTS]
     unaware = [function for function in opening if not Reach([function]).names & _KNOWS_XDIST]
-    shares = _shared(config, items, listeners, hooks(*_BEFORE_TESTS)) if items else ""
+    rewriting = [f for f in hooks("pytest_runtest_logreport") if _rewrites_reports(f)]
+    shares = f"{_describe(rewriting[0])} changes outcomes" if rewriting else ""
+    shares = shares or (_shared(config, items, listeners, hooks(*_BEFORE_TESTS)) if items else "")
     return Survey(
         shares=shares,
         opens=_describe(opening[0]) if opening else "",
@@ -86,6 +88,11 @@ def survey(
         listens=bool(listeners),
         pairs=bool(opening or closing.names & _KNOWS_XDIST),
     )
+
+
+def _rewrites_reports(function: Any) -> bool:
+    stored = {name for code in nested(function.__code__) for name, _ in stores_of(code)}
+    return not stored.isdisjoint({"outcome", "wasxfail"})
 
 
 def _describe(function: Any) -> str:

@@ -131,6 +131,7 @@ class Worker:
     def _run(self, test: str) -> None:
         self._test, self._outcome, self._asked = test, Outcome(), False
         outcome = self._outcome
+        failures = self._session.testsfailed
         self._recorder.start()
         self._output_starts = self._output_ends = self._log.size()
         self._channel.send("start", test=test, offset=self._output_starts)
@@ -144,6 +145,8 @@ class Worker:
             outcome.worsen("failed", f"the test left the device unusable: {poison}")
             outcome.outcome = "failed"  # If teardown failed too, the poison is why.
             self._damaged = True
+        if self._session.testsfailed > failures and not outcome.bad:
+            self._channel.send("counted", test=test)
         leaks = self._growth.leaks()
         output = self._output_starts, self._output_ends
         result = outcome.fields(test) | {"pid": _getpid()}

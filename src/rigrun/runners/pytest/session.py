@@ -12,7 +12,16 @@ from rigrun.model.events import Described, Printed
 from rigrun.model.problem import Problem
 from rigrun.process import logs
 from rigrun.process.mailbox import Overdue, Process
-from rigrun.process.messages import Aside, Collected, Done, Leftover, Property, Result, Stop
+from rigrun.process.messages import (
+    Aside,
+    Collected,
+    Counted,
+    Done,
+    Leftover,
+    Property,
+    Result,
+    Stop,
+)
 from rigrun.runners.base import CannotStart
 from rigrun.runners.context import DEFAULT_TIMEOUT, Context
 from rigrun.runners.pytest.collectors import Collectors
@@ -51,7 +60,7 @@ class Session:
         if self.xdist:
             return ""
         if found.shares:
-            remedy = "read it from the reports (record_property), or use -n if it suits xdist"
+            remedy = "carry the data on reports (record_property), or use -n if that suits it"
             return f"{found.shares}; for more, {remedy}"
         differing = {WORKER, *(self._launcher.masks if len(self._context.devices) > 1 else ())}
         read = [f"collection read {name}" for name in found.reads if name in differing]
@@ -83,7 +92,8 @@ class Session:
         """Pass on a test's verdict. `result` is the one whose reports show it, if any do."""
         fault = "" if result and result.events else case.detail or case.message
         pid, events = (result.pid, result.events) if result else (0, "")
-        self.feed("test", test=case.id, worker=case.worker, pid=pid, events=events, failure=fault)
+        told = {"events": events, "failure": fault, "bad": case.bad}
+        self.feed("test", test=case.id, worker=case.worker, pid=pid, **told)
         self._notice_its_end()
 
     def _overhear(self, message: Aside) -> None:
@@ -92,6 +102,8 @@ class Session:
                 self.stop(why)
             case Done(worker, output):
                 self.feed("down", worker=worker, output=output, error="")
+            case Counted(test):
+                self._context.emit(Problem(f"a hook or fixture failed the session at {test}"))
             case Leftover(plugin):
                 self._context.note(
                     f"{plugin} keeps results in the process that ran a test, so its summary may"
