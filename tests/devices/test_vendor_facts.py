@@ -35,8 +35,13 @@ def test_every_kind_of_device_but_the_cpu_has_a_vendor():
     assert {"cpu", *vendors.VENDORS} == set(DEVICE_KINDS)
 
 
-def test_the_cpu_has_no_mask_of_its_own_and_hides_the_gpus():
-    assert vendors.masks("cpu") == ()
+def test_the_cpu_has_no_mask_of_its_own_and_hides_the_gpus_that_there_are(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for vendor in vendors.VENDORS.values():
+        monkeypatch.setattr(vendor, "DEVICE_FILES", (str(tmp_path / f"{vendor.TOOL}.device"),))
+    assert (vendors.masks("cpu"), vendors.pin("cpu", ())) == ((), {})
+    (tmp_path / "nvidia-smi").touch(0o755)
+    (tmp_path / "amd-smi.device").touch()
     assert vendors.pin("cpu", ()) == {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
 

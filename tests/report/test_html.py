@@ -63,9 +63,10 @@ def test_a_run_is_told_from_the_verdict_down(project, browser):
     result = project.pytest("--known", "known.toml", "--retries", "1")
     page = browser.open(result.out / "report.html")
 
-    order = "verdict remarks new flaky fixed known grid timeline metrics tests environment"
+    order = "verdict remarks new flaky fixed known grid timeline metrics tests printed environment"
     assert page.each("main > *", "node.id") == order.split()
     assert page.texts("h1") == [f"FAILED {result.summary['name']}"]
+    assert "test session starts" in page.texts("#printed pre")[0]
     for kind in ("new", "known", "fixed", "flaky"):
         assert page.texts(f"#{kind} .name") == [f"test_a.py::test_{kind}"]
     assert "assert (1 + 1) == 3" in page.texts("#new .traceback")[0]

@@ -120,10 +120,9 @@ def test_a_worker_that_can_never_start_ends_the_run(project):
         project,
         "conftest.py",
         "if os.path.exists('ran'): segfault()",
-        "def pytest_unconfigure(): pass",
     )
     write(project, "test_a.py", "def test_1(): ran(1); segfault()", "def test_2(): pass")
-    result = project.pytest("--workers", "1")
+    result = project.pytest("--workers", "1", "--fork", "never")
     assert (result.code, result.found("missing")) == (1, ["test_2"])
     assert "could not start" in result.output
 

@@ -91,7 +91,8 @@ class Matcher:
             return []
         # A function's name covers each of its parameters.
         wholes = {case.id, case.key, f"{case.classname}.{case.name}"}
-        wholes.add(case.key.removeprefix(f"{case.file}."))  # Namesakes get their binary's name.
+        if case.file:  # gtest cases of one name have their binaries' names before it.
+            wholes.add(case.key.removeprefix(f"{case.file}."))
         names = {name for whole in wholes for name in (whole, whole.partition("[")[0])}
         exact = {position for name in names for position in self._exact.get(name, ())}
         wild = {position for name in names for position in self._wild.matching(name)}

@@ -88,13 +88,21 @@ class Context:
         return Deadline.after(min(self.overhead_seconds, most), why + " for {}")
 
     def spawn(
-        self, argv: Sequence[str], env: Mapping[str, str], name: str, *, collector: bool = False
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        name: str,
+        *,
+        collector: bool = False,
+        lasting: bool = False,
     ) -> Process:
-        """Start a process in the suite's folder, with a new log called `name`."""
+        """Start a process in the suite's folder, with a new log called `name`.
+
+        What a `lasting` one leaves running is there for later tests, whatever `isolate` says.
+        """
         suite, log = self.cell.suite, self.logs.new(name)
-        return self.agents.spawn(
-            argv, env, suite.cwd, log, collector=collector, isolated=self.isolated and not collector
-        )
+        isolated = self.isolated and not (collector or lasting)
+        return self.agents.spawn(argv, env, suite.cwd, log, collector=collector, isolated=isolated)
 
     @property
     def isolated(self) -> bool:

@@ -35,6 +35,17 @@ def _need(owner: object, *path: str) -> Any:
 # pytest.
 
 _junitxml = importlib.import_module("_pytest.junitxml")
+TRACEBACKS: type = _need(importlib.import_module("_pytest._code.code"), "ExceptionRepr")
+"""What a failed report's `longrepr` usually is."""
+
+
+def rename(item: Any, nodeid: str) -> None:
+    """Give a parametrized test the id that another process has for it."""
+    item.name = item.name.partition("[")[0] + nodeid[nodeid.index("[") :]
+    if hasattr(item, "_id"):  # pytest 9.2 and later
+        item._id = _need(item.parent, "id", "child")(item.name)
+    else:
+        item._nodeid = nodeid
 
 
 def junit_names(nodeid: str) -> tuple[list[str], str]:

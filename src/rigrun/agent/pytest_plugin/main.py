@@ -1,5 +1,6 @@
 """A pytest process that collects once, and then forks workers, works itself, or only listens."""
 
+import atexit
 import gc
 import io
 import json
@@ -63,6 +64,8 @@ class Collector:
         self._heard = ""
         """The collection's own reports and warnings."""
         self._buffers: list[io.IOBase] = []
+        # Files that are never closed are flushed when they are collected, unless they are frozen.
+        atexit.register(lambda: descriptors.flush(self._buffers + descriptors.buffered_outputs()))
         self._listed = False
         self._recorder.start()
         # Imports make millions of objects and little garbage, so collect it less often meanwhile.
@@ -194,7 +197,6 @@ class Collector:
             sys.excepthook(*sys.exc_info())
         finally:
             coverage.save(config)
-            descriptors.flush(self._buffers)
             forking.leave(status)
 
     def _match(self) -> None:

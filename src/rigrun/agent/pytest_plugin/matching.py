@@ -17,6 +17,7 @@ from types import FunctionType, ModuleType
 import pytest
 
 from ..channel import SCRATCH
+from . import compat
 
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 _DEPTH = 3
@@ -46,7 +47,11 @@ def match(items: Mapping[str, pytest.Item]) -> dict[str, pytest.Item]:
     for function, ours in _by_function(items).items():
         theirs = listed.get(function, {})
         if len(theirs) == len(ours) and theirs != ours:
-            matched |= {key: items[own] for key, own in _pair(theirs, ours).items()}
+            pairs = {key: own for key, own in _pair(theirs, ours).items() if key != own}
+            for key, own in pairs.items():
+                compat.rename(items[own], key)  # Plugins in this process name it too.
+                del matched[own]
+            matched |= {key: items[own] for key, own in pairs.items()}
     return matched
 
 
@@ -63,7 +68,7 @@ def _by_function(items: Mapping[str, pytest.Item]) -> dict[str, _Cases]:
     functions: dict[str, _Cases] = defaultdict(dict)
     known: dict[int, str] = {}
     for key, item in items.items():
-        if callspec := getattr(item, "callspec", None):
+        if "[" in key and (callspec := getattr(item, "callspec", None)):
             for value in callspec.params.values():
                 if id(value) not in known:
                     known[id(value)] = _describe(value, _DEPTH)

@@ -13,6 +13,8 @@ from typing import Any
 
 import pytest
 
+from . import compat
+
 Event = tuple[str, Any]
 """A hook's name without `pytest_`, and what it was told."""
 
@@ -72,10 +74,21 @@ class Recorder:
     def pytest_configure(self, config: pytest.Config) -> None:
         self._config = config
 
-    def _add_report(self, hook: str, report: object) -> None:
-        if self._events is not None:
-            config = self._config
-            self.add(hook, config.hook.pytest_report_to_serializable(config=config, report=report))
+    def _add_report(self, hook: str, report: Any) -> None:
+        if self._events is None:
+            return
+        # pytest takes a third of a second to serialise a long traceback, and pickle no time.
+        longrepr, pickled = report.longrepr, b""
+        if isinstance(longrepr, compat.TRACEBACKS):
+            with suppress(Exception):
+                pickled, report.longrepr = _dumps(longrepr), None
+        try:
+            data = self._config.hook.pytest_report_to_serializable(
+                config=self._config, report=report
+            )
+        finally:
+            report.longrepr = longrepr
+        self.add(hook, (data, pickled))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -113,8 +126,11 @@ def replay(
         elif name == "warning_recorded":
             hook.call_historic(kwargs=_warning(*told))
         else:
-            told["nodeid"] = nodeid or told["nodeid"]
-            report = config.hook.pytest_report_from_serializable(config=config, data=told)
+            data, pickled = told
+            data["nodeid"] = nodeid or data["nodeid"]
+            report = config.hook.pytest_report_from_serializable(config=config, data=data)
+            if pickled:
+                report.longrepr = _loads(pickled)
             vars(report).update(extras)
             hook(report=report)
 

@@ -28,7 +28,6 @@ class Startup:
     def __init__(self, line: Channel, log: Log, settings: Settings) -> None:
         self.options = options.Options(settings)
         self.junit = JUnit(line)
-        self.check = ForkCheck(settings.variables) if settings.fork else None
         self.session: Session | None = None
         self.xdist = False
         """Whether the suite asks for xdist, which is then its reference."""
@@ -37,6 +36,7 @@ class Startup:
         # The variable is set again when tests start. A suite that copies the environment at import
         # would otherwise have read it, and then each worker would need a collector of its own.
         self._worker = int(os.environ.pop(WORKER, "0"))
+        self.check = ForkCheck(settings.variables) if settings.fork else None
         self._begin = 0
         self._restore_capture = compat.replace_capture(log)
 

@@ -193,15 +193,12 @@ class CTestRunner:
             args += self._spec_args(turn)
             # The specification's ids count the devices that ctest would see.
             env |= vendors.pin(context.cell.device, context.cell.inventory.devices)
-        began, log = time.time(), context.logs.new(test.id)
-        # A server that a set-up test leaves is there for later tests, whatever `isolate` says.
-        isolated = context.isolated and not entry.sets_up
-        argv, suite = self._argv(*args), context.cell.suite
-        process = context.agents.spawn(argv, env, suite.cwd, log, isolated=isolated)
+        began, suite = time.time(), context.cell.suite
+        process = context.spawn(self._argv(*args), env, test.id, lasting=bool(entry.sets_up))
         overdue = await context.wait(process, context.test_deadline(test), suite.silence)
         reported = [case for run in junit_in.read(report) for case in run.cases]
         report.unlink(missing_ok=True)
-        if logs.search(log, _CUSTOM_COMMAND):
+        if logs.search(process.log, _CUSTOM_COMMAND):
             context.note(
                 "CTEST_CUSTOM_PRE_TEST and CTEST_CUSTOM_POST_TEST run around each test, not once;"
                 " a ctest fixture would run once"

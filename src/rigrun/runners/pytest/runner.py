@@ -175,7 +175,8 @@ class PytestRunner:
             "input": self._launcher.workerinput(envs[0]) if parallel or session.xdist else None,
         }
         order["unset"] = self._needless_limits() if self._serial and not needs.ranks else []
-        in_session = session.takes(envs[0], needs, parallel=parallel)
+        if in_session := session.takes(envs[0], needs, parallel=parallel):
+            session.claim(envs[0])
         starts = [session.work(envs[0], names[0], order, needs)] if in_session else []
         for env, own_name in list(zip(envs, names, strict=True))[len(starts) :]:
             starts.append(self._collectors.start(env, own_name, order, spare=spare))

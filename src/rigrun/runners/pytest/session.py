@@ -149,14 +149,19 @@ class Session:
             return False
         return not collectors.serving(env) if holder.dead else collectors.fits(holder, env)
 
+    def claim(self, env: Env) -> None:
+        """Keep the session for one worker, before another can ask."""
+        holder = self._collectors.session
+        if not holder or holder.dead:
+            holder = self._collectors.new_session(env)
+        holder.claimed = True
+
     async def work(self, env: Env, name: str, order: dict[str, object], needs: Needs) -> Process:
+        """Have the claimed session become a worker, or a successor if it cannot be this one."""
         context, holder = self._context, self._collectors.session
         assert holder is not None
-        usable = not holder.dead and self._collectors.fits(holder, env)
-        holder.claimed = True
-        if not usable or (holder.worked and needs.fresh):
-            if not holder.dead:
-                await self.end(last=False)
+        if not self._collectors.fits(holder, env) or (holder.worked and needs.fresh):
+            await self.end(last=False)
             holder = self._collectors.new_session(env)
             holder.claimed = True
         await asyncio.shield(holder.ready)
