@@ -26,6 +26,7 @@ from .channel import FEED, SCRATCH, UNWIND_SECONDS, UNWIND_SIGNAL, Message, enco
 from .scrub import scrub
 
 _PULSE_SECONDS = 0.5
+_GATHER_SECONDS = 0.005
 
 
 @dataclass(eq=False)
@@ -69,6 +70,7 @@ class Agent:
         self._leases: list[int] = []
         self._input = bytearray()
         self._output = bytearray()
+        self._flushed = 0.0
         self._selector = selectors.DefaultSelector()
         self._scratch = channel.scratch_folder(token)
         self._kills_at_start = self._kills_explained = memory.kills()
@@ -90,7 +92,7 @@ class Agent:
                 if time.monotonic() >= next_pulse:
                     next_pulse = time.monotonic() + _PULSE_SECONDS
                     self._tell(0, {"kind": "pulse"})
-                self._flush()
+                self._flush_and_pause()
                 for key, _ in self._selector.select(0.05 if self._unwinding else _PULSE_SECONDS):
                     key.data()
                 for unwinding in list(self._unwinding):
@@ -230,9 +232,9 @@ class Agent:
             os.kill(child.pid, signal.SIGCONT)
             self.do_send(number, {"kind": "finish", **order})
 
-    def do_feed(self, entry: Message) -> None:
+    def do_feed(self, lines: str) -> None:
         """Add to what the pytest session reads. A socket would block while the session is busy."""
-        os.write(self._feed, encode(entry))
+        os.write(self._feed, lines.encode())
 
     def do_send(self, number: int, message: Message, descriptors: Sequence[int] = ()) -> None:
         if (child := self._children.get(number)) and child.line:
@@ -356,6 +358,16 @@ class Agent:
 
     def _tell(self, number: int, message: Message) -> None:
         self._output += b"%d %b" % (number, encode(message))
+
+    def _flush_and_pause(self) -> None:
+        """When results come thick and fast, let some gather: waking for each costs more than it."""
+        busy = time.monotonic() - self._flushed < _GATHER_SECONDS * 1.5
+        gather = busy and b'"result"' in self._output and b'"want"' not in self._output
+        if self._output:
+            self._flush()
+            self._flushed = time.monotonic()
+        if gather:
+            time.sleep(_GATHER_SECONDS)
 
     def _flush(self) -> None:
         while self._output:

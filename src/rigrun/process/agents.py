@@ -129,7 +129,7 @@ class Agents:
 
     def feed(self, **entry: object) -> None:
         """Give the pytest session, which is on this node, something to read when it has time."""
-        self._connections[0].command("feed", entry=entry)
+        self._connections[0].feed(entry)
 
     def overhear(self, listener: Callable[[Aside], None]) -> None:
         """These messages are for the whole run, so they go to `listener` and not to a mailbox."""

@@ -25,6 +25,7 @@ from rigrun.process.site import AGENT, Local, Site
 
 _CLOSING_SECONDS = 4
 _RESCUE_SECONDS = 10
+_FEED_SECONDS = 0.05
 _WATCH_SECONDS = 0.25
 _STALL_SECONDS = 1.5
 """An agent sends a pulse three times in this long."""
@@ -55,6 +56,7 @@ class Connection(asyncio.Protocol):
         self._processes: dict[int, Process] = {}
         self._numbers = itertools.count(1)
         self._partial = bytearray()
+        self._fed: list[str] = []
         self._heard: float | None = None
         self._watched = time.monotonic()
         self._stalled = self._woken = 0.0
@@ -67,7 +69,22 @@ class Connection(asyncio.Protocol):
             self.connection_lost(None)
         return process
 
+    def feed(self, entry: Mapping[str, object]) -> None:
+        """Entries go in batches, but always ahead of the next command."""
+        if not self._fed:
+            asyncio.get_running_loop().call_later(_FEED_SECONDS, self._send_fed)
+        self._fed.append(json.dumps(entry) + "\n")
+
+    def _send_fed(self) -> None:
+        lines, self._fed = "".join(self._fed), []
+        if lines:
+            self._write("feed", lines=lines)
+
     def command(self, kind: str, **fields: object) -> None:
+        self._send_fed()
+        self._write(kind, **fields)
+
+    def _write(self, kind: str, **fields: object) -> None:
         if self._pipe and not self._pipe.is_closing():
             self._pipe.write(json.dumps({"kind": kind, **fields}).encode() + b"\n")
 

@@ -95,6 +95,8 @@ class Collected(_Message, frozen=True):
     """A hook that sets something up, and does not expect workers."""
     has_hooks: bool = False
     """The project has hooks for the session's start, results or end."""
+    brief: bool = False
+    """No plugin listens, and pytest itself needs only the reports that it counts."""
     said: tuple[int, int] = (0, 0)
     """Where pytest's words on the collection are in the log."""
 

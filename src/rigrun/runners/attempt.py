@@ -131,7 +131,7 @@ class Attempt:
 
     def decisive(self) -> Result | None:
         """The result of the rank that gives the case its outcome, if it has one of its own."""
-        order = sorted(self.results, key=self._blame)
+        order = sorted(self.results, key=self._blame) if len(self.results) > 1 else self.results
         worst = max((self.results[p] for p in order), key=lambda r: SEVERITY.index(r.outcome))
         return worst if worst.final else None
 

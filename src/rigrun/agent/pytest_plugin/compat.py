@@ -6,12 +6,13 @@ When a release drops one, the error names it, and this is the one file to mend.
 import atexit
 import copy
 import importlib
+import io
 import os
 import sys
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -84,6 +85,37 @@ def fixtures_of(item: pytest.Item) -> dict[str, Sequence[Any]]:
 
 def arguments_of(item: pytest.Item) -> Sequence[str]:
     return getattr(getattr(item, "_fixtureinfo", None), "argnames", ())
+
+
+def fields_of(report: pytest.TestReport) -> dict[str, Any]:
+    """All but its id, which pytest 9.2 keeps as an object."""
+    fields = vars(report).copy()
+    fields.pop("_id" if "_id" in fields else "nodeid")
+    return fields
+
+
+def report_from(fields: dict[str, Any], nodeid: str) -> pytest.TestReport:
+    report = object.__new__(pytest.TestReport)
+    vars(report).update(_blank_report(nodeid), **fields)
+    return report
+
+
+@lru_cache(1)
+def _blank_report(nodeid: str) -> dict[str, Any]:
+    return vars(pytest.TestReport(nodeid, ("", None, ""), {}, "passed", None, "call"))
+
+
+@contextmanager
+def buffering_the_terminal(config: pytest.Config) -> Iterator[None]:
+    """pytest writes a dot for each test, and flushes."""
+    reporter = config.pluginmanager.getplugin("terminalreporter")
+    writer = getattr(reporter, "_tw", SimpleNamespace(_file=io.StringIO()))
+    file, writer._file = _need(writer, "_file"), io.StringIO()
+    try:
+        yield
+    finally:
+        buffered, writer._file = writer._file, file
+        file.write(buffered.getvalue())
 
 
 def passed_like(report: pytest.TestReport, when: str) -> pytest.TestReport:

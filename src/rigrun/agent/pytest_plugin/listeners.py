@@ -38,6 +38,16 @@ def project_plugins(config: pytest.Config, hooks: Iterable[str]) -> list[object]
     return [each.plugin for each in _implementations(config, hooks) if _is_projects(each)]
 
 
+def only_pytest_listens(config: pytest.Config) -> bool:
+    """In the session. If so, and it only counts, most reports on a test need not be sent."""
+    option, hooks = config.option, (*AROUND_A_TEST, *_RESULTS, *CLOSING_HOOKS)
+    files = (origins.file_of(each.function) for each in _implementations(config, hooks))
+    if not all("/_pytest/" in file or origins.is_ours(file) for file in files):
+        return False
+    chars = set(getattr(option, "reportchars", ""))
+    return getattr(option, "durations", None) is None and chars.isdisjoint("PA")
+
+
 def wants_nextitem(config: pytest.Config) -> bool:
     protocols = filter(_is_projects, _implementations(config, ["pytest_runtest_protocol"]))
     return any("nextitem" in each.argnames for each in protocols)

@@ -66,7 +66,7 @@ class Collector:
         self._buffers: list[io.IOBase] = []
         # Files that are never closed are flushed when they are collected, unless they are frozen.
         atexit.register(lambda: descriptors.flush(self._buffers + descriptors.buffered_outputs()))
-        self._listed = False
+        self._listed = self._has_forked = False
         self._recorder.start()
         # Imports make millions of objects and little garbage, so collect it less often meanwhile.
         self._thresholds = gc.get_threshold()
@@ -122,6 +122,7 @@ class Collector:
             shares=found.shares,
             once=found.once,
             has_hooks=bool(found.opens or found.listens),
+            brief=not found.listens and listeners.only_pytest_listens(config),
             said=self._said,
         )
 
@@ -129,6 +130,8 @@ class Collector:
         """The next order. Until it comes, the session follows the results."""
         while self._startup.session and not self._line.ready(_FEED_SECONDS):
             self._startup.session.catch_up(self._line.ready)
+            if self._has_forked:
+                gc.freeze()  # Plugins keep every report, and each full collection would visit all.
         return self._line.receive()
 
     def _obey(self, order: Message) -> bool:
@@ -174,7 +177,7 @@ class Collector:
     def _fork(self, config: pytest.Config, order: Message) -> bool:
         self._match()
         descriptors.flush(self._buffers)
-        descriptor = self._line.descriptors.popleft()
+        descriptor, self._has_forked = self._line.descriptors.popleft(), True
         if not forking.fork(tree.Mark(*order["mark"])):
             os.close(descriptor)
             return True
@@ -215,6 +218,7 @@ class Collector:
         self._variables = set(order["env"])
         os.environ.update(order["env"])
         self._log.move(order["log"])
+        self._recorder.brief = order["brief"]
         if order["input"] is not None:
             number = int(order["env"][WORKER])
             nodes.adopt(config, self._startup.workerinput(config, number, order["input"]))

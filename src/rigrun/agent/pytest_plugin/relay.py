@@ -58,6 +58,8 @@ class Recorder:
     """A pytest plugin that keeps reports and warnings, from `start` to `stop`."""
 
     def __init__(self) -> None:
+        self.brief = False
+        """Nobody wants to hear of a start, an end, or a set-up or teardown that went well."""
         self._events: list[Event] | None = None
 
     def start(self) -> None:
@@ -83,9 +85,11 @@ class Recorder:
             with suppress(Exception):
                 pickled, report.longrepr = _dumps(longrepr), None
         try:
-            data = self._config.hook.pytest_report_to_serializable(
-                config=self._config, report=report
-            )
+            if type(report) is pytest.TestReport and report.longrepr is None:
+                data = compat.fields_of(report)  # Most are this plain, and the hook is slow.
+            else:
+                serialise = self._config.hook.pytest_report_to_serializable
+                data = serialise(config=self._config, report=report)
         finally:
             report.longrepr = longrepr
         self.add(hook, (data, pickled))
@@ -95,13 +99,16 @@ class Recorder:
             self._add_report("collectreport", report)
 
     def pytest_runtest_logstart(self, location: object) -> None:
-        self.add("runtest_logstart", location)
+        if not self.brief:
+            self.add("runtest_logstart", location)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._add_report("runtest_logreport", report)
+        if not (self.brief and report.passed and report.when != "call"):
+            self._add_report("runtest_logreport", report)
 
     def pytest_runtest_logfinish(self, location: object) -> None:
-        self.add("runtest_logfinish", location)
+        if not self.brief:
+            self.add("runtest_logfinish", location)
 
     def pytest_warning_recorded(
         self, warning_message: warnings.WarningMessage, when: str, nodeid: str, location: object
@@ -127,8 +134,11 @@ def replay(
             hook.call_historic(kwargs=_warning(*told))
         else:
             data, pickled = told
-            data["nodeid"] = nodeid or data["nodeid"]
-            report = config.hook.pytest_report_from_serializable(config=config, data=data)
+            if nodeid and "$report_type" not in data:
+                report = compat.report_from(data, nodeid)
+            else:
+                data["nodeid"] = nodeid or data["nodeid"]
+                report = config.hook.pytest_report_from_serializable(config=config, data=data)
             if pickled:
                 report.longrepr = _loads(pickled)
             vars(report).update(extras)

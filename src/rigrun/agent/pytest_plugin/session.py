@@ -43,7 +43,7 @@ class Session:
         """Replay what is new in the feed, or until `interrupted` says that an order is waiting."""
         if not self._feed.exists() or self._feed.stat().st_size == self._offset:
             return
-        with self._feed.open("rb") as feed:
+        with self._feed.open("rb") as feed, compat.buffering_the_terminal(self._session.config):
             feed.seek(self._offset)
             while (line := feed.readline()).endswith(b"\n") and not interrupted():
                 self._offset += len(line)

@@ -62,7 +62,7 @@ class PytestRunner:
         finally:
             self._told = len(broken)
         self._listed, self._sizes = listed, Counter(test.file for test in tests)
-        self._session.show_header()
+        self._session.begin()
         context.emit(Described(suite_name=listed.junit_name, args=listed.seeds))
         if listed.dist in ("loadfile", "loadscope"):
             tests = [replace(test, group=_scope(test, listed.dist)) for test in tests]
@@ -173,8 +173,9 @@ class PytestRunner:
             "allowance_mib": context.cell.free_mib * context.cell.suite.nodes // processes,
             # With this, a worker has an id. A lone one without -n has none, as under pytest.
             "input": self._launcher.workerinput(envs[0]) if parallel or session.xdist else None,
+            "unset": self._needless_limits() if self._serial and not needs.ranks else [],
+            "brief": session.brief,
         }
-        order["unset"] = self._needless_limits() if self._serial and not needs.ranks else []
         if in_session := session.takes(envs[0], needs, parallel=parallel):
             session.claim(envs[0])
         starts = [session.work(envs[0], names[0], order, needs)] if in_session else []

@@ -44,6 +44,7 @@ class Session:
     def __init__(self, context: Context, launcher: Launcher, collectors: Collectors) -> None:
         self.exclusive = False
         """Every test runs in the session's own process, as under plain pytest."""
+        self.brief = False
         self.dispatcher: Dispatcher | None = None
         self._context, self._launcher, self._collectors = context, launcher, collectors
         self._over = False
@@ -75,9 +76,11 @@ class Session:
 
     # What the session hears, and says.
 
-    def show_header(self) -> None:
+    def begin(self) -> None:
+        """Show pytest's header, once the selection is known."""
         holder = self._collectors.session
         if holder and holder.process and holder.collected:
+            self.brief = holder.collected.brief
             spans = self._launcher.opened.header, holder.collected.said
             self._show("".join(logs.excerpt(holder.process.log, *span) for span in spans))
 
