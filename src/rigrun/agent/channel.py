@@ -28,7 +28,8 @@ UNWIND_SECONDS = 2
 
 _ROOM_FOR_DESCRIPTORS = socket.CMSG_LEN(8 * array("i").itemsize)
 # Bound early: tests patch json's functions.
-_dumps, _loads = json.JSONEncoder(ensure_ascii=False).encode, json.JSONDecoder().decode
+_dumps = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_loads = json.JSONDecoder().decode
 
 
 def scratch_folder(token: int) -> Path:

@@ -6,6 +6,7 @@ When a release drops one, the error names it, and this is the one file to mend.
 import atexit
 import copy
 import importlib
+import inspect
 import io
 import os
 import sys
@@ -174,6 +175,16 @@ def wrap_shared_teardown(
             wrapper(lambda: original(fixture, request))
 
     definition.finish = finish
+
+
+def remember_locations() -> None:
+    """pytest looks up a function's file and line for each of its parameters, which is slow."""
+    python = importlib.import_module("_pytest.python")
+    look_up = _need(python, "getfslineno")
+    remembered = lru_cache(16)(look_up)
+    vars(python)["getfslineno"] = lambda obj: (remembered if inspect.isfunction(obj) else look_up)(
+        obj
+    )
 
 
 def temp_is_in_use(config: pytest.Config) -> bool:

@@ -73,6 +73,7 @@ class Worker:
         """Why the whole run must stop."""
         # The project's wrappers of a whole test may act on `nextitem`, so they get the true one.
         self._asks_early = listeners.wants_nextitem(session.config)
+        compat.remember_locations()
         compat.choose_nextitem(session.config, self._next_item)
         compat.wrap_shared_teardown(session, self._tear_down_shared)
 
