@@ -136,10 +136,6 @@ class Agents:
         for connection in self._connections:
             connection.overhear = listener
 
-    def abandon(self, process: Process) -> None:
-        """Kill a process without waiting for its end."""
-        self._connections[process.node].command("kill", numbers=[process.number], unwind=False)
-
     async def kill(
         self, mailbox: Mailbox, *, unwind: bool = False
     ) -> list[tuple[Process, Message]]:

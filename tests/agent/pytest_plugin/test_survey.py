@@ -29,6 +29,12 @@ SHARED = {
     ),
     "a first import": ("", "import later; later.N.append(1)", "import later; print(later.N)"),
     "a test": ("FROM_TESTS = []", "pass", "print(FROM_TESTS)"),
+    "a queue": ("import queue\nQ = queue.Queue()", "Q.put(1)", "print(Q.qsize())"),
+    "an alias": ("", "pytestconfig = request.config; pytestconfig.bad = 1", "session.config.bad"),
+    "setattr": ("", "setattr(request.config, 'bad', 1)", "print(session.config.bad)"),
+    "the items": ("", "pass", "print([item.user_properties for item in session.items])"),
+    "threads": ("import threading", "pass", "print(threading.enumerate())"),
+    "a filled list": ("TOP = [1]", "TOP.append(2)", "print(TOP)"),
     "the stash": (
         "KEY = pytest.StashKey()",
         "request.config.stash[KEY] = 1",
@@ -48,6 +54,23 @@ SHARED = {
 }
 APART = {
     "the status": ("", "pass", "session.exitstatus = 0 if session.exitstatus == 5 else 1"),
+    "a table": ("KINDS = ['cuda', 'xpu']", "print(KINDS[0])", "print(KINDS)"),
+    "a count of items": ("", "pass", "print(len(session.items))"),
+    "a namesake": (
+        "def pytest_sessionstart(session): session.config.start = 1",
+        "request.instance.start = 2",
+        "print(session.config.start)",
+    ),
+    "a class as a plugin": (
+        "class P: pass\ndef pytest_configure(config): config.pluginmanager.register(P)",
+        "pass",
+        "pass",
+    ),
+    "a lazy proxy": (
+        "class Lazy:\n    __class__ = property(lambda _: 1 / 0)\nL = [Lazy()]",
+        "pass",
+        "print(L)",
+    ),
     "a constant": ("LIMIT = 3", "print(LIMIT)", "print(LIMIT)"),
     "the reports": (
         "SLOW = []\ndef pytest_runtest_logreport(report): SLOW.append(report)",
@@ -94,7 +117,7 @@ def surveyed(tmp_path, monkeypatch):
 def test_what_a_closing_hook_shares_with_tests(surveyed, name):
     top, in_fixture, at_finish = (SHARED | APART)[name]
     found = surveyed(f"{top}\n{FIXTURE}\n    {in_fixture}\n{FINISH}\n    {at_finish}")
-    assert found.shares.startswith("pytest_sessionfinish (conftest.py:") == (name in SHARED)
+    assert found.shares.partition(" ")[0] == ("pytest_sessionfinish" if name in SHARED else "")
 
 
 def test_a_hook_that_changes_outcomes_must_run_beside_the_tests(surveyed):

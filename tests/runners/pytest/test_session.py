@@ -80,6 +80,25 @@ def test_a_known_failure_does_not_hide_what_else_fails_the_session(project, conf
     assert result.summary["problems"]
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "cycle = [open(__file__)]; cycle.append(cycle)",
+        "request.config.pluginmanager.register(Late())",
+    ],
+)
+def test_what_a_test_leaves_to_fail_the_end_of_the_session_fails_a_fork(project, body):
+    write(
+        project,
+        "test_a.py",
+        "class Late:\n    def pytest_sessionfinish(self, session): session.exitstatus = 1",
+        f"def test_one(request): {body}",
+    )
+    assert project.run("pytest", "-Werror").code == 1
+    result = project.pytest("--", "-Werror")
+    assert (result.code, result.outcomes["test_one"]) == (1, "passed"), result
+
+
 def test_last_failed_and_stepwise_share_their_cache_with_pytest(project):
     lines = [f"def test_{n}(): assert '{n}' not in os.environ['BROKEN']" for n in range(6)]
     write(project, "test_a.py", *lines)

@@ -5,6 +5,7 @@ When a release drops one, the error names it, and this is the one file to mend.
 
 import atexit
 import copy
+import gc
 import importlib
 import inspect
 import io
@@ -175,6 +176,18 @@ def wrap_shared_teardown(
             wrapper(lambda: original(fixture, request))
 
     definition.finish = finish
+
+
+def report_stray_exceptions(config: pytest.Config) -> None:
+    """As pytest 8.4 and later do last: warn of those in finalizers and threads, or raise them."""
+    gc.collect()
+    for module, name in (
+        ("_pytest.unraisableexception", "collect_unraisable"),
+        ("_pytest.threadexception", "collect_thread_exception"),
+    ):
+        plugin = sys.modules.get(module)
+        if config.pluginmanager.is_registered(plugin) and hasattr(plugin, name):
+            getattr(plugin, name)(config)
 
 
 def remember_locations() -> None:

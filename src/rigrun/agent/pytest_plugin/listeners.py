@@ -7,7 +7,7 @@
 | An installed plugin that helps to run tests | both, as under xdist    | both                  |
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import pytest
@@ -94,3 +94,16 @@ def leave_reports_to_the_session(config: pytest.Config, *, projects_too: bool) -
     only_reports = _only_reports(config)
     _mute(config, CLOSING_HOOKS[:1], only_reports)
     _mute(config, CLOSING_HOOKS, lambda each: projects_too and _is_projects(each))
+
+
+def close_all_but(inherited: Collection[object], session: pytest.Session) -> int:
+    """In a fork: close the plugins that its fixtures have registered. Returns their status."""
+    manager = session.config.pluginmanager
+    finish, unconfigure = (
+        manager.subset_hook_caller(hook, list(inherited))
+        for hook in ("pytest_sessionfinish", "pytest_unconfigure")
+    )
+    session.exitstatus = pytest.ExitCode.OK
+    finish(session=session, exitstatus=session.exitstatus)
+    unconfigure(config=session.config)
+    return int(session.exitstatus)

@@ -46,7 +46,7 @@ class Collector:
     """A pytest plugin that replaces the test loop with obeying the supervisor."""
 
     def __init__(self, line: channel.Channel, settings: Settings) -> None:
-        self.status = Status()
+        self._status = Status()
         self._line, self._settings = line, settings
         self._log = Log()
         self._unwinding = Unwinding()
@@ -94,8 +94,14 @@ class Collector:
             if self._startup.session:  # The run is cancelled, and plugins keep what has run.
                 self._startup.session.catch_up()
             raise
-        self.status.follow(session)
+        self._status.follow(session)
         return True
+
+    def own_status(self, status: int) -> int:
+        """xdist heeds a worker's status only if that says that its session broke."""
+        broken = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR)
+        worker = self._startup.xdist and not self._startup.session and self._items is not None
+        return 0 if worker and status not in broken else self._status.own(status)
 
     def _announce(self, config: pytest.Config, items: dict[str, pytest.Item]) -> None:
         startup, settings = self._startup, self._settings
@@ -190,12 +196,14 @@ class Collector:
         if self._startup.xdist:
             self._work(config, order, apart=True)
             return False
-        status = int(pytest.ExitCode.INTERRUPTED)
+        status, inherited = int(pytest.ExitCode.INTERRUPTED), config.pluginmanager.get_plugins()
         try:
             with ExitStack() as clean_ups:  # The session's own are not for a fork to run.
                 vars(config)["add_cleanup"] = clean_ups.callback
                 self._work(config, order, apart=True)
-            status = 0
+                closed = listeners.close_all_but(inherited, self._session)
+            compat.report_stray_exceptions(config)
+            status = closed
         except Exception:
             sys.excepthook(*sys.exc_info())
         finally:
@@ -278,4 +286,4 @@ def main(args: list[str]) -> int:
     status = pytest.main(pytest_args, collector.plugins)
     line.close()
     gc.freeze()  # Saves a second of the interpreter's exit, with torch loaded.
-    return collector.status.own(status)
+    return collector.own_status(status)

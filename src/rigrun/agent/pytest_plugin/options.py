@@ -107,8 +107,10 @@ def _refuse_what_cannot_run(option: Any) -> None:
         raise pytest.UsageError("--tx can only be popen; use --interpreter, or --slurm")
 
 
-def become_xdists_worker(option: Any) -> None:
-    """As xdist changes the options in its workers."""
+def become_xdists_worker(option: Any, *, asked: bool) -> None:
+    """As xdist changes the options in its workers. `asked` is whether the suite has `-n`."""
+    if not asked and not getattr(option, "benchmark_only", True):
+        option.benchmark_disable = True  # Benchmarks run in the session. Here it would warn.
     if hasattr(option, "numprocesses"):
         option.loadgroup = option.dist == "loadgroup"
         option.numprocesses = option.maxprocesses = None

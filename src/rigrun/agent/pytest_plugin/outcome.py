@@ -57,8 +57,10 @@ class Outcome:
         elif report.skipped:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
             self.worsen("skipped", str(reason).removeprefix("Skipped: "))
-        else:
+        elif report.failed:
             self._add_failure(report)
+        else:  # A plugin has an outcome of its own, which pytest does not count as a failure.
+            self.worsen("skipped", str(report.outcome))
 
     def _add_failure(self, report: Any) -> None:
         detail = str(report.longrepr)

@@ -12,7 +12,12 @@ from typing import Any
 
 from . import origins
 
-PYTESTS_OBJECTS = ("config", "session", "item", "node", "pytest")
+PYTESTS_OBJECTS = ("config", "cfg", "session", "item", "node", "pytest")
+"""How the names end that code gives to pytest's objects."""
+_MUTATORS = {
+    *("append", "extend", "insert", "add", "update", "setdefault"),
+    *("pop", "popitem", "remove", "discard", "clear"),
+}
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -26,10 +31,19 @@ def place(code: CodeType) -> tuple[str, int, str]:
     return code.co_filename, code.co_firstlineno, code.co_name
 
 
-def is_defined_in(value: object, is_own: Callable[[str], bool]) -> bool:
+def describe(code: CodeType) -> str:
+    return f"{code.co_name} ({Path(code.co_filename).name}:{code.co_firstlineno})"
+
+
+def _is_a(value: object, kind: Any) -> bool:
+    """`isinstance` would ask a lazy proxy for its class, and so set it going."""
+    return issubclass(type(value), kind)
+
+
+def is_defined_in(value: Any, is_own: Callable[[str], bool]) -> bool:
     """Whether a module, a class, or an object's class comes from a file that `is_own` accepts."""
-    kind = value if isinstance(value, type) else type(value)
-    module = value if isinstance(value, ModuleType) else sys.modules.get(kind.__module__)
+    kind = value if _is_a(value, type) else type(value)
+    module = value if _is_a(value, ModuleType) else sys.modules.get(kind.__module__)
     return bool(module) and is_own(vars(module).get("__file__") or "")
 
 
@@ -44,6 +58,7 @@ class Reach:
     ) -> None:
         self._is_own = is_own
         self.names: set[str] = set()
+        self.codes: list[CodeType] = []
         self.places: set[tuple[str, int, str]] = set()
         self.state: dict[str, object] = {}
         """The data that they name: globals, and attributes of their own classes and objects."""
@@ -63,14 +78,14 @@ class Reach:
                 self._follow(name, self._spaces[key][name])
 
     def _follow(self, name: str, value: Any) -> None:
-        if isinstance(value, MethodType):
+        if _is_a(value, MethodType):
             self._follow("", value.__self__)
-        if isinstance(value, MethodType | staticmethod | classmethod | property):
+        if _is_a(value, MethodType | staticmethod | classmethod | property):
             value = getattr(value, "__func__", None) or getattr(value, "fget", None)
-        if isinstance(value, FunctionType):
+        if _is_a(value, FunctionType):
             if self._is_own(value.__code__.co_filename):
                 self._enter(value)
-        elif isinstance(value, ModuleType | type):
+        elif _is_a(value, ModuleType | type):
             for owner in getattr(value, "__mro__", [value]):
                 if is_defined_in(owner, self._is_own):
                     self._spaces[id(owner)] = vars(owner)
@@ -95,6 +110,7 @@ class Reach:
         self.files.add(function.__code__.co_filename)
         self._spaces[id(function.__globals__)] = function.__globals__
         for code in nested(function.__code__):
+            self.codes.append(code)
             self.places.add(place(code))
             self.names.update(code.co_names, (c for c in code.co_consts if isinstance(c, str)))
             for step in dis.get_instructions(code):
@@ -124,6 +140,8 @@ def stores_of(code: CodeType) -> Iterator[tuple[str, bool]]:
     """The globals and attributes that a function assigns, and whether on an object of pytest's."""
     if not (code.co_names or code.co_freevars):
         return
+    if "setattr" in code.co_names:
+        yield from ((name, True) for name in code.co_consts if isinstance(name, str))
     owner = False
     for step in dis.get_instructions(code):
         if step.opname in ("STORE_GLOBAL", "STORE_ATTR") or (
@@ -134,4 +152,17 @@ def stores_of(code: CodeType) -> Iterator[tuple[str, bool]]:
             last = (
                 step.argval[-1] if isinstance(step.argval, tuple) and step.argval else step.argval
             )
-            owner = isinstance(last, str) and last in PYTESTS_OBJECTS
+            owner = isinstance(last, str) and last.endswith(PYTESTS_OBJECTS)
+
+
+def mutates(code: CodeType) -> bool:
+    """Whether a function changes any collection."""
+    steps = {step.opname for step in dis.get_instructions(code)}
+    return bool(steps & {"STORE_SUBSCR", "DELETE_SUBSCR"} or _MUTATORS & {*code.co_names})
+
+
+def reads_items(code: CodeType) -> bool:
+    """Whether a function uses `session.items` for more than its length."""
+    loads = [step.argval for step in dis.get_instructions(code) if step.opname.startswith("LOAD_")]
+    triples = zip([None, *loads], loads, loads[1:], strict=False)
+    return any(call != "len" and rest == ["session", "items"] for call, *rest in triples)

@@ -63,7 +63,7 @@ class Startup:
         if not self._settings.session:
             order = self._line.receive()
             self.xdist = order["xdist"]
-            options.become_xdists_worker(config.option)
+            options.become_xdists_worker(config.option, asked=self.xdist)
             given = self.workerinput(config, self._worker, order["input"])
             nodes.adopt(config, given)
             if self.check:

@@ -1,23 +1,16 @@
 """Read the project's hooks, to learn whether its tests can run outside the session's process.
 
-Plain pytest is one process, and a conftest may rely on that: a fixture tallies leaks in a global,
-and `pytest_sessionfinish` fails the run for them. This looks only at the names that code uses, so
-it errs towards one process.
+Plain pytest is one process, and a conftest may rely on that.
 """
 
-import re
-import sys
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import pytest
 
-from . import origins
-from .reach import PYTESTS_OBJECTS, Reach, functions_in, is_defined_in, nested, place, stores_of
+from . import origins, sharing
+from .reach import Reach, describe
 
 CLOSING_HOOKS = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
 _LISTENERS = (
@@ -40,7 +33,6 @@ _EFFECTS = {
     *("subprocess", "Popen", "system", "Pool", "Process", "bind", "create_server", "add_cleanup"),
 }
 """A `pytest_configure` that uses none of these is taken to set up only its own process."""
-_CONTAINERS = (list, dict, set, deque, bytearray, SimpleNamespace, pytest.StashKey)
 
 
 @dataclass(frozen=True)
@@ -64,6 +56,15 @@ def survey(
     items: Sequence[pytest.Item] = (),
     clean_ups: Iterable[Callable[[], object]] = (),
 ) -> Survey:
+    try:
+        return _survey(config, items, clean_ups)
+    except Exception as error:  # It looks at the project's objects, which may do anything.
+        return Survey(shares=f"the project's hooks could not be read ({error!r})", listens=True)
+
+
+def _survey(
+    config: pytest.Config, items: Sequence[pytest.Item], clean_ups: Iterable[Callable[[], object]]
+) -> Survey:
     def hooks(*names: str) -> list[Any]:
         callers = (
             getattr(config.pluginmanager.hook, name) for name in names if hasattr(config.hook, name)
@@ -78,86 +79,11 @@ def survey(
     opening = hooks("pytest_sessionstart", "pytest_runtestloop")
     opening += [f for f in hooks("pytest_configure") if undone or Reach([f]).names & _EFFECTS]
     unaware = [function for function in opening if not Reach([function]).names & _KNOWS_XDIST]
-    rewriting = [f for f in hooks("pytest_runtest_logreport") if _rewrites_reports(f)]
-    shares = f"{_describe(rewriting[0])} changes outcomes" if rewriting else ""
-    shares = shares or (_shared(config, items, listeners, hooks(*_BEFORE_TESTS)) if items else "")
+    shares = sharing.find(config, items, listeners, hooks(*_BEFORE_TESTS)) if items else ""
     return Survey(
         shares=shares,
-        opens=_describe(opening[0]) if opening else "",
-        once=_describe(unaware[0]) if unaware else "",
+        opens=describe(opening[0].__code__) if opening else "",
+        once=describe(unaware[0].__code__) if unaware else "",
         listens=bool(listeners),
         pairs=bool(opening or closing.names & _KNOWS_XDIST),
     )
-
-
-def _rewrites_reports(function: Any) -> bool:
-    stored = {name for code in nested(function.__code__) for name, _ in stores_of(code)}
-    return not stored.isdisjoint({"outcome", "wasxfail"})
-
-
-def _describe(function: Any) -> str:
-    code = function.__code__
-    return f"{code.co_name} ({Path(code.co_filename).name}:{code.co_firstlineno})"
-
-
-def _shared(
-    config: pytest.Config, items: Sequence[pytest.Item], listeners: list[Any], early: list[Any]
-) -> str:
-    """Name a listener that reads what code in a worker may change."""
-    if not listeners:
-        return ""
-    plugins = [p for p in config.pluginmanager.get_plugins() if p and _is_projects(p)]
-    modules = [p if isinstance(p, ModuleType) else sys.modules[type(p).__module__] for p in plugins]
-    everything = Reach([*listeners, *early])
-    files = {str(module.__file__) for module in modules} | everything.files
-    files |= _mentioning(items, Reach(listeners))
-    functions = [code for file in sorted(files) for code in functions_in(file)]
-    attached = {name for code in functions for name, owner in stores_of(code) if owner}
-    # A helper of the session's hooks runs in workers too, if other code names it.
-    in_workers = [code for code in functions if place(code) not in everything.places]
-    named = {name for code in in_workers for name in code.co_names}
-    in_workers += [
-        inner
-        for code in functions
-        if code.co_name in named and place(code) in everything.places
-        for inner in nested(code)
-    ]
-    named = {name for code in in_workers for name in (*code.co_names, *code.co_freevars)}
-    stores = [store for code in in_workers for store in stores_of(code)]
-    for listener in listeners:
-        reach = Reach([listener])
-        owners = (config, items[0].session, pytest, items[0])
-        state = reach.state | {
-            name: next((getattr(o, name) for o in owners if hasattr(o, name)), None)
-            for name in reach.names & attached
-        }
-        changed = {name for name, _ in stores} & state.keys()
-        changed |= {n for n in named & state.keys() if _can_change(state[n])}
-        if changed:
-            return f"{_describe(listener)} reads `{min(changed)}`, which tests may change"
-    return ""
-
-
-def _mentioning(items: Sequence[pytest.Item], reach: Reach) -> set[str]:
-    """The project's files that could get at what `reach` reads. Compiling all would be slow."""
-    paths = map(Path, reach.files)
-    words = {path.parent.name if path.stem == "__init__" else path.stem for path in paths}
-    words |= {name for name, value in reach.state.items() if value is reach.UNIMPORTED}
-    known = {*dir(pytest.Config), *dir(pytest.Session), *dir(pytest.Item), "config", "option"}
-    added = {name for name in reach.names - known if name.isidentifier()} | {"stash"}
-    words |= {f"{owner}.{name}" for owner in PYTESTS_OBJECTS for name in added}
-    pattern = re.compile("|".join(map(re.escape, words)).encode())
-    loaded = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
-    files = {str(item.path) for item in items} | set(
-        filter(origins.is_project, filter(None, loaded))
-    )
-    sources = (Path(file) for file in files if file.endswith(".py"))
-    return {str(path) for path in sources if path.is_file() and pattern.search(path.read_bytes())}
-
-
-def _is_projects(value: object) -> bool:
-    return is_defined_in(value, origins.is_project)
-
-
-def _can_change(value: object) -> bool:
-    return isinstance(value, _CONTAINERS) or _is_projects(value)

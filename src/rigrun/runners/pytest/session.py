@@ -61,7 +61,7 @@ class Session:
         if self.xdist:
             return ""
         if found.shares:
-            remedy = "carry the data on reports (record_property), or use -n if that suits it"
+            remedy = "take the data from the reports in pytest_runtest_logreport, or use -n"
             return f"{found.shares}; for more, {remedy}"
         differing = {WORKER, *(self._launcher.masks if len(self._context.devices) > 1 else ())}
         read = [f"collection read {name}" for name in found.reads if name in differing]

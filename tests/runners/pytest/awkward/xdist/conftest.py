@@ -40,6 +40,7 @@ def pytest_sessionfinish(session):
     config = session.config
     if xdist.is_xdist_worker(session):
         config.workeroutput["ran"] = config.stash[RAN]
+        session.exitstatus = 1  # Only the controller's counts.
     else:
         dsession = config.pluginmanager.has_plugin("dsession")
         trace("controller ends", xdist.is_xdist_controller(session), dsession, config.stash[RAN])
