@@ -274,6 +274,12 @@ class Collector:
             number = int(given["workerid"].removeprefix("gw"))
             self._line.send("done", worker=number, output=relay.pack(output))
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self) -> None:
+        """pytest and Python collect garbage many more times now: seconds, with torch loaded."""
+        gc.collect()
+        gc.freeze()
+
 
 def main(args: list[str]) -> int:
     """`args` are the settings as JSON, and then pytest's own."""
@@ -285,5 +291,4 @@ def main(args: list[str]) -> int:
     collector = Collector(line, Settings(**json.loads(settings)))
     status = pytest.main(pytest_args, collector.plugins)
     line.close()
-    gc.freeze()  # Saves a second of the interpreter's exit, with torch loaded.
     return collector.own_status(status)
