@@ -107,7 +107,6 @@ class Collector:
         startup, settings = self._startup, self._settings
         self._collecting.stop()
         self._heard = self._recorder.stop()
-        gc.set_threshold(*self._thresholds)
         if startup.session:
             startup.session.items = items
         if self._streams:
@@ -119,6 +118,9 @@ class Collector:
         self._leftovers = None if startup.xdist else Leftovers(config)
         self._buffers = [] if objection else descriptors.buffered_outputs()
         startup.options.share_log_file(config)
+        if not (objection or found.shares):
+            gc.freeze()  # as it must be for a fork, before the next collection visits it all
+        gc.set_threshold(*self._thresholds)
         self._line.send(
             "collected",
             objection=objection,
