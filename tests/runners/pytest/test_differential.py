@@ -41,7 +41,7 @@ CASES = {
     "xdist": ("xdist", *REPORTS, "-n2", "--dist=loadgroup", "--testrunuid=nightly"),
     "tally": ("tally", ONLY),
     "server": ("server", ONLY),
-    "ordered": ("ordered", ONLY, "-p", "pytest_order.plugin"),
+    "ordered": ("ordered", ONLY, "-v", "-p", "pytest_order.plugin"),
 }
 # These stop early, so which tests get to run depends on the number of workers.
 STOPS = {

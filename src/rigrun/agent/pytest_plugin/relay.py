@@ -18,6 +18,10 @@ from . import compat
 Event = tuple[str, Any]
 """A hook's name without `pytest_`, and what it was told."""
 
+PASSED = "passed"
+"""In the place of the packed events of a test of which there is nothing more to say."""
+_JUST_PASSED: Event = ("runtest_logreport", None)
+
 # Bound early: tests patch them.
 _dumps, _loads, _BytesIO = pickle.dumps, pickle.loads, io.BytesIO
 
@@ -59,7 +63,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.brief = False
-        """Nobody wants to hear of a start, an end, or a set-up or teardown that went well."""
+        """Only pytest listens, and of a test that passes it needs to hear only that."""
         self._events: list[Event] | None = None
 
     def start(self) -> None:
@@ -67,6 +71,8 @@ class Recorder:
 
     def stop(self) -> str:
         events, self._events = self._events, None
+        if events == [_JUST_PASSED]:
+            return PASSED
         return pack(events) if events else ""
 
     def add(self, hook: str, told: object) -> None:
@@ -85,14 +91,14 @@ class Recorder:
             with suppress(Exception):
                 pickled, report.longrepr = _dumps(longrepr), None
         try:
-            if type(report) is pytest.TestReport and report.longrepr is None:
+            if plain := type(report) is pytest.TestReport and report.longrepr is None:
                 data = compat.fields_of(report)  # Most are this plain, and the hook is slow.
             else:
                 serialise = self._config.hook.pytest_report_to_serializable
                 data = serialise(config=self._config, report=report)
         finally:
             report.longrepr = longrepr
-        self.add(hook, (data, pickled))
+        self.add(hook, (data, pickled, plain))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -103,8 +109,11 @@ class Recorder:
             self.add("runtest_logstart", location)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not (self.brief and report.passed and report.when != "call"):
+        plain = type(report) is pytest.TestReport and not hasattr(report, "wasxfail")
+        if not (self.brief and report.passed and plain):
             self._add_report("runtest_logreport", report)
+        elif report.when == "call":
+            self.add(*_JUST_PASSED)
 
     def pytest_runtest_logfinish(self, location: object) -> None:
         if not self.brief:
@@ -116,6 +125,10 @@ class Recorder:
         said = warning_message
         facts = str(said.message), said.category.__name__, said.filename, said.lineno, said.line
         self.add("warning_recorded", (said.message, said.category, facts, when, nodeid, location))
+
+
+def events_in(packed: str) -> list[Event]:
+    return [_JUST_PASSED] if packed == PASSED else unpack(packed)
 
 
 def replay(
@@ -132,9 +145,11 @@ def replay(
             hook(nodeid=nodeid, location=told)
         elif name == "warning_recorded":
             hook.call_historic(kwargs=_warning(*told))
+        elif told is None:
+            hook(report=report_on(nodeid or "", "passed"))
         else:
-            data, pickled = told
-            if nodeid and "$report_type" not in data:
+            data, pickled, plain = told
+            if plain and nodeid:
                 report = compat.report_from(data, nodeid)
             else:
                 data["nodeid"] = nodeid or data["nodeid"]
@@ -159,6 +174,7 @@ def _warning(
     return {"warning_message": recorded, "when": when, "nodeid": nodeid, "location": location}
 
 
-def failure(nodeid: str, location: tuple[str, int | None, str], words: str) -> pytest.TestReport:
-    """For a fault that pytest could not see, such as a crash."""
-    return pytest.TestReport(nodeid, location, {}, "failed", words, "call")
+def report_on(nodeid: str, outcome: Any, words: str | None = None) -> pytest.TestReport:
+    """For a test of which no report has come, as after a crash."""
+    file, _, name = nodeid.partition("::")
+    return pytest.TestReport(nodeid, (file, None, name), {}, outcome, words, "call")

@@ -92,15 +92,14 @@ class Session:
             extras["testrun_uid"] = node.workerinput["testrunuid"]
         heard = pid == os.getpid()  # This process ran the test.
         if failure:
-            file = nodeid.partition("::")[0]
-            location = item.location if item else (file, None, file)
-            report = relay.failure(nodeid, location, failure)
+            report = relay.report_on(nodeid, "failed", failure)
+            report.location = item.location if item else report.location
             vars(report).update(extras)
             self.nodes.crashed(report)
             _tell_of(report, hook_for, whole=not heard)
         elif not heard:
             failures = self._session.testsfailed
-            relay.replay(relay.unpack(events), config, hook_for, nodeid, extras)
+            relay.replay(relay.events_in(events), config, hook_for, nodeid, extras)
             if self._session.testsfailed > failures and not bad:
                 self._line.send("counted", test=test)
 
