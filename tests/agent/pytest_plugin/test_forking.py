@@ -38,6 +38,16 @@ import os
 pid = os.getpid()
 def check(): assert pid == os.getpid()
 """,
+    "a generator of Python's": """
+import random
+generator = random.Random()
+def check(): open(str(generator.random()), "x")
+""",
+    "a generator of NumPy's": """
+import numpy
+generator = numpy.random.default_rng()
+def check(): open(str(generator.random()), "x")
+""",
     "a child": """
 import subprocess
 child = subprocess.Popen(["sleep", "1"])
@@ -63,7 +73,7 @@ def run(project, prelude):
 
 
 def test_a_plain_suite_is_imported_once(project):
-    run(project, "def check(): pass")
+    run(project, "import numpy.random, random\nrandom.Random(1)\ndef check(): pass")
     assert len(project.lines("imports")) == 1
 
 

@@ -9,11 +9,12 @@ import atexit
 import functools
 import gc
 import os
+import random
 import socket
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import CellType, FunctionType
@@ -53,7 +54,11 @@ class ForkCheck:
         self._wrappers: list[Any] = []
         self._watch_environment(frozenset(variables))
         for owner, name in _PRIVATE_THINGS:
-            self._watch_calls(owner, name)
+            self._watch_calls(owner, name, f"called {name}()")
+        # A generator of the project's own that seeds itself would give every fork one stream.
+        unseeded = "made a random generator without a seed"
+        self._watch_calls(random.SystemRandom, "getrandbits", unseeded)  # as NumPy's do
+        self._watch_calls(random.Random, "seed", unseeded, lambda _, a=None, version=2: a is None)
 
     def _watch_environment(self, variables: frozenset[str]) -> None:
         plain: Any = type(os.environ)
@@ -83,13 +88,16 @@ class ForkCheck:
         methods = {"__getitem__": watched(dict.__getitem__), "get": watched(dict.get)}
         return type("dict", (dict,), methods)(workerinput)  # type: ignore[no-any-return]
 
-    def _watch_calls(self, owner: Any, name: str) -> None:
+    def _watch_calls(
+        self, owner: Any, name: str, what: str, counts: Callable[..., bool] | None = None
+    ) -> None:
         original = getattr(owner, name)
 
         @functools.wraps(original)
         def watched(*args: object, **kwargs: object) -> object:
-            if origins.is_project(caller := origins.caller()):
-                self._objection = self._objection or f"{Path(caller).name} called {name}()"
+            caller = origins.caller()
+            if origins.is_project(caller) and (not counts or counts(*args, **kwargs)):
+                self._objection = self._objection or f"{Path(caller).name} {what}"
             return original(*args, **kwargs)
 
         setattr(owner, name, watched)
