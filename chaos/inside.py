@@ -7,6 +7,7 @@ import ctypes
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -49,7 +50,7 @@ def hold_the_gil() -> None:
 def leave_a_daemon() -> None:
     """An orphan in a session of its own, with no variable that says where it came from."""
     argv = ["/bin/sh", "-c", f"sleep {FOREVER} &"]
-    os.waitpid(os.posix_spawn(argv[0], argv, {}, setsid=True), 0)
+    subprocess.run(argv, env={}, start_new_session=True, check=True)
 
 
 FAULTS: dict[str, Callable[[], object]] = {
