@@ -39,11 +39,9 @@ class Leftovers:
 
 def _by_package(config: pytest.Config, hooks: tuple[str, ...]) -> dict[str, list[object]]:
     found: dict[str, list[object]] = {}
-    for hook in hooks:
-        for each in getattr(config.pluginmanager.hook, hook).get_hookimpls():
-            file = origins.file_of(each.function)
-            folder, within, inner = file.rpartition("-packages/")
-            package = inner.partition("/")[0]
-            if within and package not in ("_pytest", "rigrun") and not origins.is_project(file):
-                found.setdefault(folder + within + package, []).append(each.function)
+    for each in origins.implementations(config, hooks):
+        folder, within, inner = origins.file_of(each.function).rpartition("-packages/")
+        package = inner.partition("/")[0]
+        if within and package not in ("_pytest", "rigrun") and not origins.is_projects(each):
+            found.setdefault(folder + within + package, []).append(each.function)
     return found

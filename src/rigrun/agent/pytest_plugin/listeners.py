@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from . import compat, origins
+from .origins import implementations, is_projects
 from .survey import CLOSING_HOOKS
 
 AROUND_A_TEST = ("pytest_runtest_logstart", "pytest_runtest_logfinish")
@@ -24,24 +25,14 @@ _RUNNING = (
 )
 
 
-def _implementations(config: pytest.Config, hooks: Iterable[str]) -> list[Any]:
-    return [
-        each for hook in hooks for each in getattr(config.pluginmanager.hook, hook).get_hookimpls()
-    ]
-
-
-def _is_projects(implementation: Any) -> bool:
-    return origins.is_project(origins.file_of(implementation.function))
-
-
 def project_plugins(config: pytest.Config, hooks: Iterable[str]) -> list[object]:
-    return [each.plugin for each in _implementations(config, hooks) if _is_projects(each)]
+    return [each.plugin for each in implementations(config, hooks) if is_projects(each)]
 
 
 def only_pytest_listens(config: pytest.Config) -> bool:
     """In the session. If so, and it only counts, most reports on a test need not be sent."""
     option, hooks = config.option, (*AROUND_A_TEST, *_RESULTS, *CLOSING_HOOKS)
-    files = (origins.file_of(each.function) for each in _implementations(config, hooks))
+    files = (origins.file_of(each.function) for each in implementations(config, hooks))
     if not all("/_pytest/" in file or origins.is_ours(file) for file in files):
         return False
     chars = set(getattr(option, "reportchars", ""))
@@ -49,13 +40,13 @@ def only_pytest_listens(config: pytest.Config) -> bool:
 
 
 def wants_nextitem(config: pytest.Config) -> bool:
-    protocols = filter(_is_projects, _implementations(config, ["pytest_runtest_protocol"]))
+    protocols = filter(is_projects, implementations(config, ["pytest_runtest_protocol"]))
     return any("nextitem" in each.argnames for each in protocols)
 
 
 def _only_reports(config: pytest.Config) -> Callable[[Any], bool]:
-    running = {id(each.plugin) for each in _implementations(config, _RUNNING)}
-    hearing = {id(each.plugin) for each in _implementations(config, _RESULTS)}
+    running = {id(each.plugin) for each in implementations(config, _RUNNING)}
+    hearing = {id(each.plugin) for each in implementations(config, _RESULTS)}
 
     def only_reports(each: Any) -> bool:
         file = origins.file_of(each.function)
@@ -74,7 +65,7 @@ def _only_reports(config: pytest.Config) -> Callable[[Any], bool]:
 
 def _mute(config: pytest.Config, hooks: Iterable[str], chosen: Callable[[Any], bool]) -> None:
     for hook in hooks:
-        for each in filter(chosen, _implementations(config, [hook])):
+        for each in filter(chosen, implementations(config, [hook])):
             compat.remove_implementation(getattr(config.pluginmanager.hook, hook), each.plugin)
 
 
@@ -82,7 +73,7 @@ def leave_results_to_the_session(config: pytest.Config) -> None:
     """In a worker."""
     only_reports = _only_reports(config)
     _mute(config, AROUND_A_TEST, only_reports)
-    _mute(config, _RESULTS, lambda each: only_reports(each) or _is_projects(each))
+    _mute(config, _RESULTS, lambda each: only_reports(each) or is_projects(each))
 
 
 def leave_reports_to_the_session(config: pytest.Config, *, projects_too: bool) -> None:
@@ -93,7 +84,7 @@ def leave_reports_to_the_session(config: pytest.Config, *, projects_too: bool) -
     """
     only_reports = _only_reports(config)
     _mute(config, CLOSING_HOOKS[:1], only_reports)
-    _mute(config, CLOSING_HOOKS, lambda each: projects_too and _is_projects(each))
+    _mute(config, CLOSING_HOOKS, lambda each: projects_too and is_projects(each))
 
 
 def close_all_but(inherited: Collection[object], session: pytest.Session) -> int:

@@ -2,8 +2,12 @@
 
 import sys
 import sysconfig
+from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
+from typing import Any
+
+import pytest
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _AGENT = str(Path(__file__).parent.parent)
@@ -37,3 +41,14 @@ def is_project(file: str) -> bool:
         return True
     foreign = _is_standard(file) or is_ours(file) or "-packages/" in file or "/_pytest/" in file
     return bool(file) and not foreign and not file.endswith("/rigrun/plugin.py")
+
+
+def implementations(config: pytest.Config, hooks: Iterable[str]) -> list[Any]:
+    """pluggy's records for these hooks. One that no plugin declares has none."""
+    relay = config.pluginmanager.hook  # pytest 7 wraps some of `config.hook` in functions.
+    callers = (getattr(relay, hook) for hook in hooks if hasattr(relay, hook))
+    return [each for hook in callers for each in hook.get_hookimpls()]
+
+
+def is_projects(implementation: Any) -> bool:
+    return is_project(file_of(implementation.function))

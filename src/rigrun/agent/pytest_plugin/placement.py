@@ -37,7 +37,8 @@ def chains(items: Mapping[str, pytest.Item]) -> dict[str, str]:
         markers = [m for m in item.iter_markers() if m.name in _DEPENDENCY_MARKERS]
         if markers or automatic:
             files[item.nodeid.partition("::")[0]] |= any(map(_reaches_other_files, markers))
-    return {file: "dependencies" if any(files.values()) else file for file in files}
+    joined = any(files.values())
+    return {file: "dependencies" if joined else file for file in files}
 
 
 def _reaches_other_files(marker: Any) -> bool:
@@ -51,10 +52,10 @@ class SessionFixtures:
     """
 
     def __init__(self, config: pytest.Config) -> None:
-        closing = (config.hook.pytest_sessionfinish, config.hook.pytest_terminal_summary)
-        functions = [each.function for hook in closing for each in hook.get_hookimpls()]
-        installed = (f for f in functions if not origins.is_project(origins.file_of(f)))
-        self._packages = {_package(function) for function in installed} - {"_pytest"}
+        hooks = ("pytest_sessionfinish", "pytest_terminal_summary")
+        closing = origins.implementations(config, hooks)
+        installed = (each.function for each in closing if not origins.is_projects(each))
+        self._packages = set(map(_package, installed)) - {"_pytest"}
 
     def are_used_by(self, item: pytest.Item) -> bool:
         """One that the plugin gives to every test does not count, as it may well be idle."""

@@ -139,8 +139,8 @@ def _asked(config: pytest.Config) -> int:
 
 def _leaves_count_to_us(config: pytest.Config) -> bool:
     """xdist counts cores for `-n auto`, and knows nothing of devices. A user's answer is obeyed."""
-    hooks = config.hook.pytest_xdist_auto_num_workers.get_hookimpls()
-    answered = any(origins.is_project(origins.file_of(each.function)) for each in hooks)
+    hooks = origins.implementations(config, ["pytest_xdist_auto_num_workers"])
+    answered = any(map(origins.is_projects, hooks))
     answered |= bool(os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS") or config.option.maxprocesses)
     return config.known_args_namespace.numprocesses in ("auto", "logical") and not answered
 

@@ -66,11 +66,8 @@ def _survey(
     config: pytest.Config, items: Sequence[pytest.Item], clean_ups: Iterable[Callable[[], object]]
 ) -> Survey:
     def hooks(*names: str) -> list[Any]:
-        callers = (
-            getattr(config.pluginmanager.hook, name) for name in names if hasattr(config.hook, name)
-        )
-        found = (each.function for caller in callers for each in caller.get_hookimpls())
-        return [function for function in found if origins.is_project(origins.file_of(function))]
+        found = origins.implementations(config, names)
+        return [each.function for each in found if origins.is_projects(each)]
 
     listeners = hooks(*_LISTENERS)
     listeners += [each for each in clean_ups if origins.is_project(origins.file_of(each))]
