@@ -52,6 +52,18 @@ def test_ranks_stay_alive_between_tests(project, run, source):
     assert (len(project.lines("pids")), len(set(project.lines("pids")))) == (12, 2)
 
 
+@pytest.mark.parametrize("slow", ["0", "1"])
+def test_the_session_closes_whichever_rank_ends_its_last_test_first(project, slow):
+    project.write(
+        "test_a.py",
+        f"import os, time\ndef test_last(): time.sleep(0.5 * (os.environ['RANK'] == '{slow}'))",
+    )
+    # Without forks, the session's own process is rank 0.
+    result = project.pytest("--ranks", "2", "--fork", "never", "--timeout", "10")
+    assert (result.code, result.outcomes) == (0, {"test_last": "passed"}), result
+    assert "= 1 passed in " in result.output
+
+
 def test_distributed_jobs_of_different_sizes_run_at_once_beside_plain_tests(project, run):
     source = "".join(
         f"@pytest.mark.ranks({2 + n % 2})\ndef test_{n}(own): reduce()\n" for n in range(12)

@@ -48,6 +48,8 @@ class PytestWorker:
         self._assignment = assignment
         self._ranks = ranks
         self._living = set(ranks.processes)
+        self._left: set[Process] = set()
+        """Those that have run their last test. Their peers may still be in it."""
         self._attempt: Attempt | None = None
         self._grace: Deadline | None = None
         self._batch = 1
@@ -68,6 +70,7 @@ class PytestWorker:
                     self._overdue(str(overdue))
                 else:
                     await self._handle(process, message)
+                    self._release_the_session()
         finally:
             if self._port:
                 self._port.release()
@@ -107,10 +110,7 @@ class PytestWorker:
             case Leaving(device_mib, host_mib):
                 self.device_mib = max(self.device_mib, device_mib)
                 self.host_mib = max(self.host_mib, host_mib)
-                if process is self._in_session and not attempt:
-                    self._living.discard(process)
-                    self._ranks.release(process)
-                    self.session_left.set_result(None)
+                self._left.add(process)
             case Exit(status):
                 self._living.discard(process)
                 if status:
@@ -122,6 +122,14 @@ class PytestWorker:
                 elif not attempt and (status or not (self._dismissed or self.faulted)):
                     await self._kill()
                     self._blame_the_worker(process, process.fate)
+
+    def _release_the_session(self) -> None:
+        """Stop following its process once that has left, and its last test has a verdict."""
+        process = self._in_session
+        if process and process in self._left and process in self._living and not self._attempt:
+            self._living.discard(process)
+            self._ranks.release(process)
+            self.session_left.set_result(None)
 
     def _answer(self, process: Process, idle: bool) -> None:
         agents = self._context.agents
