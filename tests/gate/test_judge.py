@@ -28,6 +28,25 @@ def test_min_tests_counts_what_was_executed_unless_the_user_narrows_the_suite(pr
     assert project.run("rigrun", "report.gate", "out", "--min-tests", "2").code == 1
 
 
+def test_a_run_and_a_later_gate_both_count_an_xfail_that_was_tried_as_executed(project):
+    project.write(
+        "test_a.py",
+        """
+        import pytest
+        def test_passes(): pass
+        @pytest.mark.xfail
+        def test_tried(): assert 0
+        @pytest.mark.xfail(run=False)
+        def test_not_tried(): assert 0
+        """,
+    )
+    assert project.pytest("--min-tests", "2").code == 0
+    for reports in ("out", "out/junit.xml"):
+        assert project.run("rigrun", "report.gate", reports, "--min-tests", "2").code == 0
+    too_few = project.run("rigrun", "report.gate", "out", "--min-tests", "3")
+    assert (too_few.code, "only 2 tests ran" in too_few.output) == (1, True), too_few
+
+
 def test_a_plugin_that_passes_the_status_on_adds_no_failure(project):
     project.write("test_a.py", "def test_one(snapshot): pass\ndef test_fails(): assert 0")
     result = project.pytest("--workers", "1", "--", "-p", "syrupy")

@@ -34,7 +34,7 @@ def gate(pattern: str, policy: Policy, foreign: Header, out: Path | None = None)
         cells.append(shards.concatenate(replace(foreign, min_tests=0), others))
     parts = [judge(run, policy) for run in (*cells, *roots)]
 
-    executed = sum(part.summary.executed for part in parts)
+    executed = sum(part.executed for part in parts)
     if executed < foreign.min_tests and (executed or not any(part.cause for part in parts)):
         too_few = (
             f"only {text.plural(executed, 'test')} ran, and --min-tests is {foreign.min_tests}"

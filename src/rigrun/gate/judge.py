@@ -24,7 +24,7 @@ def judge(run: Run, policy: Policy) -> Judged:
         notes=[note.text for note in run.notes if not note.minor],
     )
     cases = _sort_cases(run, policy, summary)
-    _check_counts(run, summary)
+    executed = _check_counts(run, summary)
     regressions = _check_metrics(run, policy, summary)
     # A failed test outranks a faulty machine, and any problem explains the tests that did not run.
     failed = Problem("tests failed, or did not run")
@@ -33,7 +33,7 @@ def judge(run: Run, policy: Policy) -> Judged:
     summary.conclude(cause, skipped=run.skipped or not (run.cases or run.header.root))
     cell = CellSummary(run.header, summary.verdict, summary.counts, run.seconds, run.printed)
     summary.cells = [cell]
-    return Judged(replace(run, cases=cases, regressions=regressions), summary, cause)
+    return Judged(replace(run, cases=cases, regressions=regressions), summary, cause, executed)
 
 
 def _sort_cases(run: Run, policy: Policy, summary: Summary) -> list[Case]:
@@ -68,12 +68,14 @@ def _sort_cases(run: Run, policy: Policy, summary: Summary) -> list[Case]:
     return cases
 
 
-def _check_counts(run: Run, summary: Summary) -> None:
+def _check_counts(run: Run, summary: Summary) -> int:
+    """Hold the run to its limits on counts. Returns how many tests were executed."""
     header, counts = run.header, summary.counts
     xfails = [case for case in run.cases if case.xfail] if counts.skipped else []
     skipped = counts.skipped - len(xfails)
     # pytest marks the reason of an xfail that it does not even try.
-    executed = summary.executed + sum("[NOTRUN]" not in case.message for case in xfails)
+    tried = sum("[NOTRUN]" not in case.message for case in xfails)
+    executed = counts.total - counts.skipped - len(summary.missing) + tried
     # A shard's minimum is checked when the shards are gated together.
     least = 0 if header.shard or run.selected.partial else header.min_tests
     if summary.problems or summary.missing:
@@ -110,6 +112,7 @@ def _check_counts(run: Run, summary: Summary) -> None:
             f" {header.device_count} of {len(header.devices)} devices;"
             " if they need more, use --device-count"
         )
+    return executed
 
 
 def _check_metrics(run: Run, policy: Policy, summary: Summary) -> list[str]:

@@ -77,10 +77,6 @@ class Summary(msgspec.Struct, kw_only=True):
     metrics: list[Comparison] = []
     cells: list["CellSummary"] = []
 
-    @property
-    def executed(self) -> int:
-        return self.counts.total - self.counts.skipped - len(self.missing)
-
     def conclude(self, cause: Problem | None, *, skipped: bool) -> None:
         if cause:
             self.verdict, self.exit_code = _VERDICTS[cause.kind], cause.exit_code
@@ -107,6 +103,8 @@ class Judged:
     summary: Summary
     cause: Problem | None
     """What gives the verdict, unless that is passed or skipped."""
+    executed: int
+    """How many of its tests count towards `min_tests`."""
 
 
 @dataclass(frozen=True)
