@@ -10,13 +10,10 @@ from pathlib import Path
 import pytest
 
 from . import origins
+from .listeners import REPLAYED
 from .reach import Reach
 
 _CLOSING = ("pytest_sessionfinish", "pytest_terminal_summary")
-_REPLAYED = (
-    *("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish"),
-    "pytest_warning_recorded",
-)
 
 
 class Leftovers:
@@ -24,7 +21,7 @@ class Leftovers:
 
     def __init__(self, config: pytest.Config) -> None:
         self._sizes: list[tuple[str, Sized, int]] = []
-        closing, replayed = _by_package(config, _CLOSING), _by_package(config, _REPLAYED)
+        closing, replayed = _by_package(config, _CLOSING), _by_package(config, REPLAYED)
         for package, functions in closing.items():
             is_own = lambda file: file.startswith(package)  # noqa: B023, E731
             filled = Reach(replayed.get(package, ()), is_own).names

@@ -18,6 +18,7 @@ from .survey import CLOSING_HOOKS
 
 AROUND_A_TEST = ("pytest_runtest_logstart", "pytest_runtest_logfinish")
 _RESULTS = ("pytest_runtest_logreport", "pytest_warning_recorded")
+REPLAYED = (*AROUND_A_TEST, *_RESULTS)
 _RUNNING = (
     *("pytest_runtest_protocol", "pytest_runtest_setup", "pytest_runtest_call"),
     *("pytest_runtest_teardown", "pytest_runtest_makereport", "pytest_pyfunc_call"),
@@ -31,7 +32,7 @@ def project_plugins(config: pytest.Config, hooks: Iterable[str]) -> list[object]
 
 def only_pytest_listens(config: pytest.Config) -> bool:
     """In the session. If so, and it only counts, most reports on a test need not be sent."""
-    option, hooks = config.option, (*AROUND_A_TEST, *_RESULTS, *CLOSING_HOOKS)
+    option, hooks = config.option, (*REPLAYED, *CLOSING_HOOKS)
     files = (origins.file_of(each.function) for each in implementations(config, hooks))
     if not all("/_pytest/" in file or origins.is_ours(file) for file in files):
         return False
