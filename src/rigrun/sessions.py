@@ -4,7 +4,7 @@ import atexit
 import functools
 import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,8 +26,8 @@ if TYPE_CHECKING:  # `nox -l` should not wait for these imports.
 
 __all__ = ["register"]
 
-_ours: set[object] = set()
-"""The functions that `register` has given to nox."""
+_ours: dict[object, tuple[Suite, dict[str, Any]]] = {}
+"""The functions that `register` has given to nox, each with its suite and what its name fixes."""
 
 
 def register() -> None:
@@ -58,8 +58,9 @@ def _add(
     device: DeviceKind | None = None,
     abi: Abi | None = None,
 ) -> None:
+    fixed = {"python": python, "device": device, "abi": abi}
+
     def session(session: nox.Session) -> None:
-        fixed = {"python": python, "device": device, "abi": abi}
         code, cancelled = perform(lambda: _run(session, config, suite, fixed))
         if cancelled:
             raise SystemExit(code)  # Nox would go on to the next session.
@@ -76,7 +77,7 @@ def _add(
         tags = [f"auto-py{python}"]
     else:
         session.__doc__ = suite.description or None
-    _ours.add(session)
+    _ours[session] = suite, fixed
     nox.session(name=name, tags=tags, python=False, default=False)(session)
 
 
@@ -96,14 +97,17 @@ def _run(session: nox.Session, config: Config, suite: Suite, fixed: dict[str, An
     if no_venv:
         again.append("--no-venv")
 
-    def request(parent: Path | None = None) -> Request:
-        own = _with_fixed(given, fixed, session.name)
+    def request_for(
+        name: str, suite: Suite, fixed: dict[str, Any], parent: Path | None = None
+    ) -> Request:
+        own = _with_fixed(given, fixed, name)
         command = (*again, "--") if own.slurm else ()
         managed: Managed = "never" if no_venv else "always"
         return Request(
             config, flags.apply(own, suite), own, managed, parent=parent, command=command
         )
 
+    request = functools.partial(request_for, session.name, suite, fixed)
     if given.dry_run:
         suites.describe([request(output_root(given) if len(manifest) > 1 else None)])
         return 0
@@ -114,7 +118,14 @@ def _run(session: nox.Session, config: Config, suite: Suite, fixed: dict[str, An
     if len(manifest) == 1:
         return suites.execute([request()]).summary.exit_code
 
-    code = _series().run(session.name, [*before, *after], given, request)
+    requests: dict[str, Callable[[], Request]] = {session.name: request}
+    # A session that is not ours may prepare the next, so only those up to it run at once.
+    for runner in manifest._queue if given.overlap and not given.slurm else ():
+        if runner.func.func not in _ours or runner.posargs != session.posargs:
+            break
+        name = runner.friendly_name
+        requests[name] = functools.partial(request_for, name, *_ours[runner.func.func])
+    code = _series().run([*before, *after], given, requests)
     if not after or deadlines.cancelled() or (code and options.stop_on_first_error):
         late = _series().end()
         return code or late

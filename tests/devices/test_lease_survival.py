@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from rigrun.base.errors import MachineError
-from rigrun.devices import leases
+from rigrun.devices import leases, waiting
 from rigrun.devices.device import Device
 from support.harness import need
 
@@ -20,12 +20,12 @@ CARD = Device("xpu", "0", "card", "Stand-in", tiles=(0, 1))
 OTHER = Device("xpu", "1", "other", "Stand-in")
 TAKE = f"""
 import os, sys
-from rigrun.devices import leases
+from rigrun.devices import waiting
 from rigrun.devices.device import Device
 if "as another user" in sys.argv: os.setuid(65534)
 try:
-    leases.acquire([{CARD!r}], least=1, most=1, wait=0, purpose="nightly")
-except leases.MachineError as error:
+    waiting.acquire([{CARD!r}], least=1, most=1, wait=0, purpose="nightly")
+except waiting.MachineError as error:
     print(error)
 else:
     print("taken", flush=True)
@@ -47,7 +47,7 @@ def folder(tmp_path, monkeypatch):
 
 def take(*devices):
     devices = devices or (CARD,)
-    return leases.acquire(devices, least=len(devices), most=len(devices), wait=0, purpose="test")
+    return waiting.acquire(devices, least=len(devices), most=len(devices), wait=0, purpose="test")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rigrun.config.schema import Suite
 from rigrun.model import case as model
 from rigrun.schedule.dispatcher import Dispatcher
-from rigrun.schedule.scheduler import Capacity
+from rigrun.schedule.scheduler import Capacity, Scheduler
 
 
 def check_capacity(scheduler):
@@ -50,7 +50,7 @@ def play(chance, label):
     events = []
     capacity = Capacity(chance.randint(1, 4), chance.randint(1, 3), chance.randint(1, 8))
     seconds = {test.id: pick([0.001, 0.001, 3]) for test in tests}
-    dispatcher = Dispatcher(suite, tests, capacity, seconds, events.append, on_cpu=False)
+    dispatcher = Dispatcher(suite, tests, Scheduler(capacity), seconds, events.append, on_cpu=False)
     mortality, workers, begun = pick([0, 0.05, 0.3, 0.9]), {}, Counter()
 
     for _ in range(100_000):
@@ -88,7 +88,7 @@ def makespan(work, capacity):
     ]
     seconds = {str(n): length for n, (_, length) in enumerate(work)}
     dispatcher = Dispatcher(
-        Suite(pytest=()), tests, capacity, seconds, lambda _: None, on_cpu=False
+        Suite(pytest=()), tests, Scheduler(capacity), seconds, lambda _: None, on_cpu=False
     )
     clock, now = [], 0
     while True:

@@ -18,6 +18,9 @@ Message = dict[str, Any]
 
 VARIABLE = "RIGRUN_CHANNEL"
 WORKER = "RIGRUN_WORKER"
+DEVICE_COUNT = "RIGRUN_DEVICE_COUNT"
+DEVICE_MODEL = "RIGRUN_DEVICE_MODEL"
+"""These two describe what a worker sees. Workers that agree on them get the same answers."""
 SCRATCH = "RIGRUN_SCRATCH"
 FEED = "feed.jsonl"
 """In the scratch folder: what the pytest session is to hear of."""
@@ -67,6 +70,9 @@ class Channel:
         self._socket.close()
         self._connect(descriptor)
         self._write(b"%d %d\n" % (self._owner, os.getpgrp()))
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
 
     def close(self) -> None:
         self._socket.close()

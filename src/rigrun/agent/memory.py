@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+_PAGE = os.sysconf("SC_PAGE_SIZE")
 _CGROUPS = Path("/sys/fs/cgroup")
 # For cgroups of version 2 and of version 1: the limit, the use, and the cached files within it.
 _ACCOUNTS = (
@@ -48,10 +49,25 @@ def _total(path: Path, name: str) -> int:
     return sum(map(int, re.findall(rf"^{name} +(\d+)", path.read_text(), re.MULTILINE)))
 
 
+def private_mib(pid: int) -> int:
+    """What a process holds that no file backs. Pages that forks share count for each."""
+    with suppress(OSError, ValueError):
+        return _resident(Path(f"/proc/{pid}/statm").read_bytes())[0] >> 20
+    return 0
+
+
+def _resident(statm: bytes) -> tuple[int, int]:
+    """The resident bytes that no file backs, and those that one does."""
+    _, resident, mapped = map(int, statm.split()[:3])
+    return (resident - mapped) * _PAGE, mapped * _PAGE
+
+
 class Growth:
     """Tells when a worker's tests leave so much behind that it should be replaced."""
 
     def __init__(self, allowance_mib: int) -> None:
+        self.held_mib = 0, 0
+        """At the last look: what no file backs, and what one does."""
         self._allowance = allowance_mib << 20
         self._statm = os.open("/proc/self/statm", os.O_RDONLY)
         self._pread = os.pread  # Bound early: tests patch it.
@@ -61,8 +77,9 @@ class Growth:
     def _private(self) -> int:
         """Resident bytes that no file backs."""
         with suppress(OSError, ValueError):  # A test may have closed the descriptor.
-            _, resident, shared = self._pread(self._statm, 128, 0).split()[:3]
-            return (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")
+            private, mapped = _resident(self._pread(self._statm, 128, 0))
+            self.held_mib = private >> 20, mapped >> 20
+            return private
         return 0
 
     def leaks(self) -> bool:

@@ -5,12 +5,17 @@ import json
 import os
 import re
 import sys
+import zlib
+from contextlib import suppress
 from pathlib import Path
+
+_COMPILERS = re.compile(r"\w*(triton|nvcc|nvrtc|cuda_toolkit|cutlass)", re.IGNORECASE)
 
 
 def main(_args: list[str]) -> int:
     torch, pytest = _folder("torch"), _folder("pytest")
     build = _constants(torch / "version.py") if torch else {}
+    packages = _packages()
     facts = {
         "path": sys.executable,
         "version": ".".join(map(str, sys.version_info[:3])),
@@ -19,10 +24,25 @@ def main(_args: list[str]) -> int:
         "torch_dir": str(torch or ""),
         "torch_version_keys": [key for key, value in build.items() if value and key[0] != "_"],
         "abi": _abi(torch) if torch else None,
+        "packages": _digest(packages),
+        "compilers": _digest([*filter(_COMPILERS.match, packages), build.get("git_version")]),
         "recompiles": any(_recompiles(folder) for folder in (torch, pytest) if folder),
     }
     print("\n" + json.dumps(facts), flush=True)  # own line: sitecustomize or torch may print
     return 0
+
+
+def _packages() -> list[str]:
+    """The name and version of each, as its folder of metadata gives them."""
+    names: set[str] = set()
+    for folder in sys.path:
+        with suppress(OSError):
+            names.update(os.listdir(folder))  # noqa: PTH208
+    return sorted(name for name in names if name.endswith((".dist-info", ".egg-info")))
+
+
+def _digest(facts: object) -> str:
+    return f"{zlib.crc32(repr(facts).encode(errors='replace')):08x}"
 
 
 def _abi(torch: Path) -> int | None:

@@ -45,7 +45,6 @@ class Child:
     partial: bytearray = field(default_factory=bytearray)
     handle: "subprocess.Popen[bytes] | None" = None
     status: int | None = None
-    peak_mib: int = 0
     out_of_memory: bool = False
 
 
@@ -209,10 +208,12 @@ class Agent:
         for line in lines:
             os.close(line)
 
-    def do_fork(self, number: int, fork: int, isolated: bool, order: Message) -> None:
-        """Have a collector fork a worker. The message carries the worker's line with it."""
+    def do_fork(
+        self, number: int, fork: int, isolated: bool, collector: bool, order: Message
+    ) -> None:
+        """Have a collector fork a worker, or a collector. The message carries the fork's line."""
         self._logs.add(order["log"])
-        child = self._children[fork] = Child(fork, isolated)
+        child = self._children[fork] = Child(fork, isolated, collector)
         line = self._open_line(child)
         self.do_send(number, {"kind": "fork", "mark": (self._token, fork), **order}, [line])
         os.close(line)
@@ -315,19 +316,19 @@ class Agent:
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
-            while (change := os.wait4(-1, os.WNOHANG | os.WUNTRACED))[0]:
-                pid, status, usage = change
+            while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                pid, status = change
                 for child in list(self._children.values()):
                     self._relay(child)  # Its last words, or a fork's pid, may be on the way.
                     if child.pid != pid:
                         continue
                     if not os.WIFSTOPPED(status):
-                        self._ended(child, os.waitstatus_to_exitcode(status), usage.ru_maxrss >> 10)
+                        self._ended(child, os.waitstatus_to_exitcode(status))
                     elif child.collector:  # Every later worker would wait for it.
                         os.kill(pid, signal.SIGCONT)
 
-    def _ended(self, child: Child, status: int, peak_mib: int) -> None:
-        child.status, child.peak_mib = status, peak_mib
+    def _ended(self, child: Child, status: int) -> None:
+        child.status = status
         # A shell reports its child's signal as 128 and the signal's number.
         if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
             child.out_of_memory = memory.kills() > self._kills_explained
@@ -350,11 +351,8 @@ class Agent:
                 tree.wait(find, 0.3)  # Helpers such as compile pools follow their parent.
             strays = [process.describe() for process in find()]
             tree.end(find)
-        facts = {"peak_mib": child.peak_mib, "out_of_memory": child.out_of_memory}
-        self._tell(
-            child.number,
-            {"kind": "exit", "status": status, "strays": strays, "error": error, **facts},
-        )
+        facts = {"strays": strays, "error": error, "out_of_memory": child.out_of_memory}
+        self._tell(child.number, {"kind": "exit", "status": status, **facts})
 
     def _tell(self, number: int, message: Message) -> None:
         self._output += b"%d %b" % (number, encode(message))

@@ -17,6 +17,10 @@ class Settings:
     """The files that killed an earlier attempt to collect."""
     variables: list[str]
     """Those that may differ between workers."""
+    turning: list[str]
+    """Those whose reading calls for more collectors, so that the supervisor must hear of it."""
+    leads: bool
+    """Others may go on from copies of this process, so it tells of what rules out forking."""
     workers: int
     """How many workers there can be at once."""
     fixed: bool

@@ -112,22 +112,22 @@ def descendants(is_root: Callable[[Process], bool] = lambda _: True) -> list[Pro
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return []
-    living = list(_living())
-    return _subtrees(living, [p for p in living if p.parent == os.getpid()], is_root)
+    everyone = list(living())
+    return _subtrees(everyone, [p for p in everyone if p.parent == os.getpid()], is_root)
 
 
 def anywhere(is_root: Callable[[Process], bool]) -> list[Process]:
     """The processes that `is_root` accepts, whoever their parent is, and all their descendants."""
-    living = list(_living())
-    pids = {process.pid for process in living}
-    return _subtrees(living, [p for p in living if p.parent not in pids], is_root)
+    everyone = list(living())
+    pids = {process.pid for process in everyone}
+    return _subtrees(everyone, [p for p in everyone if p.parent not in pids], is_root)
 
 
 def _subtrees(
-    living: Iterable[Process], tops: Iterable[Process], is_root: Callable[[Process], bool]
+    everyone: Iterable[Process], tops: Iterable[Process], is_root: Callable[[Process], bool]
 ) -> list[Process]:
     children = defaultdict(list)
-    for process in living:
+    for process in everyone:
         children[process.parent].append(process)
     found = []
     stack = [(top, False) for top in tops]
@@ -139,7 +139,7 @@ def _subtrees(
     return found
 
 
-def _living() -> Iterable[Process]:
+def living() -> Iterable[Process]:
     for entry in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
         with suppress(OSError, ValueError, IndexError):
             fields = Path(f"/proc/{entry}/stat").read_bytes().rpartition(b")")[2].split()

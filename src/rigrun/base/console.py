@@ -4,9 +4,11 @@ import os
 import re
 import select
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import TextIO
 
 from rigrun.base import deadlines, text
@@ -21,6 +23,10 @@ _PATIENCE_SECONDS = 0.25
 _OVERRUN_SECONDS = 3
 
 _grouping = False
+_label = ContextVar("label", default="")
+
+turn = threading.RLock()
+"""Hold this to print lines that cells which overlap must not come between."""
 
 
 def replace_closed_streams() -> None:
@@ -52,10 +58,11 @@ def write(line: str, *, to_stderr: bool = False) -> None:
     line = line.encode(encoding, "replace").decode(encoding) + "\n"
     size = len(line) if stream.isatty() else _PIECE
     try:
-        for start in range(0, len(line), size):
-            _wait_for_reader(stream)
-            stream.write(line[start : start + size])
-            stream.flush()
+        with turn:
+            for start in range(0, len(line), size):
+                _wait_for_reader(stream)
+                stream.write(line[start : start + size])
+                stream.flush()
     except OSError:
         # Nobody is reading any more, which is no reason to lose the run or its reports.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
@@ -70,10 +77,29 @@ def _wait_for_reader(stream: TextIO) -> None:
 
 
 def say(message: str = "", colour: str | None = None) -> None:
-    line = inert(message)
+    line = inert(_with_label(message))
     if colour and interactive() and not os.environ.get("NO_COLOR"):
         line = f"\x1b[{_COLOURS[colour]}m{line}\x1b[0m"
     write(line)
+
+
+def _with_label(message: str) -> str:
+    label = _label.get()
+    return "\n".join(f"{label}> {line}" for line in message.split("\n")) if label else message
+
+
+def is_labelled() -> bool:
+    return bool(_label.get())
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """Start each line of this block with `label`, because other threads print too."""
+    token = _label.set(label)
+    try:
+        yield
+    finally:
+        _label.reset(token)
 
 
 def quote(output: str) -> None:
@@ -89,14 +115,14 @@ def table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def error(message: str) -> None:
-    write(inert(f"rigrun: {message}"), to_stderr=True)
+    write(inert(_with_label(f"rigrun: {message}")), to_stderr=True)
 
 
 @contextmanager
 def group(title: str) -> Iterator[None]:
     """Fold this block's output in a CI log. Groups do not nest, so an inner one is ignored."""
     global _grouping
-    if _grouping or not in_ci():
+    if _grouping or is_labelled() or not in_ci():
         yield
         return
     title = inert(title).replace("\n", " ")

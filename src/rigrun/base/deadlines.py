@@ -11,7 +11,8 @@ means is set by the blocks around it:
             with cleaning_up(2):    # this part outlasts the limit, and a cancellation by 2 s
                 tear_down()
 
-Each block restores what it found, so a process can make one run after another.
+Each block restores what it found, so a process can make one run after another. Blocks are
+kept in a context variable, so each thread has its own.
 """
 
 import math
@@ -19,6 +20,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import FrameType
 
@@ -85,7 +87,8 @@ class _Block:
     """Whether a signal raises `Cancelled` at once, wherever the code is."""
 
 
-_block = _Block()
+_OUTERMOST = _Block()
+_block = ContextVar("block", default=_OUTERMOST)
 _cancelled: Cancelled | None = None
 
 
@@ -96,16 +99,17 @@ def cancelled() -> Cancelled | None:
 
 def limit() -> Deadline:
     """The time limit of the present block."""
-    return _block.limit
+    return _block.get().limit
 
 
 def stopped(overrun: float = 0) -> Stopped | None:
     """Why the present block must stop, if it must. It may pass its limit by `overrun` seconds."""
-    if _cancelled and not _block.grace:
+    block = _block.get()
+    if _cancelled and not block.grace:
         return _cancelled
-    if _cancelled and time.monotonic() >= max(_cancelled.at, _block.began) + _block.grace:
-        return OutOfTime(f"cut short {text.duration(_block.grace)} after the job was {_cancelled}")
-    return OutOfTime(_block.limit.why) if _block.limit.left + overrun <= 0 else None
+    if _cancelled and time.monotonic() >= max(_cancelled.at, block.began) + block.grace:
+        return OutOfTime(f"cut short {text.duration(block.grace)} after the job was {_cancelled}")
+    return OutOfTime(block.limit.why) if block.limit.left + overrun <= 0 else None
 
 
 def check() -> None:
@@ -142,18 +146,18 @@ def _cancel(number: int, _frame: FrameType | None) -> None:
     global _cancelled
     if not _cancelled:  # CI services follow their first signal with others while we clean up.
         _cancelled = Cancelled(number)
-        if _block.interruptible:
+        if _block.get().interruptible:
             raise _cancelled
 
 
 def within(deadline: Deadline) -> AbstractContextManager[None]:
     """Stop this block at `deadline`, unless an outer limit comes first."""
-    return _entered(replace(_block, limit=_block.limit.or_sooner(deadline)))
+    return _entered(replace(_block.get(), limit=limit().or_sooner(deadline)))
 
 
 def uninterrupted() -> AbstractContextManager[None]:
     """Stop this block only where it calls `check`, and not at whatever line a signal finds it."""
-    return _entered(replace(_block, interruptible=False))
+    return _entered(replace(_block.get(), interruptible=False))
 
 
 def cleaning_up(grace: float = math.inf) -> AbstractContextManager[None]:
@@ -163,10 +167,9 @@ def cleaning_up(grace: float = math.inf) -> AbstractContextManager[None]:
 
 @contextmanager
 def _entered(block: _Block) -> Iterator[None]:
-    global _block
-    outer = _block
+    outer = _block.get()
     try:
-        _block = block
+        _block.set(block)
         yield
     finally:
-        _block = outer
+        _block.set(outer)

@@ -16,6 +16,15 @@ class UsageError(RigrunError):
     exit_code = 2
 
 
+class NotResumable(UsageError):
+    """`--resume` would mix results that do not belong together."""
+
+    def __init__(self, folder: object, why: str) -> None:
+        super().__init__(
+            f"cannot resume the run in {folder}: {why}; leave out --resume to start anew"
+        )
+
+
 class MachineError(RigrunError):
     """The machine is at fault: a device, a driver, docker, set-up or an upload."""
 

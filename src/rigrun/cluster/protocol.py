@@ -25,6 +25,8 @@ class Order:
     """On each node."""
     folder: Path
     script: str
+    resumes: bool
+    """A job that is preempted may be queued again, since it goes on where it stopped."""
 
 
 class Task(NamedTuple):

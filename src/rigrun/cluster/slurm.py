@@ -50,7 +50,8 @@ def command(order: Order) -> list[str]:
         "output": f"{str(order.folder).replace('%', '%%')}/shard-%a.log",
     }
     given = [f"--{name}={value}" for name, value in settings.items() if value]
-    return ["sbatch", "--parsable", "--no-requeue", *given, *slurm.options]
+    requeue = ["--requeue", "--open-mode=append"] if order.resumes else ["--no-requeue"]
+    return ["sbatch", "--parsable", *requeue, *given, *slurm.options]
 
 
 class _Array:

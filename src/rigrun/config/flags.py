@@ -16,6 +16,7 @@ from rigrun.config.schema import Suite
 from rigrun.config.values import (
     DEVICE_CHOICES,
     Abi,
+    Caching,
     Count,
     DeviceCount,
     DeviceKind,
@@ -68,6 +69,11 @@ class RunFlags(Record, frozen=True):
     retries: Annotated[Count | None, about("Try a failed test again, in a fresh worker.")] = None
     isolate: Annotated[Isolation | None, about("A fresh worker for each: none, file, test.")] = None
     fork: Annotated[Forking | None, about("auto, or never: each worker collects anew.")] = None
+    caches: Annotated[Caching | None, about("keep compiled kernels for later runs, or fresh.")] = (
+        None
+    )
+    overlap: Annotated[bool, about("Run the suites at once, sharing devices and cores.")] = False
+    resume: Annotated[bool, about("Go on with the unfinished run in the output folder.")] = False
     group: Annotated[Grouping | None, about("file keeps a file's tests together, in order.")] = None
     shard: Annotated[Shard | None, about("Run part I of N, written I/N and counted from 1.")] = None
     slurm: Annotated[bool, about("Run as a Slurm job array, and merge the reports.")] = False

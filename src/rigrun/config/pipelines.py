@@ -216,6 +216,7 @@ class Pipeline(Record, frozen=True):
     inputs: dict[str, Input] = {}
     when: Rules = Rules()
     skip: Rules = Rules()
+    overlap: bool = False
 
     # Where.
     container: ContainerSpec = ContainerSpec()

@@ -8,6 +8,7 @@ from rigrun.config.pipelines import Pipeline
 from rigrun.config.slurm import Slurm
 from rigrun.config.values import (
     Argv,
+    Caching,
     Count,
     DeviceCount,
     DeviceKind,
@@ -60,7 +61,7 @@ class Suite(Record, frozen=True):
     torch: bool = False
     requires: tuple[str, ...] = ()
     device: DeviceKind | None = None
-    device_count: DeviceCount = 1
+    device_count: DeviceCount | None = None
     ranks: Positive | None = None
     nodes: Positive = 1
     share_devices: bool = False
@@ -75,6 +76,7 @@ class Suite(Record, frozen=True):
     group: Grouping = "test"
     isolate: Isolation = "none"
     fork: Forking = "auto"
+    caches: Caching | None = None
     retries: Count = 0
     timeout: Duration | None = None
     silence: Duration | None = None

@@ -1,6 +1,7 @@
 """A supervisor that runs one test at a time, on the terminal."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from rigrun.process.mailbox import Process
 from rigrun.runners import RUNNERS
 from rigrun.runners.base import Collection, Runner
 from rigrun.runners.context import Context
+from rigrun.schedule.capacity import Known
 from rigrun.schedule.dispatcher import too_few
 from rigrun.schedule.jobs import Needs, needs_of
 from rigrun.schedule.scheduler import Capacity
@@ -64,12 +66,12 @@ class Debugger(SingleWorker):
         with modes_restored():
             super().run()
 
-    def _lease(self, least: int) -> Lease:
+    def _lease(self, least: int) -> AbstractContextManager[Lease]:
         if self._question == "pytest":  # `--help` is not worth waiting for a device.
             return Lease(self.cell.inventory.devices)
         return super()._lease(least)
 
-    def _capacity(self, suite: Suite, context: Context) -> Capacity:
+    def _capacity(self, suite: Suite, context: Context, known: Known) -> Capacity:
         return Capacity(max(1, len(context.devices)), share=1, workers=1)
 
     def _select(self, context: Context, found: Collection) -> list[Test]:

@@ -7,7 +7,7 @@ from typing import Any
 from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import ContainerSpec, EngineName
 from rigrun.devices import drm
-from rigrun.devices.device import Device
+from rigrun.devices.device import Device, Load
 from rigrun.devices.masking import by_mask, joined, narrow, renumber, unmasked
 from rigrun.devices.protocol import Passthrough, TorchSupport
 from rigrun.devices.tools import ask_json, number, optional, unreadable
@@ -86,6 +86,11 @@ def _dig(data: Any, *keys: str) -> Any:
 def pin(devices: Sequence[Device]) -> dict[str, str]:
     # ROCR_VISIBLE_DEVICES stays as inherited: the HIP and CUDA masks index what it leaves.
     return dict.fromkeys(MASKS[1:], joined(devices))
+
+
+def measure(devices: Sequence[Device]) -> dict[Device, Load]:
+    used = {found.uuid: found.used_mib for found in discover({})}
+    return {device: Load(used.get(device.uuid)) for device in devices}
 
 
 def users(device: Device) -> list[str]:

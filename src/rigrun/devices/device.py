@@ -1,5 +1,7 @@
 """One accelerator, as every vendor's module describes it."""
 
+from collections.abc import Mapping
+
 import msgspec
 
 from rigrun.config.values import DeviceKind
@@ -31,3 +33,13 @@ class Device(msgspec.Struct, frozen=True):
     @property
     def label(self) -> str:
         return f"{self.kind}:{self.mask}"
+
+
+class Load(msgspec.Struct, frozen=True):
+    """How a device is being used at one moment. None is unknown."""
+
+    used_mib: int | None = None
+    busy_percent: int | None = None
+    """Of the time just past, how much it spent running kernels."""
+    by_pid: Mapping[int, int] = {}
+    """The MiB that each process holds."""

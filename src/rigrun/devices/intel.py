@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import ContainerSpec, EngineName
 from rigrun.devices import drm
-from rigrun.devices.device import Device
+from rigrun.devices.device import Device, Load
 from rigrun.devices.masking import by_mask, joined, narrow, renumber, unmasked
 from rigrun.devices.protocol import Passthrough, TorchSupport
 from rigrun.devices.tools import ask_json, number, unreadable
@@ -95,6 +95,12 @@ def _tiles(card: Device) -> list[Device]:
 
 def pin(devices: Sequence[Device]) -> dict[str, str]:
     return {MASKS[0]: joined(devices)}
+
+
+def measure(devices: Sequence[Device]) -> dict[Device, Load]:
+    cards = map(_card, _listed())
+    used = {each.keys: each.used_mib for card in cards for each in (card, *_tiles(card))}
+    return {device: Load(used.get(device.keys)) for device in devices}
 
 
 def users(device: Device) -> list[str]:

@@ -9,7 +9,6 @@ A lease also has `marks`, which keep it exclusive if its lock file or the folder
 
 import fcntl
 import os
-import random
 import re
 import socket
 from collections.abc import Mapping, Sequence
@@ -17,9 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigrun.base import console, deadlines, files, text
-from rigrun.base.deadlines import Deadline
-from rigrun.base.errors import MachineError
+from rigrun.base import files, text
 from rigrun.devices import marks
 from rigrun.devices.device import Device
 
@@ -47,6 +44,14 @@ class Lease:
         finally:
             _close(opened)  # what an interrupt left open
 
+    def give_back(self) -> None:
+        """End the lease now, also for the children that inherited it."""
+        for descriptor in self.descriptors:
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+                marks.lift(descriptor)
+        self.release()
+
     def __enter__(self) -> "Lease":
         return self
 
@@ -63,31 +68,67 @@ def lock_dir() -> Path:
     return folder
 
 
-def acquire(
-    devices: Sequence[Device], *, least: int, most: int, wait: float, purpose: str
-) -> Lease:
-    """Lease up to `most` free devices, as soon as `least` are free. Holds none while it waits."""
-    deadline = Deadline.after(wait)
-    announced = ""
-    while True:
-        opened: list[int] = []
-        try:
-            taken = _take_free(devices, most, purpose, opened)
-            if len(taken) >= least:
-                return Lease(tuple(taken), tuple(opened))
-            _close(opened)
-        except BaseException:
-            _close(opened)
-            raise
-        busy = (device for device in devices if device not in taken)
-        holders = "; ".join(f"{d.label} is held by {holder(d) or 'another run'}" for d in busy)
-        wanted = text.plural(least, "free device")
-        if deadline.passed:
-            raise MachineError(f"waited {text.duration(wait)} for {wanted}: {holders}")
-        if holders != announced:
-            console.say(f"waiting up to {text.duration(wait)} for {wanted}: {holders}")
-            announced = holders
-        deadlines.sleep(random.uniform(0.1, 0.3))  # uneven, so that two waiters stop colliding
+class Claim:
+    """A waiting run's right to the next turn on some devices. It is a mark on the lock folder."""
+
+    def __init__(self) -> None:
+        self._opened: list[int] = []
+
+    def make(self, devices: Sequence[Device]) -> None:
+        """Unless another run has claimed one of them."""
+        if not self._opened:
+            with suppress(OSError):  # Its file system may have no such locks.
+                folder = _open(lock_dir(), os.O_RDONLY, self._opened)
+                for name in (name for device in devices for name in _turns(device)):
+                    marks.place(folder, name)
+            if any(self.is_anothers(device, self._opened) for device in devices):
+                self.drop()
+
+    def is_anothers(self, device: Device, opened: list[int]) -> bool:
+        """The caller must close `opened` if this is interrupted."""
+        before, found = len(opened), False
+        with suppress(OSError):
+            folder = self._opened[0] if self._opened else _open(lock_dir(), os.O_RDONLY, opened)
+            found = any(marks.find(folder, name) is not None for name in _turns(device))
+        _close(opened, keep=before)
+        return found
+
+    def drop(self) -> None:
+        _close(self._opened)
+
+
+def _turns(device: Device) -> list[Path]:
+    return [Path(f"{path.stem}.turn") for path in _lock_files(device)]
+
+
+def take(
+    devices: Sequence[Device], least: int, most: int, purpose: str, claim: Claim
+) -> list[Lease]:
+    """A lease on each of up to `most` free devices, or none unless `least` are free.
+
+    Getting them uses up the `claim`.
+    """
+    signature = f"pid {os.getpid()} of uid {os.getuid()} on {socket.gethostname()} ({purpose})"
+    taken: list[Lease] = []
+    opened: list[int] = []
+    try:
+        for device in devices:
+            if len(taken) >= most or claim.is_anothers(device, opened):
+                continue
+            before = len(opened)
+            if all(_take(path, signature, opened) for path in _lock_files(device)):
+                taken.append(Lease((device,), tuple(opened[before:])))
+            else:
+                _close(opened, keep=before)
+        if len(taken) >= least:
+            if least > 0:
+                claim.drop()
+            return taken
+        _close(opened)
+        return []
+    except BaseException:
+        _close(opened)
+        raise
 
 
 def holder(device: Device) -> str | None:
@@ -106,23 +147,6 @@ def _lock_files(device: Device) -> list[Path]:
     inherited = os.environ.get(INHERITED, "").split(",")
     names = (re.sub(r"[^\w.-]", "_", key) for key in device.keys if key not in inherited)
     return [lock_dir().resolve() / f"{name}.lock" for name in names]
-
-
-def _take_free(
-    devices: Sequence[Device], most: int, purpose: str, opened: list[int]
-) -> list[Device]:
-    """Take up to `most` devices, each with all its keys or not at all."""
-    signature = f"pid {os.getpid()} of uid {os.getuid()} on {socket.gethostname()} ({purpose})"
-    taken: list[Device] = []
-    for device in devices:
-        if len(taken) >= most:
-            break
-        before = len(opened)
-        if all(_take(path, signature, opened) for path in _lock_files(device)):
-            taken.append(device)
-        else:
-            _close(opened, keep=before)
-    return taken
 
 
 def _take(path: Path, signature: str, opened: list[int]) -> bool:

@@ -30,6 +30,11 @@ def place(descriptor: int, name: Path) -> None:
     fcntl.fcntl(descriptor, _F_OFD_SETLK, mark)
 
 
+def lift(descriptor: int) -> None:
+    """Remove an open folder's marks, also for the processes that inherited the descriptor."""
+    fcntl.fcntl(descriptor, _F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, 0, 0, 0))
+
+
 def find(descriptor: int, name: Path) -> int | None:
     """The pid in a mark for `name` that another descriptor of this folder holds. Locks nothing."""
     question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, _offset(name), _PIDS, 0)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import ContainerSpec, EngineName
-from rigrun.devices.device import Device
+from rigrun.devices.device import Device, Load
 from rigrun.devices.masking import by_mask, joined, narrow
 from rigrun.devices.protocol import Passthrough, TorchSupport
 from rigrun.devices.tools import ask_tool, number, optional, unreadable
@@ -78,6 +78,26 @@ def _slices(cards: Mapping[str, Device]) -> dict[str, list[Device]]:
 def pin(devices: Sequence[Device]) -> dict[str, str]:
     # In any other order, CUDA's index 0 need not be the card that was leased as index 0.
     return {MASKS[0]: joined(devices), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
+def measure(devices: Sequence[Device]) -> dict[Device, Load]:
+    cards = _rows("--query-gpu=uuid,memory.used,utilization.gpu")
+    apps = optional(lambda: _rows("--query-compute-apps=gpu_uuid,pid,used_memory")) or []
+    loads = {
+        uuid: Load(
+            number(used),
+            number(busy),
+            {number(pid) or 0: number(mib) or 0 for on, pid, mib in apps if on == uuid},
+        )
+        for uuid, used, busy in cards
+    }
+    return {device: loads[device.uuid] for device in devices if device.uuid in loads}
+
+
+def _rows(query: str) -> list[list[str]]:
+    """The answer to a query for three fields."""
+    rows = (line.split(", ") for line in ask_tool(TOOL, query, _CSV).splitlines())
+    return [row for row in rows if len(row) == 3]
 
 
 def users(device: Device) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from rigrun.config.pipelines import ContainerSpec, EngineName
-from rigrun.devices.device import Device
+from rigrun.devices.device import Device, Load
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,9 @@ class Vendor(Protocol):
 
     def pin(self, devices: Sequence[Device]) -> dict[str, str]:
         """The variables that show a process only these devices."""
+
+    def measure(self, devices: Sequence[Device]) -> dict[Device, Load]:
+        """The present load of those devices that the tool can tell of."""
 
     def users(self, device: Device) -> list[str]:
         """The processes that use a device, as far as the tool tells."""

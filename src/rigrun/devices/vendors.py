@@ -1,13 +1,12 @@
 """The registry of vendors, and their facts by kind of device. The CPU has no vendor."""
 
-import re
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from rigrun.config.values import DeviceKind
 from rigrun.devices import amd, intel, nvidia
-from rigrun.devices.device import Device
+from rigrun.devices.device import Device, Load
 from rigrun.devices.protocol import Vendor
 
 VENDORS: dict[DeviceKind, Vendor] = {"cuda": nvidia, "rocm": amd, "xpu": intel}
@@ -25,12 +24,27 @@ DEFAULT_ENV: Mapping[str, str] = {
 }
 """For every test process, on any kind of device, unless the user has set them."""
 
+# Each of these frameworks takes most of a device at its first use, unless it is told not to.
+# A user who has set any of the other variables has decided the matter.
+_THRIFT = {
+    ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"): (
+        *("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"),
+        "XLA_PYTHON_CLIENT_ALLOCATOR",
+    ),
+    ("TF_FORCE_GPU_ALLOW_GROWTH", "true"): (),
+}
 
-OUT_OF_MEMORY = re.compile(
-    "|".join([r"OutOfMemory|out.of.(\w+.)?memory", *(v.OUT_OF_MEMORY for v in VENDORS.values())]),
-    re.IGNORECASE,
-)
-"""Finds a lack of device memory in a test's message: in the frameworks' words, or a vendor's."""
+
+def thrift(kind: DeviceKind, decided: Collection[str]) -> dict[str, str]:
+    """The variables that let JAX and TensorFlow share a device. `decided` are the user's."""
+    wanted = (pair for pair, others in _THRIFT.items() if {*others}.isdisjoint(decided))
+    return {} if kind == "cpu" else dict(wanted)
+
+
+def measure(devices: Sequence[Device]) -> dict[Device, Load]:
+    kinds = {device.kind for device in devices}
+    loads = (VENDORS[kind].measure([d for d in devices if d.kind == kind]) for kind in kinds)
+    return {device: load for found in loads for device, load in found.items()}
 
 
 def masks(kind: DeviceKind) -> tuple[str, ...]:

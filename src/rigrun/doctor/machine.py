@@ -12,7 +12,7 @@ from rigrun.base import commands, files, text
 from rigrun.base.errors import MachineError
 from rigrun.config.schema import Config
 from rigrun.config.values import PYTHONS, DeviceKind
-from rigrun.devices import leases, vendors
+from rigrun.devices import leases, vendors, waiting
 from rigrun.devices.device import Device
 from rigrun.devices.inventory import Inventory, take_stock
 from rigrun.doctor.check import Check
@@ -80,7 +80,7 @@ class Stack:
             return Check("FAIL", f"{name}: {device.fault}", repair)
         try:
             # Leased like any run, so that the check takes no memory from another's tests.
-            lease = leases.acquire([device], least=1, most=1, wait=0, purpose="doctor")
+            lease = waiting.acquire([device], least=1, most=1, wait=0, purpose="doctor")
         except MachineError:
             holder = leases.holder(device) or "another run"
             return Check("warn", f"{name} is leased by {holder}", "runs will wait for it")

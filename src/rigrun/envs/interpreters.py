@@ -28,6 +28,9 @@ class Interpreter(msgspec.Struct, frozen=True):
     torch_version_keys: tuple[str, ...] = ()
     """The names that are set in its `torch.version`."""
     abi: int | None = None
+    packages: str = ""
+    compilers: str = ""
+    """Digests of the versions of all its packages, and of those that compile kernels."""
     recompiles: bool = False
     """Whether it would compile torch or pytest again at every start."""
 

@@ -7,7 +7,7 @@ from rigrun.gate import baselines
 from rigrun.gate.baselines import Baselines
 from rigrun.gate.known import Matcher, excuse_among
 from rigrun.gate.policy import Policy
-from rigrun.gate.summary import CellSummary, Counts, Finding, Judged, Summary
+from rigrun.gate.summary import CellSummary, Counts, Finding, Judged, Summary, skipped_everywhere
 from rigrun.model.case import Case, Excuse
 from rigrun.model.problem import Problem, decisive
 from rigrun.model.run import Run
@@ -21,6 +21,7 @@ def judge(run: Run, policy: Policy) -> Judged:
         excluded=run.selected.excluded,
         seconds=run.seconds,
         problems=list(run.problems),
+        skipped_everywhere=skipped_everywhere([run]),
         notes=[note.text for note in run.notes if not note.minor],
     )
     cases = _sort_cases(run, policy, summary)
@@ -106,10 +107,13 @@ def _check_counts(run: Run, summary: Summary) -> int:
 
     if header.automatic and header.device == "cpu":
         summary.notes.append("cpu was chosen automatically, because no accelerator is visible")
-    if skipped and header.device_count < len(header.devices):
+    # A report that was read from JUnit does not say which devices each test saw.
+    skips = (case for case in run.cases if case.outcome == "skipped" and not case.xfail)
+    seen = [len(case.devices) or header.device_count for case in skips] if header.devices else []
+    if hidden := [count for count in seen if count < len(header.devices)]:
         summary.notes.append(
-            f"{text.plural(skipped, 'test')} skipped while each job saw"
-            f" {header.device_count} of {len(header.devices)} devices;"
+            f"{text.plural(len(hidden), 'test')} skipped while each job saw"
+            f" {max(hidden)} of {len(header.devices)} devices;"
             " if they need more, use --device-count"
         )
     return executed

@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from rigrun.base.text import first_line
 from rigrun.config.decode import FORMAT
 from rigrun.gate.baselines import Comparison
 from rigrun.model.case import Case
@@ -74,6 +75,7 @@ class Summary(msgspec.Struct, kw_only=True):
     flaky: list[Finding] = []
     order_dependent: list[Finding] = []
     missing: list[Finding] = []
+    skipped_everywhere: list[Finding] = []
     metrics: list[Comparison] = []
     cells: list["CellSummary"] = []
 
@@ -148,9 +150,22 @@ def combine(name: str, judged: Sequence[Judged]) -> Report:
         for field in (*FINDINGS, "metrics", "cells"):
             getattr(total, field).extend(getattr(own, field))
     total.counts = Counts.of(case for part in parts for case in part.run.cases)
+    total.skipped_everywhere = skipped_everywhere([part.run for part in parts])
     cause = decisive(filter(None, (part.cause for part in parts)))
     total.conclude(cause, skipped=all(part.summary.verdict == "skipped" for part in parts))
     return Report(total, parts, quiet_roots)
+
+
+def skipped_everywhere(runs: Sequence[Run]) -> list[Finding]:
+    """The tests that every cell which has them has skipped. An xfail has run."""
+    found: dict[str, Finding] = {}
+    for run in runs:
+        for case in (case for case in run.cases if case.outcome == "skipped" and not case.xfail):
+            found.setdefault(case.key, Finding(run.header.cell, case.id, first_line(case.message)))
+    for case in (case for run in runs for case in run.cases) if found else ():
+        if case.outcome != "skipped" or case.xfail:
+            found.pop(case.key, None)
+    return list(found.values())
 
 
 def _within(part: Summary, text: str) -> str:

@@ -19,7 +19,25 @@ Phase = Literal["", "start-up", "collection", "teardown", "shared-teardown", "ex
 `shared-teardown` is that of a fixture which outlives one test, such as a session's.
 """
 
-Shortage = Literal["", "device-memory", "host-memory"]
+Shortage = Literal["", "device-memory", "host-memory", "port"]
+"""What a test lacked, of the things that other tests can take away."""
+
+
+class Demand(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """What running a test has shown it to need."""
+
+    device_mib: int = 0
+    """On the fullest of its devices, over all its processes."""
+    host_mib: int = 0
+    devices: int = 0
+    unsure: bool = False
+    """It skipped even with `devices`, so it may not need them."""
+    alone: bool = False
+    """It suffers from other tests on its devices."""
+    apart: bool = False
+    """It suffers from other tests anywhere on the machine."""
+    runs: int = 0
+    """For how many more runs `devices`, `alone` and `apart` hold."""
 
 
 class Test(msgspec.Struct, frozen=True, gc=False):
@@ -85,7 +103,9 @@ class Case(BaseEvent, frozen=True, gc=False):
     """Relative to the cell's folder, one for each rank."""
     phase: Phase = ""
     shortage: Shortage = ""
-    """What it ran out of, if that is why it failed."""
+    """What it lacked, by its own account, if it did not pass."""
+    killed: bool = False
+    """Its process was ended from outside, by SIGTERM or SIGKILL."""
     xfail: bool = False
     """It is skipped only in JUnit's terms: it failed, as was expected."""
     attributes: dict[str, str] | None = None

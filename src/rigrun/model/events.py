@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rigrun.model.case import Case, Excuse
+from rigrun.model.case import Case, Demand, Excuse
 from rigrun.model.event import BaseEvent
 from rigrun.model.problem import Problem
 
@@ -43,6 +43,14 @@ class Header(BaseEvent, frozen=True, omit_defaults=False):
     """The journal is that of a flow of several cells, each of which has a journal of its own."""
     flow: str = ""
     """The `run` of the flow that this cell is part of."""
+
+
+class Origin(BaseEvent, frozen=True):
+    """Digests of what must stay the same for `--resume` to go on with the run."""
+
+    revision: str
+    environment: str
+    request: str
 
 
 class Selected(BaseEvent, frozen=True):
@@ -99,13 +107,18 @@ class Observed(BaseEvent, frozen=True):
     """What the history is to keep, apart from the cases. None leaves it as it is."""
 
     forks: bool | None = None
-    """Whether workers could be forked from a collecting process."""
+    """Whether workers could be forked from a collecting process, or from a copy of one."""
     reads: tuple[str, ...] | None = None
     """The variables that differ between workers, and that collection read."""
     device_mib: int | None = None
-    """The most device memory that a worker held."""
     host_mib: int | None = None
-    """The most host memory that one of a worker's processes held."""
+    """These two are the most that a test took, of those too small to have a demand of their own."""
+    demands: dict[str, Demand] | None = None
+    """By test. An empty one ends what was known of that test."""
+    tuning_seconds: float | None = None
+    """What Triton's autotuner took in all workers together. The history does not keep it."""
+    share: int | None = None
+    """How many workers to a device kept it busy, if that was fewer than there was room for."""
 
 
 class Planned(BaseEvent, frozen=True):
@@ -155,6 +168,7 @@ class Ended(BaseEvent, frozen=True):
 
 Event = (
     Header
+    | Origin
     | Selected
     | Began
     | Case

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from rigrun.base import text
 from rigrun.base.errors import MachineError
@@ -66,8 +65,7 @@ def _site(plan: Plan) -> tuple[Site, str]:
     count = plan.pipeline.devices
     lease = Lease(devices[:count] if isinstance(count, int) else devices)
     chosen = engine.presumed(spec.engine)
-    folders = [plan.root, Path.cwd(), plan.out]
-    launch = container.prepare(chosen, plan.container_name, spec, lease, folders, plan.scratch)
+    launch = container.prepare(chosen, plan.container_name, spec, lease, plan.folders, plan.scratch)
     return launch.site, shlex.join([chosen.name, *launch.args])
 
 

@@ -30,7 +30,7 @@ class PipelineFlags(RunFlags, frozen=True):
 
 _OF_INVOKE = ("context", "self", "help")
 _TAKEN = (*PipelineFlags.__struct_fields__, *PLACEHOLDERS, *_OF_INVOKE, *keyword.kwlist)
-_YIELDING = ("allow_empty", "fork", "list")
+_YIELDING = ("allow_empty", "caches", "fork", "list", "overlap", "resume")
 """Run flags whose names a released configuration may have for inputs. The input then wins."""
 
 

@@ -2,7 +2,7 @@
 
 from rigrun.base import text
 from rigrun.base.errors import MachineError
-from rigrun.devices import leases
+from rigrun.devices import leases, waiting
 from rigrun.devices.inventory import Inventory
 from rigrun.pipeline.plan import Plan
 from rigrun.schedule.jobs import needs_of
@@ -22,4 +22,4 @@ def acquire(plan: Plan, inventory: Inventory) -> leases.Lease:
         )
     if not pipeline.devices:  # A suite that needs more than there are fails by itself.
         least = min(most, max(needs_of(suite, most).devices for suite in plan.suites))
-    return leases.acquire(devices, least=least, most=most, wait=pipeline.wait, purpose=plan.name)
+    return waiting.acquire(devices, least=least, most=most, wait=pipeline.wait, purpose=plan.name)

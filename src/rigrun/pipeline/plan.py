@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rigrun.base import secrets
 from rigrun.base.errors import UsageError, unknown
+from rigrun.caches import store
 from rigrun.config.pipelines import Env, Pipeline, Upload
 from rigrun.config.schema import Config, Suite
 from rigrun.config.values import Abi, DeviceKind
@@ -71,6 +72,32 @@ class Plan:
         kinds = [suite.device for suite in self.suites]
         named = [kind for kind in kinds if kind not in (None, "cpu")]
         return named[0] if named else None if None in kinds else "cpu"
+
+    @property
+    def folders(self) -> list[Path]:
+        """Those that a container must see. The first is its workspace."""
+        cached = any(suite.caches for suite in self.suites)
+        return [self.root, Path.cwd(), self.out, *([store.root()] if cached else [])]
+
+    @property
+    def overlaps(self) -> bool:
+        """`--fail-fast` could stop nothing if all suites had started, so it outranks the key."""
+        return self.flags.overlap or (self.pipeline.overlap and not self.flags.fail_fast)
+
+    @property
+    def setting(self) -> object:
+        """What its suites depend on, besides what each cell knows of."""
+        return [suite.name for suite in self.suites], self.env, self.pipeline.container.image
+
+    def batches(self) -> list[list[Stage]]:
+        """The stages that may run at once. One with a set-up has the machine to itself."""
+        batches: list[list[Stage]] = []
+        for stage in self.stages:
+            if self.overlaps and batches and not (stage.setup or batches[-1][-1].setup):
+                batches[-1].append(stage)
+            else:
+                batches.append([stage])
+        return batches
 
     def request(self, stage: Stage, suite: Suite, site: Site) -> Request:
         flags, steps = stage.flags, (*self.pipeline.setup, *stage.setup)

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def run_pipeline(config: Config, pipeline: Pipeline, flags: PipelineFlags) -> in
     if unreported.is_wanted(flags, plan.suites):
         with unreported.visit(flags, plan.suites) as visit:
             return run_unreported(make(config, pipeline, flags, visit.folder), visit)
-    with flow.start(plan.name, flags, plan.out, plan.out / pipeline.name) as several:
+    with flow.start(plan.name, flags, plan.out, plan.out / pipeline.name, plan.setting) as several:
         if plan.skipped:
             said = f"{plan.name} was skipped, and no test ran: {plan.skipped}"
             github.warn("Tests skipped", said)
@@ -107,8 +108,8 @@ class _PipelineRun:
     def _end(self, uploader: Uploader) -> int:
         return self._flow.end(uploader.send_verdict).summary.exit_code
 
-    def _run_cell(self, request: Request) -> Report | None:
-        return self._flow.run_cell(request)
+    def _run_cells(self, requests: Sequence[Request]) -> list[Report | None]:
+        return self._flow.run_cells(requests, together=self._plan.overlaps)
 
     def _work(self) -> None:
         plan, pipeline = self._plan, self._plan.pipeline
@@ -141,40 +142,43 @@ class _PipelineRun:
                     timeout=pipeline.wait,
                     leased=lease.devices,
                 )
-        for stage in plan.stages:
+        for stages in plan.batches():
             # What a stage's set-up changes, in the environment or on the host, ends with it.
             with self._journal.blaming(), ExitStack() as undo:
-                self._run_stage(stage, undo, record, path)
+                self._run_stages(stages, undo, record, path)
 
     def _start_container(self, chosen: engine.Engine, lease: leases.Lease) -> tuple[Site, str]:
         """The way into it, and the id of its image."""
         plan, name, spec = self._plan, self._plan.container_name, self._plan.pipeline.container
-        folders = [plan.root, Path.cwd(), plan.out]
-        launch = container.prepare(chosen, name, spec, lease, folders, plan.scratch)
+        launch = container.prepare(chosen, name, spec, lease, plan.folders, plan.scratch)
         self._held.callback(os.close, launch.container.claim())
         self._held.callback(self._remove, launch.container)  # A failed start may leave one too.
         with timed(f"start {name} from {spec.image} with {chosen.name}"):
             launch.start(plan.pipeline.step_timeout)
-        return launch.site, chosen.ask("inspect", "--format={{.Image}}", name).stdout.strip()
+        image = chosen.ask("inspect", "--format={{.Image}}", name).stdout.strip()
+        return dataclasses.replace(launch.site, image=image), image
 
     def _remove(self, started: container.Container) -> None:
         with self._journal.blaming(), timed(f"remove {started.name}"):
             started.remove()
 
-    def _run_stage(self, stage: Stage, undo: ExitStack, record: Provenance, path: Path) -> None:
+    def _run_stages(
+        self, stages: Sequence[Stage], undo: ExitStack, record: Provenance, path: Path
+    ) -> None:
         if self._flow.stopping:
             return
-        steps = dataclasses.replace(self._steps)
-        steps.export(stage.env)
-        steps.run(stage.setup, undo)
-        for suite in stage.suites:
-            if self._flow.stopping:
-                return
+        requests = []
+        for stage in stages:
+            steps = dataclasses.replace(self._steps)
+            steps.export(stage.env)
+            steps.run(stage.setup, undo)
+            requests += [self._plan.request(stage, suite, steps.site) for suite in stage.suites]
+        for batch in [requests] if self._plan.overlaps else [[request] for request in requests]:
             with self._journal.blaming():
-                report = self._run_cell(self._plan.request(stage, suite, steps.site))
-                if report and report.runs[0].header.interpreter and not deadlines.stopped():
-                    record.add(report.runs[0].header, steps.site)
-                    record.write(path)
+                for request, report in zip(batch, self._run_cells(batch), strict=True):
+                    if report and report.runs[0].header.interpreter and not deadlines.stopped():
+                        record.add(report.runs[0].header, request.site)
+                        record.write(path)
 
     def _wind_up(self, uploader: Uploader) -> None:
         plan, journal = self._plan, self._journal
@@ -222,8 +226,11 @@ class _UnreportedRun(_PipelineRun):
         for note in self._plan.notes:
             console.say(f"note: {note}", "yellow")
 
-    def _run_cell(self, request: Request) -> None:
-        self._visit.run_cell(request)
+    def _run_cells(self, requests: Sequence[Request]) -> list[Report | None]:
+        for request in requests:
+            if not self._flow.stopping:
+                self._visit.run_cell(request)
+        return [None] * len(requests)
 
     def _end(self, uploader: Uploader) -> int:
         if self._flow.limit.passed:  # Suites may have been left out.

@@ -8,7 +8,7 @@ from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config
 from rigrun.containers import container, engine, manage
-from rigrun.devices import leases
+from rigrun.devices import leases, waiting
 from rigrun.devices.inventory import take_stock
 from rigrun.pipeline import trigger
 from rigrun.pipeline.flags import flags_of
@@ -42,7 +42,7 @@ def start(config: Config, pipeline: Pipeline, name: str, ttl: float, *, dry_run:
     if name in chosen.ask("ps", "--all", "--format={{.Names}}").stdout.split():
         raise UsageError(f"a container called {name} exists; stop it, or choose another --name")
     purpose = f"container {name}"
-    with leases.acquire(
+    with waiting.acquire(
         devices, least=count, most=count, wait=pipeline.wait, purpose=purpose
     ) as lease:
         manage.start(prepare(chosen, lease), lease, pipeline.step_timeout)

@@ -37,7 +37,7 @@ def describe(request: Request) -> Iterator[str]:
             abi = chosen.abi if abi is None and suite.torch else abi
     name = request.name(inventory.kind, python, abi)
     job = needs_of(suite, len(inventory.devices))
-    room = capacity.choose(suite, inventory.devices, capacity.Memory())
+    room = capacity.choose(suite, inventory.devices, capacity.Known())
     limits = {"a test": suite.timeout, "silence": suite.silence, "the suite": suite.suite_timeout}
     rows = {
         suite.runner: shlex.join([*_runner_words(suite), *flags.args]),

@@ -1,11 +1,14 @@
 """Start, address and end processes through agents: one here, and one on each other node."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from rigrun.agent.channel import WORKER
+from rigrun.agent.tree import Mark
 from rigrun.base import deadlines, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.decisions import log
@@ -29,6 +32,8 @@ class Agents:
     def __init__(self, site: Site, python: str, others: Sequence[OnNode] = ()) -> None:
         self._names = ["this node", *(other.name for other in others)]
         self._connections = [Connection(s, python, n) for n, s in enumerate((site, *others))]
+        self._workers: dict[str, dict[str, Process]] = defaultdict(dict)
+        """The latest process of each worker's number and rank."""
 
     @asynccontextmanager
     async def running(
@@ -81,6 +86,8 @@ class Agents:
         """
         connection = self._connections[int(env.get("GROUP_RANK", 0)) % len(self._connections)]
         process = connection.track(output)
+        if not collector:
+            self._note(process, env)
         log.info("%s starts: %s", output.stem, text.head(" ".join(argv), 1000))
         connection.command(
             "spawn",
@@ -102,9 +109,13 @@ class Agents:
         order: Mapping[str, object],
         *,
         fork: bool,
-        isolated: bool,
+        isolated: bool = False,
+        collects: bool = False,
     ) -> Process:
-        """Have a collector fork a worker, or else become one itself."""
+        """Have a collector fork a worker, or else become one itself.
+
+        A fork that `collects` is no worker yet: it is made before collection has ended.
+        """
         connection = self._connections[collector.node]
         env = connection.site.for_process(env)
         order = {**order, "env": env, "log": str(output)}
@@ -112,11 +123,22 @@ class Agents:
         log.info("%s %s %s", collector.log.stem, "forks" if fork else "becomes", output.stem)
         if not fork:
             collector.log = output
+            self._note(collector, env)
             connection.command("convert", **details)
             return collector
         worker = connection.track(output)
-        connection.command("fork", fork=worker.number, **details)
+        if not collects:
+            self._note(worker, env)
+        connection.command("fork", fork=worker.number, collector=collects, **details)
         return worker
+
+    def _note(self, process: Process, env: Mapping[str, str]) -> None:
+        self._workers[env.get(WORKER, "")][env.get("RANK", "0")] = process
+
+    def marks_of(self, worker: int) -> list[Mark]:
+        """Those that a worker's processes on this node bear, and all that they have started."""
+        processes = self._workers[str(worker)].values()
+        return [self._connections[0].mark_of(each) for each in processes if not each.node]
 
     def send(self, process: Process, **message: object) -> None:
         self._connections[process.node].command("send", number=process.number, message=message)

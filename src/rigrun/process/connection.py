@@ -69,6 +69,9 @@ class Connection(asyncio.Protocol):
             self.connection_lost(None)
         return process
 
+    def mark_of(self, process: Process) -> tree.Mark:
+        return tree.Mark(self._token, process.number)
+
     def feed(self, entry: Mapping[str, object]) -> None:
         """Entries go in batches, but always ahead of the next command."""
         if not self._fed:

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,11 +25,12 @@ _MASKING_SECONDS = 6
 class Logs:
     """The `logs` folder of one journal. Processes write to these files directly."""
 
-    def __init__(self, out: Path, emit: Callable[[Wrote], None]) -> None:
+    def __init__(self, out: Path, emit: Callable[[Wrote], None], kept: Iterable[Path] = ()) -> None:
+        """`kept` are an earlier attempt's files, which it may not have lived to mask."""
         self._folder = out / "logs"
         self._emit = emit
         self._counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
-        self._clean: dict[Path, int] = {}
+        self._clean = dict.fromkeys(kept, 0)
         """For each file, the offset up to which it holds none of `_secrets`."""
         self._secrets: list[str] = []
 

@@ -44,7 +44,6 @@ class Exit(_Message, frozen=True):
     strays: tuple[Stray, ...] = ()
     error: str = ""
     """Why it never started."""
-    peak_mib: int = 0
     out_of_memory: bool = False
     """The kernel killed it, or the child whose death it passes on, for lack of memory."""
 
@@ -61,6 +60,20 @@ class Collecting(_Message, frozen=True):
 
     path: str = ""
     test: Test | None = None
+
+
+class Turn(_Message, frozen=True):
+    """A collector is about to do something after which a fork may not do. It awaits an order."""
+
+    clean: bool
+    """Whether other collectors could go on from a copy of it, as it is now."""
+    started: bool
+    """Whether the hooks of the session's start have run."""
+    objection: str
+    """Why it certainly cannot be forked afterwards, if so."""
+    variable: str
+    """The one that it is about to read, if that is the act."""
+    reads: tuple[str, ...]
 
 
 class Opened(_Message, frozen=True):
@@ -155,6 +168,9 @@ class Result(_Message, frozen=True):
     events: str = ""
     """pytest's own reports and warnings, packed for the session. None if they miss a fault."""
     pid: int = 0
+    device_mib: int = 0
+    host_mib: int = 0
+    """These two are the most that the test took, as far as its process can tell."""
     stop: str = ""
     """Why no more tests are to start, in any worker."""
 
@@ -189,8 +205,7 @@ class Listed(_Message, frozen=True):
 class Leaving(_Message, frozen=True):
     """A worker has run its last test."""
 
-    device_mib: int
-    host_mib: int
+    tuning_seconds: float = 0
 
 
 # From a pytest process, at any time.
@@ -237,6 +252,7 @@ Message = (
     | Exit
     | Alive
     | Collecting
+    | Turn
     | Opened
     | Collected
     | Page

@@ -74,6 +74,8 @@ class InContainer(Site):
 
     engine: str
     name: str
+    image: str = ""
+    """The id of its image, once it has started."""
 
     def command(self, *argv: str) -> list[str]:
         early = (f"--env={k}={v}" for k, v in self.env.items() if v and _START_UP.fullmatch(k))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rigrun.base import deadlines
+from rigrun.base import console, deadlines
 from rigrun.base.decisions import log
 from rigrun.base.errors import MachineError
 from rigrun.gate.summary import Judged, Report, combine
@@ -90,10 +90,18 @@ def _for_junit(parts: Sequence[Judged]) -> list[junit_out.Suite]:
     ]
 
 
-def show(report: Report, folder: Path | None, shown: Sequence[Judged] = ()) -> None:
-    """On the terminal and on GitHub. What went wrong in the `shown` parts is not repeated."""
+def show(
+    report: Report, folder: Path | None, shown: Sequence[Judged] = (), *, skips: bool = False
+) -> None:
+    """On the terminal and on GitHub. What went wrong in the `shown` parts is not repeated.
+
+    A lone cell has shown its skips as they came, so they are listed only if `skips` says so.
+    """
     rest = [part for part in report.parts if not any(part is other for other in shown)]
     news = combine(report.summary.name, [*rest, *report.quiet_roots]) if shown else report
-    terminal.show_failures(news)
-    github.publish(report, news)
-    terminal.show_verdict(report, folder, news.summary.problems)
+    with console.turn:
+        terminal.show_failures(news)
+        github.publish(report, news)
+        if skips or len(report.summary.cells) > 1:
+            terminal.show_skipped_everywhere(report.summary)
+        terminal.show_verdict(report, folder, news.summary.problems)

@@ -70,7 +70,7 @@ def write(report: Report, folder: Path) -> None:
     cells = _Cells(summary, folder)
     data = {
         # The rows carry the findings, which would otherwise name every failed test twice.
-        "summary": replace(summary, **{kind: [] for kind in FINDINGS}),
+        "summary": replace(summary, **{kind: [] for kind in FINDINGS}, skipped_everywhere=[]),
         "cells": [cells.describe(run) for run in report.runs],
     }
     script = "\n".join(map(_source, _SCRIPTS))

@@ -115,4 +115,4 @@ class Live(Lines):
 
 
 def start() -> Lines:
-    return Live() if console.interactive() else Lines()
+    return Live() if console.interactive() and not console.is_labelled() else Lines()

@@ -27,6 +27,11 @@ def show_failures(report: Report) -> None:
             console.say(f"  reproduce: {command}")
 
 
+def show_skipped_everywhere(summary: Summary) -> None:
+    for _, line in finding_lines(summary, ["skipped_everywhere"]):
+        console.say(line, "yellow")
+
+
 def show_verdict(report: Report, folder: Path | None, problems: Sequence[Problem]) -> None:
     """`problems` are those that no part's own last screen has shown."""
     summary = report.summary

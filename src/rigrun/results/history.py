@@ -14,7 +14,7 @@ from rigrun.base.decisions import log
 from rigrun.base.errors import MachineError
 from rigrun.config.decode import FORMAT
 from rigrun.config.values import Count
-from rigrun.model.case import Test, scopes
+from rigrun.model.case import Demand, Test, scopes
 from rigrun.model.run import Run
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
@@ -31,15 +31,21 @@ class History(msgspec.Struct, frozen=True):
     failed: frozenset[str] = frozenset()
     forks: bool | None = None
     reads: tuple[str, ...] = ()
-    """These two are as the `Observed` event describes them."""
     peak_mib: Count = 0
     """Of device memory."""
     host_mib: Count = 0
+    demands: dict[str, Demand] = {}
+    share: Count = 0
+    """All from `forks` on are as the `Observed` event describes them."""
 
     def estimate(self, tests: Iterable[str]) -> dict[str, float]:
         """Each test's duration. A new test is taken for an average one."""
         usual = statistics.fmean(self.durations.values() or [_UNKNOWN_SECONDS])
         return {test: self.durations.get(secrets.mask(test), usual) for test in tests}
+
+    def demands_of(self, tests: Iterable[str]) -> dict[str, Demand]:
+        found = ((test, self.demands.get(secrets.mask(test))) for test in tests)
+        return {test: demand for test, demand in found if demand}
 
     def has_failed(self, test: Test) -> bool:
         """A file or a folder that could not be collected stands for all its tests."""
@@ -58,8 +64,12 @@ class History(msgspec.Struct, frozen=True):
                 durations.pop(test, None)  # The oldest are the first to be forgotten.
                 durations[test] = max(0, round(case.seconds, 4))
         seen = run.observed
+        durations = dict(list(durations.items())[-_MOST_TESTS:])
+        demands = self.demands | {secrets.mask(k): v for k, v in (seen.demands or {}).items()}
         return History(
-            durations=dict(list(durations.items())[-_MOST_TESTS:]),
+            durations=durations,
+            demands={k: v for k, v in demands.items() if k in durations and v != Demand()},
+            share=self.share if seen.share is None else seen.share,
             failed=self.failed - ran | failed,
             forks=self.forks if seen.forks is None else seen.forks,
             reads=self.reads if seen.reads is None else seen.reads,
@@ -69,8 +79,8 @@ class History(msgspec.Struct, frozen=True):
 
 
 def _peak(before: int, seen: int | None) -> int:
-    """It falls slowly, so that a run of a few small tests does not crowd the next full run."""
-    return before if seen is None else max(seen, before * 9 // 10)
+    """It falls by steps, so that a run of a few tiny tests does not crowd the next full run."""
+    return before if seen is None else max(seen, before // 2)
 
 
 def locate(*identity: object) -> Path:

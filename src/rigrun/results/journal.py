@@ -5,7 +5,7 @@ A run is assembled from these events, so one that was killed still yields a repo
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -57,9 +57,12 @@ class Journal:
     It keeps the events in memory too. That copy is not masked, and is the one that is judged.
     """
 
-    def __init__(self, folder: Path, header: Header) -> None:
+    def __init__(self, folder: Path, header: Header, kept: Sequence[Event] = ()) -> None:
+        """`kept` are the events to start with. The logs that they name stay."""
         self.folder, self.header = folder, header
         self.assembly = Assembly(header, str(folder))
+        self.seconds: float | None = None
+        """How long the run took, if it is one that had ended before."""
         self._path = folder / NAME
         with ExitStack() as stack:
             stack.enter_context(claimed(folder))
@@ -67,9 +70,11 @@ class Journal:
             # On a folder that cannot be written, this first removal fails, and the rest stays.
             remove_reports(folder, ours=stale is not None)
             with files.replacing(self._path) as file:
-                file.write(encode(header).decode() + "\n")
+                file.writelines(encode(event).decode() + "\n" for event in (header, *kept))
+            for event in kept:
+                self.assembly.add(event)
             with files.writing(folder):
-                for path in stale or ():
+                for path in {*(stale or ())} - {*logs_among(kept, folder)}:
                     path.unlink(missing_ok=True)
                 self._file = stack.enter_context(self._path.open("ab", buffering=0))
             self._held = stack.pop_all()
@@ -93,17 +98,19 @@ class Journal:
                 self.write(problem)
 
     @contextmanager
-    def blaming(self, prefix: str = "") -> Iterator[None]:
-        """An error or a stop ends this block, and becomes a problem of the run."""
+    def blaming(self, prefix: str = "", passing: type[Exception] | None = None) -> Iterator[None]:
+        """An error or a stop ends this block, and becomes the run's problem unless `passing`."""
         try:
             yield
         except (Exception, deadlines.Stopped) as error:
+            if passing and isinstance(error, passing):
+                raise
             problem = Problem.of(error)
             self.blame(problem.causing(prefix + problem.text))
 
     def as_ended(self) -> Run:
         """The run as it is if it ends now."""
-        return self.assembly.run(round(time.time() - self.header.started, 3))
+        return self.assembly.run(self.seconds or round(time.time() - self.header.started, 3))
 
     def end(self, judged: Run) -> None:
         """`judged` is the gate's copy of `as_ended`."""
@@ -118,13 +125,13 @@ class Journal:
 def read(path: Path) -> Run:
     try:
         with path.open("rb") as file:
-            events = _events(file)
-            header = next(events, None)
+            lines = _events(file)
+            header = next(lines, None)
             if not isinstance(header, Header):
                 raise UsageError(f"{path}: not a rigrun journal")
             old = format1.applies_to(header, path)
             assembly = Assembly(format1.header(header), str(path.parent))
-            for event in events:
+            for event in lines:
                 if old and isinstance(event, Case):
                     event = format1.case(event, header.suite)
                 elif old and isinstance(event, Problem):
@@ -141,6 +148,13 @@ def header_of(path: Path) -> Header | None:
         if isinstance(first := next(_events(file), None), Header):
             return first
     return None
+
+
+def events(path: Path) -> list[Event | None]:
+    """None stands for a damaged line. Empty if there is no such file."""
+    with suppress(OSError), path.open("rb") as file:
+        return list(_events(file))
+    return []
 
 
 def _events(file: BinaryIO) -> Iterator[Event | None]:
@@ -161,10 +175,13 @@ def _written(journal: Path) -> list[Path] | None:
     """The logs that a journal lists, or None if there is no journal."""
     try:
         with journal.open("rb") as file:
-            names = [Path(e.path).name for e in _events(file) if isinstance(e, Wrote)]
+            return logs_among(_events(file), journal.parent)
     except OSError:
         return None
-    return [journal.parent / "logs" / name for name in names]
+
+
+def logs_among(events: Iterable[Event | None], folder: Path) -> list[Path]:
+    return [folder / "logs" / Path(e.path).name for e in events if isinstance(e, Wrote)]
 
 
 def has_summary(folder: Path) -> bool:

@@ -9,8 +9,9 @@ from rigrun.base import files, secrets, text
 # The values of these keys are rigrun's own, and a reader needs them whole, however short a secret.
 _OUR_OWN = {"event", "outcome", "fault", "phase", "shortage", "kind", "verdict", "status"}
 _OUR_OWN |= {"run", "flow", "runs", "parts", "replaces", "digest"}
+_OUR_OWN |= {"revision", "environment", "request"}
 # The keys within these tables are the user's text: tests' ids, and the names of their properties.
-_THEIR_TABLES = {"suites", "properties"}
+_THEIR_TABLES = {"suites", "properties", "demands"}
 
 
 def encode(value: object) -> bytes:

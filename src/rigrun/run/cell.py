@@ -1,12 +1,13 @@
 """Run one cell: plan it, supervise it into a journal, and end it with a report."""
 
 import dataclasses
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rigrun.base import console, deadlines, files
+from rigrun.base.errors import NotResumable
 from rigrun.config.schema import Config, Suite
 from rigrun.gate import baselines
 from rigrun.gate.judge import judge
@@ -21,40 +22,55 @@ from rigrun.plan.cell import Cell, Request
 from rigrun.process.site import Local
 from rigrun.report import ending, progress
 from rigrun.results import history
-from rigrun.run import nodes, output
+from rigrun.results.history import History
+from rigrun.run import compiling, nodes, output, resume
 from rigrun.run.output import Output
+from rigrun.run.resume import Earlier
 from rigrun.schedule.jobs import needs_of
-from rigrun.supervisor.loop import Supervisor
+from rigrun.supervisor.loop import Done, Supervisor
+from rigrun.supervisor.pool import Pool
 
 
-def run_cell(request: Request, afterwards: ExitStack) -> Report:
-    """Raises only if there can be no report. `afterwards` is given the masking that is left."""
+def run_cell(request: Request, afterwards: ExitStack, pool: Pool | None = None) -> Report:
+    """Raises only if there can be no report. `afterwards` is given the masking that is left.
+
+    `pool` is that of the cells which run at the same time.
+    """
     cell, failure, policy = None, None, Policy()
     try:
         policy = Policy.of(request.config, request.suite)
         cell = planning.make(request)
     except (Exception, deadlines.Stopped) as error:
+        if request.flags.resume:  # What the earlier attempt has left must stay as it is.
+            raise
         # This still gets a report, or an earlier green one could be taken for it.
         failure = Problem.of(error)
     header = header_of(request, cell)
     folder = request.folder(header.cell)
+    origin = resume.origin_of(cell) if cell else None
+    earlier = resume.find(folder, origin, request.flow) if origin and request.flags.resume else None
+    fallback = None if request.flags.out else folder
     with (
         deadlines.uninterrupted(),
-        output.take(folder, header, None if request.flags.out else folder) as out,
+        output.take(folder, header, fallback, origin, earlier) as out,
     ):
         journal = out.journal
         afterwards.callback(out.logs.finish_masking)
         if requested := request.junit():
             with journal.blaming():
-                journal.write(Selected(junit=requested))
+                if not earlier:
+                    journal.write(Selected(junit=requested))
                 with files.writing(Path(requested)):  # An earlier run's could be taken for ours.
                     Path(requested).unlink(missing_ok=True)
         if failure:
             journal.blame(failure)
-        if cell:
+        if earlier and earlier.seconds is not None:
+            console.say(f"{header.cell} had run to its end, so this is that run's verdict")
+        elif cell:
             path = history.locate(cell.suite.cwd, cell.name)
-            with journal.blaming():
-                _supervise(dataclasses.replace(cell, out=journal.folder), out, path, policy)
+            cell = dataclasses.replace(cell, out=journal.folder)
+            with journal.blaming(passing=NotResumable), compiling.cached(cell, journal) as cell:
+                _supervise(cell, out, history.load(path), policy, pool, earlier)
             out.logs.mask()
             with journal.blaming(), deadlines.cleaning_up():
                 run = journal.as_ended()
@@ -72,7 +88,14 @@ def update_baseline(config: Config, suite: Suite, policy: Policy, run: Run) -> t
     return Policy(policy.known, baselines.load(path)), Note(f"stored {stored} metrics in {path}")
 
 
-def _supervise(cell: Cell, out: Output, history_path: Path, policy: Policy) -> None:
+def _supervise(
+    cell: Cell,
+    out: Output,
+    known: History,
+    policy: Policy,
+    pool: Pool | None,
+    earlier: Earlier | None,
+) -> None:
     header = out.journal.header
     progress.announce(header)
     with console.group(header.cell), closing(progress.start()) as display:
@@ -84,8 +107,9 @@ def _supervise(cell: Cell, out: Output, history_path: Path, policy: Policy) -> N
         for notice in cell.notices:
             emit(Note(notice))
         excused = Matcher(policy.known or (), header).excuses
-        earlier = history.load(history_path)
-        Supervisor(cell, nodes.find(cell), out.logs, earlier, emit, excused).run()
+        done = Done(earlier.selection, earlier.cases) if earlier else Done()
+        with nullcontext(pool) if pool else closing(Pool()) as ours:
+            Supervisor(cell, nodes.find(cell), out.logs, known, emit, excused, ours, done).run()
 
 
 def header_of(request: Request, cell: Cell | None) -> Header:

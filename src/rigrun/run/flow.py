@@ -1,8 +1,10 @@
 """The one flow for several cells. `rigrun run`, nox, pipelines and clusters all go through it."""
 
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rigrun.base import deadlines
@@ -16,9 +18,10 @@ from rigrun.model.problem import Problem, decisive
 from rigrun.model.run import Run
 from rigrun.plan.cell import Request
 from rigrun.report import ending
-from rigrun.run import output
+from rigrun.run import output, overlap, resume
 from rigrun.run.cell import run_cell
 from rigrun.run.output import Output
+from rigrun.supervisor.pool import Pool
 
 
 class Flow:
@@ -38,9 +41,28 @@ class Flow:
         self._afterwards = afterwards
         self._fail_fast = fail_fast
         self._accounted = False
+        self._lock = threading.Lock()
 
-    def run_cell(self, request: Request) -> Report | None:
-        return self.run(request.suite.name, lambda: run_cell(self.adopt(request), self._afterwards))
+    def run_cell(self, request: Request, pool: Pool | None = None) -> Report | None:
+        own = self.adopt(request)
+        return self.run(request.suite.name, lambda: run_cell(own, self._afterwards, pool))
+
+    def run_cells(self, requests: Sequence[Request], *, together: bool) -> list[Report | None]:
+        if not together or len(requests) < 2:
+            return [self.run_cell(request) for request in requests]
+        actions = {request.suite.name: partial(self.run_cell, request) for request in requests}
+        return list(self.overlap(actions).values())
+
+    def overlap(
+        self, actions: Mapping[str, Callable[[Pool], Report | None]]
+    ) -> dict[str, Report | None]:
+        """Each action must call `run`. The reports list the cells as planned, not as they ended."""
+        before = len(self.parts)
+        reports = overlap.run(actions)
+        self.parts[before:] = [
+            part for report in reports.values() if report for part in report.parts
+        ]
+        return reports
 
     def adopt(self, request: Request) -> Request:
         """The request as one of this flow's, with its folder in the flow's."""
@@ -51,10 +73,11 @@ class Flow:
         if not self.stopping:
             with self.journal.blaming(f"{suite}: "), deadlines.uninterrupted():
                 report = action()
-                self._shown += report.parts
-                self.add(suite, report.parts)
-                if any(run.selected.junit for run in report.runs):
-                    ending.write_requested(self._report(self.journal.assembly.run()))
+                with self._lock:
+                    self._shown += report.parts
+                    self.add(suite, report.parts)
+                    if any(run.selected.junit for run in report.runs):
+                        ending.write_requested(self._report(self.journal.assembly.run()))
                 return report
         return None
 
@@ -113,12 +136,19 @@ class Flow:
 
 
 @contextmanager
-def start(name: str, flags: RunFlags, folder: Path, fallback: Path) -> Iterator[Flow]:
-    """Take `folder`. If another run has it, and `--out` did not name it, number `fallback`."""
+def start(
+    name: str, flags: RunFlags, folder: Path, fallback: Path, setting: object = None
+) -> Iterator[Flow]:
+    """Take `folder`. If another run has it, and `--out` did not name it, number `fallback`.
+
+    `--resume` is refused if `setting` has changed.
+    """
     header = Header(name, root=True, shard=flags.shard.pair if flags.shard else None)
+    origin = resume.origin_of_flow(name, flags, setting)
+    earlier = resume.find(folder, origin) if flags.resume else None
     with (
         deadlines.uninterrupted(),
-        output.take(folder, header, None if flags.out else fallback) as out,
+        output.take(folder, header, None if flags.out else fallback, origin, earlier) as out,
         ExitStack() as afterwards,
     ):
         afterwards.callback(out.logs.finish_masking)

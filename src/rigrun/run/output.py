@@ -15,9 +15,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rigrun.base import decisions, files
-from rigrun.model.events import Header
+from rigrun.model.events import Event, Header, Origin
 from rigrun.process.logs import Logs
-from rigrun.results.journal import FolderBusy, Journal
+from rigrun.results.journal import FolderBusy, Journal, logs_among
+from rigrun.run.resume import Earlier
 
 
 @dataclass(frozen=True)
@@ -29,22 +30,34 @@ class Output:
 
 
 @contextmanager
-def take(folder: Path, header: Header, fallback: Path | None) -> Iterator[Output]:
+def take(
+    folder: Path,
+    header: Header,
+    fallback: Path | None,
+    origin: Origin | None,
+    earlier: Earlier | None,
+) -> Iterator[Output]:
     """Lock a folder, and start a journal and rigrun's own log in it.
 
     If another run has it, take `fallback` with a number after it. Without one, that is an error.
+    The journal starts with what is left of an `earlier` attempt, and is then the same run.
     """
     header = replace(header, run=uuid.uuid4().hex, host=socket.gethostname(), started=time.time())
+    kept: list[Event] = [origin] if origin else []
+    if earlier:
+        header = replace(header, run=earlier.header.run, started=earlier.header.started)
+        kept, fallback = [*kept, *earlier.events], None
     with ExitStack() as stack:
         for number in itertools.count(2):
             try:
-                journal = stack.enter_context(closing(Journal(folder, header)))
+                journal = stack.enter_context(closing(Journal(folder, header, kept)))
                 break
             except FolderBusy:
                 if not fallback:
                     raise
                 folder = Path(f"{fallback}-{number}")
-        logs = Logs(folder, journal.write)
+        journal.seconds = earlier.seconds if earlier else None
+        logs = Logs(folder, journal.write, logs_among(kept, folder))
         stack.enter_context(decisions.kept_in(logs.new("rigrun")))
         where = f"Python {platform.python_version()} on Linux {platform.release()}"
         decisions.log.info("rigrun %s, %s: %s", files.version(), where, shlex.join(sys.argv))

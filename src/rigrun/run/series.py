@@ -1,7 +1,8 @@
 """One flow across several calls. Nox calls each session by itself, with nothing around them all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from rigrun.base import deadlines, text
 from rigrun.config.flags import RunFlags
@@ -11,6 +12,7 @@ from rigrun.model.problem import decisive
 from rigrun.plan.cell import Request, output_root
 from rigrun.run import flow, suites
 from rigrun.run.flow import Flow
+from rigrun.supervisor.pool import Pool
 
 
 class Series:
@@ -21,14 +23,30 @@ class Series:
         self._held = ExitStack()
         self._planned: set[str] = set()
         self._reports: dict[str, Report] = {}
+        self._ahead: dict[str, Report | None] = {}
+        """Of the sessions that have run before nox has come to them."""
 
     def run(
-        self, name: str, names: Sequence[str], flags: RunFlags, request: Callable[[], Request]
+        self, names: Sequence[str], flags: RunFlags, requests: Mapping[str, Callable[[], Request]]
     ) -> int:
-        """Run session `name`, one of `names`, and return its exit code."""
-        several = self._joined(names, flags)
-        report = several.run(name, lambda: suites.execute([several.adopt(request())]))
-        if not report:
+        """Run the first session in `requests`, one of `names`, and return its exit code.
+
+        The others run at the same time. When their turn comes, they only give their exit codes.
+        """
+        several, name = self._joined(names, flags), next(iter(requests))
+
+        def run_one(name: str, pool: Pool | None = None) -> Report | None:
+            return several.run(
+                name, lambda: suites.execute([several.adopt(requests[name]())], pool)
+            )
+
+        if name in self._ahead:
+            pass
+        elif len(requests) > 1:
+            self._ahead = several.overlap({each: partial(run_one, each) for each in requests})
+        else:
+            self._ahead = {name: run_one(name)}
+        if not (report := self._ahead.pop(name)):
             return several.cause.exit_code if several.cause else 1
         self._reports[name] = report
         return report.summary.exit_code

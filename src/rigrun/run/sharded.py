@@ -58,6 +58,7 @@ class Submission:
             gpus=self._gpus(),
             folder=folder,
             script=self._script(folder, count),
+            resumes=self.flags.resume,
         )
 
     def describe(self, out: Path) -> None:

@@ -14,6 +14,7 @@ from rigrun.plan.cell import Request, output_root
 from rigrun.plan.describe import describe as describe_cell
 from rigrun.run import flow, sharded, unreported
 from rigrun.run.cell import run_cell
+from rigrun.supervisor.pool import Pool
 
 
 def run_suites(
@@ -40,12 +41,12 @@ def describe(requests: Sequence[Request]) -> None:
         console.say("\n".join(describe_cell(shown)))
 
 
-def execute(requests: Sequence[Request]) -> Report:
+def execute(requests: Sequence[Request], pool: Pool | None = None) -> Report:
     """The requests differ only in their suites."""
     flags = requests[0].flags
     if len(requests) == 1 and not flags.slurm:
         with ExitStack() as afterwards:
-            return run_cell(requests[0], afterwards)
+            return run_cell(requests[0], afterwards, pool)
     name, folder, fallback = _place(requests)
     with flow.start(name, flags, folder, fallback) as several:
         with several.journal.blaming():
@@ -53,8 +54,7 @@ def execute(requests: Sequence[Request]) -> Report:
             if flags.slurm:
                 sharded.run(_submission(requests, name), several)
             else:
-                for request in requests:
-                    several.run_cell(request)
+                several.run_cells(requests, together=flags.overlap)
         return several.end()
 
 

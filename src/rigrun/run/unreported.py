@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TextIO, TypeVar
 
@@ -35,6 +35,7 @@ from rigrun.results.assembly import Assembly
 from rigrun.run.cell import header_of
 from rigrun.supervisor.listing import Lister
 from rigrun.supervisor.loop import Supervisor
+from rigrun.supervisor.pool import Pool
 
 S = TypeVar("S", bound=Supervisor)
 
@@ -113,9 +114,7 @@ class Visit:
 
     def _list(self, cell: Cell) -> None:
         events = Assembly(Header(cell.name), "")
-        lister = _supervisor(Lister, cell, events.add)
-        lister.run()
-        found = lister.selection
+        found = _supervised(Lister, cell, events.add).selection
         if found.tests:
             with redirect_stdout(self.stdout):
                 console.say("\n".join(test.id for test in found.tests))
@@ -143,7 +142,7 @@ class Visit:
         if not question:
             progress.announce(header)
         events, began = Assembly(header, ""), time.monotonic()
-        _supervisor(Debugger, cell, events.add).run()
+        _supervised(Debugger, cell, events.add)
         deadlines.check()
         run = events.run(time.monotonic() - began)
         judged = judge(replace(run, selected=replace(run.selected, elsewhere=0)), Policy())
@@ -156,6 +155,11 @@ class Visit:
         self.causes += filter(None, [judged.cause])
 
 
-def _supervisor(kind: type[S], cell: Cell, emit: Emit) -> S:
+def _supervised(kind: type[S], cell: Cell, emit: Emit) -> S:
+    """A supervisor that has run."""
     earlier = history.load(history.locate(cell.suite.cwd, cell.name))
-    return kind(cell, Nodes(), Logs(cell.out, lambda _: None), earlier, emit, lambda _: False)
+    logs = Logs(cell.out, lambda _: None)
+    with closing(Pool()) as pool:
+        supervisor = kind(cell, Nodes(), logs, earlier, emit, lambda _: False, pool)
+        supervisor.run()
+    return supervisor

@@ -1,6 +1,7 @@
 """Make one case out of what each of a test's processes reported. Most tests have just one."""
 
 import math
+import signal
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -120,6 +121,7 @@ class Attempt:
             phase=self._phase(),
             xfail=outcome == "skipped" and first.xfail,
             attributes=first.attributes or None,
+            killed=any(map(_was_killed, self._crashed)),
             shortage=self._shortage() if bad else "",
             earlier=("failed, and was run again by pytest-rerunfailures",) * first.reruns,
             properties={
@@ -155,6 +157,12 @@ class Attempt:
         whole = result.output if result and not self.fault else None
         start, end = whole or (self.offsets.get(process, 0), None)
         return logs.excerpt(process.log, start, end, brief=not bad)
+
+
+def _was_killed(process: Process) -> bool:
+    assert process.exit is not None
+    ours = process.garbled or process.exit.out_of_memory
+    return -process.exit.status in (signal.SIGKILL, signal.SIGTERM) and not ours
 
 
 def message_of(result: Result) -> str:

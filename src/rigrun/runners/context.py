@@ -1,14 +1,16 @@
 """What a runner works with: the agents, the leased devices, the logs and the time limits."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from rigrun.agent.channel import DEVICE_COUNT, DEVICE_MODEL, WORKER
 from rigrun.base.deadlines import Deadline
 from rigrun.devices import vendors
 from rigrun.devices.device import Device
+from rigrun.devices.leases import Lease
 from rigrun.model.case import Case, Test
 from rigrun.model.events import Emit, Note
 from rigrun.plan.cell import Cell
@@ -17,7 +19,7 @@ from rigrun.process.agents import Agents
 from rigrun.process.mailbox import Mailbox, Overdue, Process
 from rigrun.process.ports import Port
 from rigrun.results.history import History
-from rigrun.runners import torchrun
+from rigrun.runners import shortages, torchrun
 from rigrun.schedule.scheduler import Worker
 
 DEFAULT_TIMEOUT = 30 * 60.0
@@ -32,7 +34,8 @@ class Context:
 
     cell: Cell
     agents: Agents
-    devices: Sequence[Device]
+    devices: list[Device]
+    """Those that are leased, or were. The supervisor may add to them."""
     logs: logs.Logs
     history: History
     emit: Emit
@@ -40,6 +43,10 @@ class Context:
     """The end of the suite's own time limit, or of the pipeline's if that comes first."""
     address: str
     """Where other ranks find rank 0."""
+    lease_all: Callable[[], Awaitable[tuple[int, ...]]] | None = None
+    """Leases the devices that are free, and returns the places in `devices` of all it holds."""
+    answered: dict[str, Case] = field(default_factory=dict)
+    """By test, the verdicts from before the run was interrupted."""
     _ports: dict[int, Port] = field(default_factory=dict)
     _noted: set[str] = field(default_factory=set)
 
@@ -49,10 +56,23 @@ class Context:
             self._noted.add(text)
             self.emit(Note(text, minor))
 
+    @property
+    def may_show(self) -> int:
+        """How many devices a test may be given unasked. Zero, if the suite has settled that."""
+        suite = self.cell.suite
+        settled = (
+            suite.device_count or suite.ranks or suite.nodes > 1 or suite.ctest or suite.command
+        )
+        return 0 if settled else len(self.cell.inventory.devices)
+
     def envs(self, worker: Worker) -> list[dict[str, str]]:
         """What sets each of a worker's processes apart: its devices, and torchrun's variables."""
         kind, ranks, nodes = self.cell.device, worker.needs.ranks, self.cell.suite.nodes
-        env = vendors.pin(kind, self._devices(worker)) | {"RIGRUN_WORKER": str(worker.number)}
+        devices = self._devices(worker)
+        env = vendors.pin(kind, devices) | Lease(tuple(devices)).env | {WORKER: str(worker.number)}
+        if devices:
+            models = dict.fromkeys(f"{device.model} {device.total_mib}" for device in devices)
+            env |= {DEVICE_COUNT: str(len(devices)), DEVICE_MODEL: ",".join(models)}
         if not ranks:
             return [env]
         env["RIGRUN_BACKEND"] = vendors.backend(kind)
@@ -121,7 +141,6 @@ class Context:
 
     def place(self, case: Case, worker: Worker, ranks: Mailbox, began: float) -> Case:
         """Add where and when a case ran, and what it ran out of. `began` is a `time.time()`."""
-        starved = case.bad and self.devices and vendors.OUT_OF_MEMORY.search(case.message)
         return replace(
             case,
             worker=worker.number,
@@ -129,7 +148,7 @@ class Context:
             start=round(began, 3),
             seconds=case.seconds or round(time.time() - began, 6),
             logs=tuple(f"logs/{process.log.name}" for process in ranks.processes),
-            shortage=case.shortage or ("device-memory" if starved else ""),
+            shortage=shortages.of(case, on_device=bool(self.devices)),
         )
 
     def exit_error(self, process: Process, what: str, offset: int = 0) -> Case:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from rigrun.config.schema import Suite
 from rigrun.devices.device import Device
+from rigrun.schedule.demands import CONTEXT_MIB, Memory
 from rigrun.schedule.jobs import needs_of
 from rigrun.schedule.scheduler import Capacity
+from rigrun.schedule.seats import MOST_TO_A_DEVICE
 
 THREADS = "OMP_NUM_THREADS"
 
-_MOST_TO_A_DEVICE = 8
-_CONTEXT_MIB = 1024
 _GUESSED_DEVICE_MIB = 3072
 _GUESSED_HOST_MIB = 1024
 
@@ -29,27 +29,37 @@ def cores() -> int:
     return count
 
 
-class Memory(NamedTuple):
+class Known(NamedTuple):
     """What is known of memory when workers are counted. Zero is unknown."""
 
     free_host_mib: int = 0
-    host_peak_mib: int = 0
-    """The most host memory that one of a worker's processes held in an earlier run."""
-    device_peak_mib: int = 0
-    """The most device memory that a worker held in an earlier run."""
+    usual: Memory = Memory()
+    """What an ordinary test took in an earlier run, in one process."""
+
+    def booking(self, suite: Suite) -> Memory:
+        """For one process of an ordinary worker. Nothing, if the user has chosen their number."""
+        if is_chosen(suite):
+            return Memory()
+        device_mib = (self.usual.device_mib or _GUESSED_DEVICE_MIB) + CONTEXT_MIB
+        return Memory(device_mib, self.usual.host_mib or _GUESSED_HOST_MIB)
 
 
-def choose(suite: Suite, devices: Sequence[Device], memory: Memory) -> Capacity:
+def is_chosen(suite: Suite) -> bool:
+    return bool(suite.workers or suite.workers_per_device)
+
+
+def choose(suite: Suite, devices: Sequence[Device], known: Known) -> Capacity:
     """A suite that says how many workers it wants gets them, whatever the memory."""
-    room = _on_devices(suite, devices, memory.device_peak_mib)
-    if suite.workers or suite.workers_per_device or not memory.free_host_mib:
+    each = known.booking(suite)
+    room = _on_devices(suite, devices, each.device_mib)
+    if is_chosen(suite) or not known.free_host_mib:
         return room
     processes = -(-(needs_of(suite, len(devices)).ranks or 1) // suite.nodes)
-    fitting = memory.free_host_mib // (processes * (memory.host_peak_mib or _GUESSED_HOST_MIB))
+    fitting = known.free_host_mib // (processes * each.host_mib)
     return room._replace(workers=max(1, min(room.workers, fitting)))
 
 
-def _on_devices(suite: Suite, devices: Sequence[Device], peak_mib: int) -> Capacity:
+def _on_devices(suite: Suite, devices: Sequence[Device], each: int) -> Capacity:
     needs = needs_of(suite, len(devices))
     workers = 1 if suite.command or suite.nodes > 1 else suite.workers
     processes = needs.ranks or 1
@@ -61,20 +71,22 @@ def _on_devices(suite: Suite, devices: Sequence[Device], peak_mib: int) -> Capac
     elif workers:
         share = math.ceil(workers / max(1, len(devices) // needs.devices))
     else:
-        each = (peak_mib or _GUESSED_DEVICE_MIB) + _CONTEXT_MIB
         by_memory = min((device.total_mib or each) // each for device in devices)
         stacked = math.ceil(processes / needs.devices)  # ranks that share a device
-        share = max(1, min(_MOST_TO_A_DEVICE, cores() // len(devices), by_memory) // stacked)
+        share = max(1, min(MOST_TO_A_DEVICE, cores() // len(devices), by_memory) // stacked)
     return Capacity(len(devices), share, workers or len(devices) * share)
 
 
-def thread_limits(suite: Suite, capacity: Capacity, available: int) -> dict[str, str]:
-    """Workers that each start a thread for every core spend their time switching."""
+def thread_limits(suite: Suite, capacity: Capacity, available: int, cells: int) -> dict[str, str]:
+    """Workers that each start a thread for every core spend their time switching.
+
+    `cells` is how many run at once, each with a worker at the least.
+    """
     if suite.threads:
         return dict.fromkeys((THREADS, "MKL_NUM_THREADS"), str(suite.threads))
     needs = needs_of(suite, available)
     at_once = min(capacity.workers, capacity.devices * capacity.share // needs.devices)
-    processes = (1 if suite.alone else at_once) * (needs.ranks or 1)
+    processes = (1 if suite.alone else max(at_once, cells)) * (needs.ranks or 1)
     if processes <= 1:
         return {}
     return {THREADS: str(max(1, cores() // processes))}

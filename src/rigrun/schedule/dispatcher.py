@@ -3,8 +3,9 @@
 Like the scheduler, this knows no processes, so any schedule of deaths can be played against it.
 """
 
+import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -12,11 +13,14 @@ from msgspec.structs import replace
 from rigrun.base import text
 from rigrun.base.decisions import log
 from rigrun.config.schema import Suite
-from rigrun.model.case import Case, Fault, Test
-from rigrun.model.events import Began, Emit, Event, Note
+from rigrun.model.case import Case, Demand, Fault, Shortage, Test
+from rigrun.model.events import Began, Emit, Event, Note, Observed
 from rigrun.model.problem import Problem
+from rigrun.schedule import demands, groups
+from rigrun.schedule.demands import Memory
 from rigrun.schedule.jobs import Job, Needs, group_of, in_order, pack
-from rigrun.schedule.scheduler import Capacity, Scheduler, Worker
+from rigrun.schedule.scheduler import Scheduler, Worker
+from rigrun.schedule.second_runs import SecondRuns
 
 _STARTS = 3
 """When this many workers in a row end without running a test, their jobs are given up."""
@@ -32,6 +36,19 @@ class _Failure:
     after_others: bool
 
 
+@dataclass(frozen=True)
+class Background:
+    """What is known before the first test, from the machine and from earlier runs."""
+
+    demands: Mapping[str, Demand] = field(default_factory=dict)
+    allowance: Memory = field(default_factory=Memory)
+    """A worker's share of the memory. Tests that have taken more get workers of their own."""
+    usable: int = 0
+    """How many devices a test that skips may be given. Zero, if the user has decided."""
+    answered: Collection[str] = ()
+    """The tests that have a verdict from before the run was interrupted."""
+
+
 class Dispatcher:
     """Decides what becomes of each test of a cell, and emits its case.
 
@@ -45,7 +62,7 @@ class Dispatcher:
         self,
         suite: Suite,
         tests: Sequence[Test],
-        capacity: Capacity,
+        scheduler: Scheduler,
         seconds: Mapping[str, float],
         emit: Emit,
         *,
@@ -53,31 +70,54 @@ class Dispatcher:
         serial: bool = False,
         maxfail: int = 0,
         excused: Callable[[Case], bool] = lambda _: False,
+        background: Background | None = None,
     ) -> None:
-        """With `serial`, the tests run in their order, and `capacity` must be one worker."""
+        """With `serial`, the tests run in their order, and there must be room for one worker."""
+        capacity, background = scheduler.capacity, background or Background()
         self.suite = replace(suite, group="test") if serial else suite
-        self.scheduler = Scheduler(capacity)
+        self.scheduler = scheduler
         self.seconds = seconds
         self.emit = emit
-        self.unanswered = len(tests)
+        self._open = {test.id for test in tests}.difference(background.answered)
+        """The tests without a verdict. Others may still run, for the sake of later ones."""
+        self.repeats_all = serial and bool(background.answered)
+        """Tests with a verdict run again, since any test or hook may depend on them."""
         self.stopped = False
         self._maxfail = maxfail
         self._excused = excused
         self._failed = 0
         self._failures: dict[str, list[_Failure]] = defaultdict(list)
-        self._crowded_out: dict[str, Case] = {}
+        self._second_runs = SecondRuns(background.demands)
+        self._usable = background.usable
         self._false_starts: Counter[Needs] = Counter()
         self._last_failure = ""
 
         known = suite, tests, 0 if on_cpu else capacity.devices, seconds
         self._later: deque[list[Job]] = deque()
         """Each of these goes to the scheduler when it has nothing else left."""
-        for jobs in in_order(*known) if serial else [pack(*known)]:
-            for job in jobs:
-                if job.needs.devices > capacity.devices:
-                    self._give_up([job], too_few(job.needs, capacity.devices))
-            self._later.append([job for job in jobs if job.needs.devices <= capacity.devices])
+        self._groups: dict[str, groups.Group] = {}
+        if serial:
+            batches = in_order(*known)
+        else:
+            learnt = background.demands, background.allowance
+            jobs = (job for job in pack(*known) if any(t.id in self._open for t in job.tests))
+            batches = [[demands.meet(job, *learnt, self._most_devices(job.tests)) for job in jobs]]
+            self._groups = groups.by_test(batches[0])
+        most = max(capacity.devices, self._usable)
+        for batch in batches:
+            for job in batch:
+                if job.needs.devices > most:
+                    self._give_up([job], too_few(job.needs, most))
+            self._later.append([job for job in batch if job.needs.devices <= most])
         self._add_next()
+
+    @property
+    def unanswered(self) -> int:
+        return len(self._open)
+
+    def _most_devices(self, tests: Sequence[Test]) -> int:
+        """Zero if one of the tests says how many devices it wants."""
+        return 0 if any(test.devices or test.ranks for test in tests) else self._usable
 
     def _add_next(self) -> None:
         jobs = self._later.popleft()
@@ -88,8 +128,10 @@ class Dispatcher:
         """The assignment for a worker that should start now, if one should."""
         if self.stopped:
             return None
-        while not (worker := self.scheduler.place()) and self._later and not self.scheduler.workers:
+        scheduler = self.scheduler
+        while self._later and not (scheduler.workers or scheduler.waiting_needs()):
             self._add_next()
+        worker = scheduler.place()
         return Assignment(self, worker) if worker else None
 
     def stop(self, why: Event) -> None:
@@ -102,22 +144,27 @@ class Dispatcher:
         self, assignment: "Assignment", test: Test, case: Case, parts: Sequence[Case]
     ) -> Case | None:
         """Take one attempt's result: queue another attempt, or give the verdict and return it."""
+        verdict = self._judge(assignment, test, case, parts) if test.id in self._open else None
+        group = self._groups.get(test.id)
+        if group and (again := group.next_round(test.id)):
+            self._queue(*again)
+        return verdict
+
+    def _judge(
+        self, assignment: "Assignment", test: Test, case: Case, parts: Sequence[Case]
+    ) -> Case | None:
         needs, failures = assignment.worker.needs, self._failures.get(test.id, [])
         after_others = assignment.reported > 1
         # A fixture that earlier tests used may be what they left it, which no retry would show.
         inherited = after_others and case.phase == "shared-teardown"
-        if case.bad and not (self.stopped or inherited):
-            if assignment.crowded and case.shortage == "device-memory":
-                self._crowded_out[test.id] = case
-                self._again(test, needs._replace(alone=True))
+        if case.outcome != "passed" and not (self.stopped or inherited):
+            if self._put_off(assignment, test, case):
                 return None
-            if len(failures) < self.suite.retries:
+            if case.bad and len(failures) < self.suite.retries:
                 self._failures[test.id].append(_Failure(case, parts, after_others))
-                self._again(test, needs._replace(fresh=True, session=False))
+                self._queue([test], needs._replace(fresh=True, session=False))
                 return None
-        if crowded_out := self._crowded_out.get(test.id):
-            case = crowded_out if case.outcome == "skipped" else case
-            self.emit(Note(f"{test.id} ran out of memory on a shared device, and ran again alone"))
+        case = self._second_runs.conclude(case, needs, assignment.used, self._most_devices([test]))
         if failures:
             case = _after([failure.case for failure in failures], case)
             # It failed behind other tests, and passed as soon as it had a worker to itself.
@@ -127,16 +174,73 @@ class Dispatcher:
             parts = [_after([old for old in failed if old.id == part.id], part) for part in parts]
             if parts and not any(part.earlier or part.bad for part in parts):
                 parts.append(case)  # What was flaky is the command, and none of its tests.
-        self._answer(parts or [case])
+        self._answer(test, parts or [case])
         return case
 
-    def _again(self, test: Test, needs: Needs) -> None:
-        log.info("%s failed, and is to run again with %s", test.id, needs)
-        self.scheduler.closed.discard(needs)
-        self.scheduler.add([Job((test,), needs, self.seconds[test.id])])
+    def _put_off(self, assignment: "Assignment", test: Test, case: Case) -> bool:
+        """Arrange a second run, if crowding or hidden devices may be to blame."""
+        worker, group = assignment.worker, self._groups.get(test.id)
+        most = self._most_devices(group.tests if group else [test])
+        again = self._second_runs.wanted(case, worker.needs, worker.seat, assignment.pressure, most)
+        if group and group.needs and not again and case.outcome == "skipped":
+            again = group.needs  # It may have skipped for want of a test that was put off.
+            self._second_runs.put_off(case)
+        if again and group and test.id in group.out:
+            group.want(test.id, again)
+        elif again:
+            self._queue([test], again)
+        return bool(again)
 
-    def _answer(self, cases: Sequence[Case]) -> None:
-        self.unanswered -= 1
+    def _queue(self, tests: Sequence[Test], needs: Needs) -> None:
+        log.info("%s is to run again with %s", tests[-1].id, needs)
+        self.scheduler.closed.discard(needs)
+        self.scheduler.add([Job(tuple(tests), needs, sum(self.seconds[t.id] for t in tests))])
+
+    def make_do_with(self, devices: int, *, usable: int) -> None:
+        """No more than `devices` are free, and no more than `usable` ever will be."""
+        for needs in self.scheduler.waiting_needs():
+            if needs.devices > devices and (needs.unsure or needs.devices > usable):
+                for job in self._withdraw(needs):
+                    if needs.unsure:
+                        self._queue(job.tests, needs._replace(devices=devices))
+                    else:
+                        self._give_up([job], too_few(needs, usable))
+
+    def give_up_wider_than(self, devices: int, why: Problem) -> None:
+        """A skip must not stand for a test that has said that it wants more devices."""
+        self.emit(why)
+        for needs in self.scheduler.waiting_needs():
+            if needs.devices > devices and not needs.unsure:
+                for test in (test for job in self._withdraw(needs) for test in job.tests):
+                    self._answer(test, [test.not_run(f"it needs {needs.devices} devices")])
+
+    def _withdraw(self, needs: Needs) -> list[Job]:
+        in_use = any(worker.needs == needs for worker in self.scheduler.workers)
+        return [] if in_use else self.scheduler.drop(needs)
+
+    def devices_wanted(self) -> int:
+        """How many devices the workers and the jobs that are left could use at once."""
+        scheduler = self.scheduler
+        later = [job.needs for batch in self._later for job in batch]
+        waiting = [] if self.stopped else scheduler.waiting_needs()
+        everyone = [*waiting, *later, *(worker.needs for worker in scheduler.workers)]
+        jobs = len(scheduler.workers) + len(later) + sum(map(scheduler.waiting, waiting))
+        return min(jobs, scheduler.capacity.workers) * max((n.devices for n in everyone), default=0)
+
+    def close(self) -> None:
+        """Tell what the run has taught, whether or not it is complete."""
+        for worker in list(self.scheduler.workers):  # Each was cancelled before it could start.
+            self.scheduler.release(worker)
+        second_runs = self._second_runs
+        for note in second_runs.notes():
+            self.emit(Note(note))
+        device_mib, host_mib = (mib or None for mib in second_runs.usual)
+        self.emit(Observed(device_mib=device_mib, host_mib=host_mib, demands=second_runs.demands))
+
+    def _answer(self, test: Test, cases: Sequence[Case]) -> None:
+        if test.id not in self._open:
+            return
+        self._open.remove(test.id)
         for case in cases:
             self.emit(case)
             self._failed += case.bad and case.fault != "not-run" and not self._excused(case)
@@ -160,15 +264,16 @@ class Dispatcher:
 
     def _abandon(self, jobs: Sequence[Job]) -> None:
         if jobs and not self.stopped:
-            self.emit(
-                Problem(f"{_STARTS} workers could not start: {self._last_failure}", "machine")
-            )
+            why = f"{_STARTS} workers could not start: {self._last_failure}"
+            tried = all(self._second_runs.has_tried(job.tests[-1].id) for job in jobs)
+            self.emit(Note(why) if tried and jobs[0].needs.unsure else Problem(why, "machine"))
             self._give_up(jobs, "no worker could start")
 
     def _give_up(self, jobs: Sequence[Job], why: str) -> None:
+        """Where a second run cannot take place, the first stands."""
         for job in jobs:
             for test in job.tests:
-                self._answer([test.not_run(why)])
+                self._answer(test, [self._second_runs.withdraw(test.id) or test.not_run(why)])
 
 
 def _after(failures: Sequence[Case], last: Case) -> Case:
@@ -191,15 +296,23 @@ class Assignment:
     dispatcher: Dispatcher
     worker: Worker
     running: Test | None = None
+    began: float = 0
+    """When the running test did, by `time.monotonic`."""
+    used: Memory = field(default_factory=Memory)
+    pressure: Shortage = ""
+    """The memory that has been seen nearly full during the running test."""
     reported: int = 0
+    _pressure_now: Shortage = ""
     _held: dict[str, Test] = field(default_factory=dict)
     """Tests that the worker has been given and has not begun."""
 
-    @property
-    def crowded(self) -> bool:
-        """Whether other workers may be using its devices."""
-        capacity = self.dispatcher.scheduler.capacity
-        return not self.worker.needs.alone and min(capacity.share, capacity.workers) > 1
+    def feel(self, pressure: Shortage) -> None:
+        """Take note of which memory is nearly full now, if any."""
+        self._pressure_now, self.pressure = pressure, self.pressure or pressure
+
+    def note_use(self, used: Memory) -> None:
+        """Take note of memory that the running test holds, or has held."""
+        self.used = Memory(*map(max, self.used, used))
 
     @property
     def within_group(self) -> bool:
@@ -238,6 +351,7 @@ class Assignment:
 
     def begin(self, test: str) -> Test:
         self.running = self._held.pop(test)
+        self.began, self.used, self.pressure = time.monotonic(), Memory(), self._pressure_now
         self.dispatcher.emit(Began(self.worker.number, test))
         return self.running
 

@@ -22,6 +22,13 @@ class Needs(NamedTuple):
     """The worker must have run nothing else, and runs nothing after."""
     session: bool = False
     """The worker is the pytest session's own process, and no other runs beside it."""
+    apart: bool = False
+    """No other worker may run on the machine, so that ports and host memory are its own."""
+    unsure: bool = False
+    """Its tests may do as well with fewer devices, so it does not wait for any."""
+    device_mib: int = 0
+    host_mib: int = 0
+    """These two are set only for tests that take more than a worker's share."""
 
 
 class Job(NamedTuple):
@@ -36,7 +43,7 @@ def needs_of(suite: Suite, available: int, test: Test | None = None) -> Needs:
     """What a test, or else the suite as a whole, needs. No devices `available` means the CPU."""
     ranks = (test and test.ranks) or suite.ranks or (suite.nodes if suite.nodes > 1 else 0)
     here = -(-ranks // suite.nodes)  # Devices are counted for one node.
-    devices = (test and test.devices) or suite.device_count
+    devices = (test and test.devices) or suite.device_count or 1
     devices = available if devices == "all" else devices
     devices = max(devices, min(here, available) if suite.share_devices else here)
     session = bool(test and test.session and not ranks)

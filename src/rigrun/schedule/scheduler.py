@@ -1,7 +1,8 @@
 """Decide which workers to start, and which job each takes next. No processes, no clock.
 
-Wide jobs go first, so they never wait for a gap, and narrow ones fill what is left. A worker
-stays with one file while it can, because fixtures are shared there. Long work goes first.
+Wide jobs, and those that take much memory, go first, so they never wait for a gap. Small ones fill
+what is left. A worker stays with one file while it can, because fixtures are shared there. Long
+work goes first.
 """
 
 import heapq
@@ -11,7 +12,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rigrun.schedule.demands import Memory
 from rigrun.schedule.jobs import Job, Needs
+from rigrun.schedule.seats import MOST_TO_A_DEVICE, Key, Seat, Seats
 
 # Below this, a job is not worth taking out of its file's order.
 _LONG_SECONDS = 0.1
@@ -42,7 +45,10 @@ class Worker:
     number: int
     needs: Needs
     devices: tuple[int, ...]
+    seat: Seat = field(default_factory=Seat)
     has_worked: bool = False
+    surplus: bool = False
+    """It was dismissed because its device has more workers than keep it busy."""
     streak: _Streak | None = None
 
 
@@ -66,13 +72,29 @@ class Scheduler:
     `release` when the worker has ended. It never learns what became of a test.
     """
 
-    def __init__(self, capacity: Capacity) -> None:
+    def __init__(self, capacity: Capacity, seats: Seats | None = None) -> None:
+        """`seats` is shared with the other cells that run at the same time."""
         self.capacity = capacity
+        self.share = capacity.share
+        """Workers to a device for now, which may be fewer than there is room for."""
+        self.strict = False
+        """Whether other cells' workers count towards the share."""
+        self.booking = Memory()
+        """The least that is booked for each process."""
+        self.largest = Memory()
+        """The most that a test takes whose needs name no memory."""
+        self.seats = seats or Seats()
+        self._keys: Sequence[Key] = ()
         self.workers: list[Worker] = []
         self.closed: set[Needs] = set()
         """Needs for which no more workers are to be started."""
         self._queues: dict[Needs, _Queue] = {}
         self._order = itertools.count()
+
+    def use(self, devices: Sequence[Key]) -> None:
+        """Name the devices, as `seats` knows them. Later calls may add some. The CPU has none."""
+        self._keys = devices
+        self.capacity = self.capacity._replace(devices=len(devices) or self.capacity.devices)
 
     def add(self, jobs: Sequence[Job]) -> None:
         parallel = self.capacity.workers > 1
@@ -100,29 +122,54 @@ class Scheduler:
     def waiting(self, needs: Needs) -> int:
         return self._queues[needs].waiting
 
+    def waiting_needs(self) -> list[Needs]:
+        return [needs for needs, queue in self._queues.items() if queue.waiting]
+
     def place(self) -> Worker | None:
         """One more worker, if there is both room and work for it."""
         if len(self.workers) >= self.capacity.workers:
             return None
         if any(worker.needs.session for worker in self.workers):
             return None
-        for needs in sorted((n for n in self._queues if n not in self.closed), key=self._urgency):
-            if needs.session and self.workers:
-                continue
-            if self.waiting(needs) > self._starting(needs) and (devices := self._room(needs)):
-                taken = {worker.number for worker in self.workers}
-                number = next(n for n in itertools.count() if n not in taken)
-                self.workers.append(Worker(number, needs, devices))
-                return self.workers[-1]
+        with self.seats.lock:
+            # Each cell may have one worker, so that none waits for all the others to finish.
+            if 0 < len(self.workers) < len(self.seats.taken) and self.seats.cores_are_busy:
+                return None
+            queued = (needs for needs in self.waiting_needs() if needs not in self.closed)
+            for needs in sorted(queued, key=self._urgency):
+                if (needs.session and self.workers) or self.waiting(needs) <= self._starting(needs):
+                    continue
+                if devices := self._room(needs, seat := self._seat(needs)):
+                    seat.devices = tuple(self._keys[d] for d in devices) if self._keys else ()
+                    self.seats.take(seat)
+                    taken = {worker.number for worker in self.workers}
+                    number = next(n for n in itertools.count() if n not in taken)
+                    self.workers.append(Worker(number, needs, devices, seat))
+                    return self.workers[-1]
         return None
+
+    def _seat(self, needs: Needs) -> Seat:
+        processes, share = needs.ranks or 1, self.capacity.share
+        stacked = -(-processes // needs.devices)
+        return Seat(
+            processes=processes,
+            alone=needs.alone,
+            apart=needs.apart or (needs.alone and not self._keys and self.capacity.devices == 1),
+            device_mib=max(
+                needs.device_mib, self.largest.device_mib, stacked * self.booking.device_mib
+            ),
+            host_mib=max(needs.host_mib, self.largest.host_mib, processes * self.booking.host_mib),
+            most=share if self.strict else max(share, MOST_TO_A_DEVICE),
+        )
 
     def _starting(self, needs: Needs) -> int:
         return sum(worker.needs == needs and not worker.has_worked for worker in self.workers)
 
-    def _urgency(self, needs: Needs) -> tuple[int, bool, bool, int, int]:
+    def _urgency(self, needs: Needs) -> tuple[int, ...]:
         full_width = needs.devices == self.capacity.devices
-        last = needs.alone + needs.session
-        return last, not full_width, not self._is_late(needs), -needs.devices, -needs.ranks
+        last = needs.alone + needs.apart + 2 * needs.session
+        size = -needs.devices, -needs.ranks, -needs.device_mib, -needs.host_mib
+        return last, not full_width, not self._is_late(needs), *size
 
     def _is_late(self, needs: Needs) -> bool:
         """Whether a narrow job is so long that it would end the run if it waited for wide ones."""
@@ -132,18 +179,32 @@ class Scheduler:
         left = work / (self.capacity.devices * self.capacity.share)
         return any(streak.jobs[0].seconds >= max(left / 2, _LONG_SECONDS) for streak in streaks)
 
-    def _room(self, needs: Needs) -> tuple[int, ...]:
+    def _room(self, needs: Needs, seat: Seat) -> tuple[int, ...]:
+        if not self.seats.admits(seat):
+            return ()
+        load = self._load()
+        free = [d for d in range(len(load)) if load[d] < (1 if needs.alone else self.share)]
+        if keys := self._keys:
+            free = [d for d in free if self.seats.fits(seat, keys[d])]
+            load = [len(self.seats.on(key)) for key in keys]
+        free.sort(key=load.__getitem__)
+        return tuple(sorted(free[: needs.devices])) if len(free) >= needs.devices else ()
+
+    def _load(self) -> list[int]:
         load = [0] * self.capacity.devices
-        for worker in self.workers:
+        for worker in (worker for worker in self.workers if not worker.surplus):
             for device in worker.devices:
                 load[device] += self.capacity.share if worker.needs.alone else 1
-        limit = 1 if needs.alone else self.capacity.share
-        free = sorted((d for d in range(len(load)) if load[d] < limit), key=load.__getitem__)
-        return tuple(sorted(free[: needs.devices])) if len(free) >= needs.devices else ()
+        return load
 
     def take(self, worker: Worker, *, nearby: bool = False) -> Job | None:
         """The worker's next job. With `nearby`, only one from the file that it is on."""
         if worker.needs.fresh and worker.has_worked:
+            return None
+        if self.share < self.capacity.share and not (worker.needs.alone or nearby):
+            load = self._load()
+            worker.surplus |= min(load[device] for device in worker.devices) > self.share
+        if worker.surplus:
             return None
         queue = self._queues[worker.needs]
         if not (worker.streak and worker.streak.jobs):
@@ -176,6 +237,8 @@ class Scheduler:
 
     def release(self, worker: Worker) -> None:
         self.workers.remove(worker)
+        with self.seats.lock:
+            self.seats.taken.remove(worker.seat)
         if worker.streak and worker.streak.jobs:
             heapq.heappush(self._queues[worker.needs].unclaimed, worker.streak)
 

@@ -4,13 +4,12 @@ import random
 
 from rigrun.base import files
 from rigrun.devices import vendors
-from rigrun.devices.leases import Lease
 from rigrun.plan.cell import Cell
 from rigrun.schedule import capacity
 from rigrun.schedule.scheduler import Capacity
 
 
-def shared(cell: Cell, lease: Lease, room: Capacity) -> dict[str, str | None]:
+def shared(cell: Cell, devices: int, room: Capacity, cells: int) -> dict[str, str | None]:
     """None removes a variable. The user's own values outrank rigrun's defaults."""
     defaults = {
         # Workers and shards must agree on the order of a set: test ids can come from one.
@@ -24,6 +23,7 @@ def shared(cell: Cell, lease: Lease, room: Capacity) -> dict[str, str | None]:
     inherited = {name: value for name, value in cell.site.inherited_env().items() if value}
     if inherited.get("PYTHONHASHSEED") == "random":
         del inherited["PYTHONHASHSEED"]
+    defaults |= vendors.thrift(cell.device, {*inherited, *cell.suite.env})
     env: dict[str, str | None] = {k: inherited.get(k, value) for k, value in defaults.items()}
     if cell.interpreter.recompiles:
         env["PYTHONPYCACHEPREFIX"] = str(files.cache_dir() / "bytecode")
@@ -33,6 +33,6 @@ def shared(cell: Cell, lease: Lease, room: Capacity) -> dict[str, str | None]:
     if not cell.suite.inherit_mask:
         env |= dict.fromkeys(vendors.masks(cell.device))
     if cell.suite.threads or capacity.THREADS not in inherited:
-        env |= capacity.thread_limits(cell.suite, room, len(lease.devices))
-    env |= lease.env | {"RIGRUN_DEVICE": cell.device, "RIGRUN_OUT": str(cell.out)}
+        env |= capacity.thread_limits(cell.suite, room, devices, cells)
+    env |= {"RIGRUN_DEVICE": cell.device, "RIGRUN_OUT": str(cell.out)}
     return env | {name: cell.fill(str(value)) for name, value in cell.suite.env.items()}

@@ -1,6 +1,7 @@
 """A short check of each leased device, which runs while the tests are being collected."""
 
 import asyncio
+from collections.abc import Sequence
 
 from rigrun.agent.health import UNCHECKED
 from rigrun.base import text
@@ -14,10 +15,10 @@ from rigrun.runners.context import Context
 _SECONDS = 90
 
 
-async def check(context: Context) -> dict[Device, str]:
+async def check(context: Context, devices: Sequence[Device]) -> dict[Device, str]:
     """The devices that failed, and how."""
-    faults = await asyncio.gather(*(_check(context, device) for device in context.devices))
-    return {device: fault for device, fault in zip(context.devices, faults, strict=True) if fault}
+    faults = await asyncio.gather(*(_check(context, device) for device in devices))
+    return {device: fault for device, fault in zip(devices, faults, strict=True) if fault}
 
 
 async def _check(context: Context, device: Device) -> str:

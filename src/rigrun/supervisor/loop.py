@@ -2,24 +2,22 @@
 
 import asyncio
 import dataclasses
-import math
-from collections.abc import Callable, Iterable
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
-from rigrun.base import deadlines, text
+from rigrun.base import deadlines, secrets, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.decisions import log
+from rigrun.base.errors import NotResumable
 from rigrun.config.schema import Suite
 from rigrun.devices.device import Device
 from rigrun.devices.leases import Lease
-from rigrun.model.case import Case, Test
-from rigrun.model.events import Emit, Note, Selected
-from rigrun.model.problem import Problem
+from rigrun.model.case import Case, Demand, Test
+from rigrun.model.events import Emit, Note, Observed, Selected
 from rigrun.plan import selection
 from rigrun.plan.cell import Cell
 from rigrun.process.agents import Agents, run_until_stopped
@@ -27,13 +25,19 @@ from rigrun.process.logs import Logs
 from rigrun.process.site import Nodes
 from rigrun.results.history import History
 from rigrun.runners import RUNNERS
-from rigrun.runners.base import CannotStart, Collection, Runner
+from rigrun.runners.base import Collection, Runner
 from rigrun.runners.context import Context
-from rigrun.schedule import capacity
-from rigrun.schedule.dispatcher import Assignment, Dispatcher
+from rigrun.schedule import capacity, demands
+from rigrun.schedule.capacity import Known
+from rigrun.schedule.demands import Memory
+from rigrun.schedule.dispatcher import Background, Dispatcher
 from rigrun.schedule.jobs import Job, needs_of
 from rigrun.schedule.scheduler import Capacity, Scheduler, Worker
-from rigrun.supervisor import environment, health, leasing
+from rigrun.schedule.throttle import Throttle
+from rigrun.supervisor import dispatch, environment, health
+from rigrun.supervisor.gauge import Gauge
+from rigrun.supervisor.pool import Pool
+from rigrun.supervisor.supply import Supply
 
 _OVERRUN_SECONDS = 30
 """At a pipeline's limit, tests time out and workers exit. All that is cut off this much later."""
@@ -45,6 +49,14 @@ class _LeaseAgain(Exception):
 
     bad: dict[Device, str]
     least: int = 1
+
+
+@dataclass(frozen=True)
+class Done:
+    """What earlier attempts at the same run have done. Its ids are masked, as stored."""
+
+    selection: set[str] | None = None
+    cases: Sequence[Case] = ()
 
 
 @dataclass
@@ -63,12 +75,16 @@ class Supervisor:
     emit: Emit
     excused: Callable[[Case], bool]
     """Whether a failure is a known one, which does not count towards `-x`."""
+    pool: Pool
+    done: Done = field(default_factory=Done)
+    _supply: Supply = field(init=False)
 
     def run(self) -> None:
         again = _LeaseAgain({d: d.fault for d in self.cell.inventory.devices if d.fault})
         while True:
             for device, fault in again.bad.items():
                 self.emit(Note(f"{device.label} ({device.uuid}) was set aside: {fault}"))
+                self.pool.set_aside(device)
             usable = tuple(d for d in self.cell.inventory.devices if d not in again.bad)
             inventory = dataclasses.replace(self.cell.inventory, devices=usable)
             self.cell = dataclasses.replace(self.cell, inventory=inventory)
@@ -78,8 +94,8 @@ class Supervisor:
                 except _LeaseAgain as error:
                     again = error
 
-    def _lease(self, least: int) -> Lease:
-        return leasing.acquire(self.cell, self.cell.inventory.devices, least)
+    def _lease(self, least: int) -> AbstractContextManager[Lease]:
+        return self.pool.joined(self.cell, least)
 
     async def _main(self, lease: Lease) -> None:
         cell = self.cell
@@ -88,16 +104,19 @@ class Supervisor:
         context = Context(
             cell,
             agents,
-            lease.devices,
+            list(lease.devices),
             self.logs,
             self.history,
             self.emit,
             own_limit.or_sooner(deadlines.limit()),
             self.nodes.address,
         )
-        room = capacity.choose(cell.suite, lease.devices, self._memory)
+        self._supply = Supply(context, self.pool, health.check)
+        context.lease_all = self._supply.all_that_are_free
+        room = capacity.choose(cell.suite, lease.devices, self._known({}))
+        env = environment.shared(cell, len(lease.devices), room, self.pool.cells)
         try:
-            async with agents.running(environment.shared(cell, lease, room), lease.descriptors):
+            async with agents.running(env, lease.descriptors):
                 with closing(context):
                     await self._test(context, RUNNERS[cell.suite.runner](context), room)
         finally:
@@ -106,9 +125,15 @@ class Supervisor:
             if agents.kills:
                 self.emit(Note(f"out of memory: the kernel killed {agents.kills} process(es) here"))
 
-    @property
-    def _memory(self) -> capacity.Memory:
-        return capacity.Memory(self.cell.free_mib, self.history.host_mib, self.history.peak_mib)
+    def _known(self, demands: Mapping[str, Demand], tests: int = 0) -> Known:
+        """If each of the `tests` has a demand of its own, the least of those is what is usual."""
+        usual = Memory(self.history.peak_mib, self.history.host_mib)
+        if demands and len(demands) == tests:
+            least = min(demand.host_mib for demand in demands.values()) // (
+                self.cell.suite.ranks or 1
+            )
+            usual = usual._replace(host_mib=max(usual.host_mib, least))
+        return Known(self.cell.free_mib, usual)
 
     async def _test(self, context: Context, runner: Runner, room: Capacity) -> None:
         collecting = asyncio.ensure_future(runner.collect(_first_workers(context, room)))
@@ -116,32 +141,57 @@ class Supervisor:
             await self._check_devices(context)
             found = await collecting
         finally:
-            await _cancel([collecting])
+            await dispatch.cancel([collecting])
         workers = 1 if found.serial else self.cell.suite.workers or found.workers or None
         suite = replace(self.cell.suite, workers=workers)
         if tests := self._select(context, found):
-            dispatcher = Dispatcher(
-                suite,
-                tests,
-                self._capacity(suite, context),
-                self.history.estimate(test.id for test in tests),
-                self.emit,
-                on_cpu=not context.devices,
-                serial=found.serial,
-                maxfail=found.maxfail,
-                excused=self.excused,
-            )
-            await _dispatch(context, runner, dispatcher)
+            await self._dispatch(context, runner, suite, tests, found)
         await runner.finish()
 
+    async def _dispatch(
+        self,
+        context: Context,
+        runner: Runner,
+        suite: Suite,
+        tests: Sequence[Test],
+        found: Collection,
+    ) -> None:
+        learnt = self.history.demands_of(test.id for test in tests)
+        known = self._known(learnt, len(tests))
+        scheduler = Scheduler(room := self._capacity(suite, context, known), self.pool.seats)
+        scheduler.strict = bool(suite.workers_per_device)
+        device_mib = min((device.total_mib or 0 for device in context.devices), default=0)
+        allowance = Memory(device_mib // room.share, self.cell.free_mib // room.workers)
+        scheduler.largest = demands.largest_within(allowance, learnt.values())
+        scheduler.booking = known.booking(suite)
+        dispatcher = Dispatcher(
+            suite,
+            tests,
+            scheduler,
+            self.history.estimate(test.id for test in tests),
+            self.emit,
+            on_cpu=not context.devices,
+            serial=found.serial,
+            maxfail=found.maxfail,
+            excused=self.excused,
+            background=Background(learnt, allowance, context.may_show, context.answered),
+        )
+        ours = context.devices and not capacity.is_chosen(suite)
+        throttle = Throttle(room.share, self.history.share) if ours else None
+        gauge = Gauge(context, self.pool.monitor, throttle)
+        await dispatch.run(context, runner, dispatcher, self._supply, gauge)
+        if throttle:
+            log.info("in the end, %d workers shared a device", throttle.share)
+            self.emit(Observed(share=throttle.share if throttle.share < room.share else 0))
+
     async def _check_devices(self, context: Context) -> None:
-        if bad := await health.check(context):
+        if bad := await health.check(context, list(context.devices)):
             raise _LeaseAgain(bad)
 
-    def _capacity(self, suite: Suite, context: Context) -> Capacity:
-        room = capacity.choose(suite, context.devices, self._memory)
-        log.info("%s, given %s", room, self._memory)
-        without = capacity.choose(suite, context.devices, self._memory._replace(free_host_mib=0))
+    def _capacity(self, suite: Suite, context: Context, known: Known) -> Capacity:
+        room = capacity.choose(suite, context.devices, known)
+        log.info("%s, given %s", room, known)
+        without = capacity.choose(suite, context.devices, known._replace(free_host_mib=0))
         if room.workers < without.workers:
             context.note(
                 f"{text.plural(room.workers, 'worker')} instead of {without.workers}, because only"
@@ -160,9 +210,11 @@ class Supervisor:
             raise _LeaseAgain({}, widest)
         if chosen.note:
             self.emit(Note(chosen.note))
+        earlier = self._recall(context, chosen.tests)
+        ids = {test.id: test.id for test in chosen.tests} | {k: v.id for k, v in earlier.items()}
         self.emit(
             Selected(
-                [(test.id, test.classname, test.name) for test in chosen.tests],
+                [(ids[test.id], test.classname, test.name) for test in chosen.tests],
                 excluded=chosen.excluded,
                 digest=chosen.digest,
                 partial=chosen.partial,
@@ -171,9 +223,25 @@ class Supervisor:
                 elsewhere=chosen.elsewhere,
             )
         )
+        told = {case.id for case in self.done.cases}
         for case in chosen.cases:
-            self.emit(case)
+            if secrets.mask(case.id) not in told:
+                self.emit(case)
         return chosen.tests
+
+    def _recall(self, context: Context, tests: Sequence[Test]) -> dict[str, Case]:
+        """The cases that some of the tests have from earlier attempts."""
+        if self.done.selection is None:
+            return {}
+        masked = {test.id: secrets.mask(test.id) for test in tests}
+        if changed := sorted(self.done.selection ^ set(masked.values())):
+            raise NotResumable(self.cell.out, f"the selection has changed: {text.sample(changed)}")
+        cases = {case.id: case for case in self.done.cases}
+        context.answered = {test: cases[name] for test, name in masked.items() if name in cases}
+        context.note(
+            f"resumed: {len(context.answered):,} of {len(tests):,} tests had their verdict"
+        )
+        return context.answered
 
 
 def _first_workers(context: Context, room: Capacity) -> list[Worker]:
@@ -182,50 +250,3 @@ def _first_workers(context: Context, room: Capacity) -> list[Worker]:
     count = min(room.workers, max(1, capacity.cores() // (needs.ranks or 1)))
     scheduler.add([Job((Test("", "", ""),), needs, 0)] * count)
     return list(iter(scheduler.place, None))
-
-
-async def _dispatch(context: Context, runner: Runner, dispatcher: Dispatcher) -> None:
-    """Keep as many workers going as there is room for, until each test has its case."""
-    tasks: dict[asyncio.Task[None], Worker] = {}
-    if math.isfinite(context.deadline.at):
-        # This fires just before the running tests' own deadlines, so none of them is retried.
-        late = Problem(context.deadline.why)
-        asyncio.get_running_loop().call_at(context.deadline.at - 0.01, dispatcher.stop, late)
-
-    async def work(assignment: Assignment) -> None:
-        worker = assignment.worker
-        log.info("worker %d starts with %s", worker.number, worker.needs)
-        try:
-            await runner.work(assignment)
-        except CannotStart as error:
-            log.warning("worker %d could not start: %s", worker.number, error.what)
-            assignment.close(str(error))
-        except BaseException as error:
-            # A worker that was cancelled before it worked was only surplus. Any other ends the run.
-            if isinstance(error, Exception) or worker.has_worked:
-                dispatcher.stopped = True
-            assignment.close("interrupted: the run was stopped" if assignment.running else "")
-            raise
-        else:
-            assignment.close()
-
-    try:
-        while True:
-            while assignment := dispatcher.next_worker():
-                tasks[asyncio.ensure_future(work(assignment))] = assignment.worker
-            over = dispatcher.stopped or not dispatcher.unanswered
-            if not tasks or (over and not any(worker.has_worked for worker in tasks.values())):
-                return
-            done, _ = await asyncio.wait(tasks, timeout=0.25, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                del tasks[task]
-                task.result()
-    finally:
-        await _cancel(tasks)
-
-
-async def _cancel(tasks: Iterable["asyncio.Future[Any]"]) -> None:
-    tasks = list(tasks)
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,22 +1,22 @@
 """A supervisor for work that takes one worker, however many the machine has room for."""
 
 import dataclasses
+from contextlib import AbstractContextManager
 
 from msgspec.structs import replace
 
 from rigrun.devices.leases import Lease
 from rigrun.schedule.jobs import Needs
 from rigrun.schedule.scheduler import Worker
-from rigrun.supervisor import leasing
 from rigrun.supervisor.loop import Supervisor
 
 
 class SingleWorker(Supervisor):
     """Leases only the devices that one worker needs, and leaves the rest to other runs."""
 
-    def _lease(self, least: int) -> Lease:
+    def _lease(self, least: int) -> AbstractContextManager[Lease]:
         cell = dataclasses.replace(self.cell, suite=replace(self.cell.suite, workers=1))
-        return leasing.acquire(cell, cell.inventory.devices, least)
+        return self.pool.joined(cell, least)
 
 
 def only_worker(needs: Needs) -> Worker:

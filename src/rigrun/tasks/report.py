@@ -47,5 +47,5 @@ def gate(flags: GateFlags) -> int:
     if out:
         with journal.claimed(out):
             ending.write(report, out)
-    ending.show(report, out)
+    ending.show(report, out, skips=True)
     return report.summary.exit_code

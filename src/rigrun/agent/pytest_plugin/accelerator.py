@@ -5,7 +5,7 @@ Nothing here imports torch. Suites that use another framework are served by the 
 
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import libcuda
 from . import compat
@@ -16,12 +16,16 @@ def _torch_backends() -> list[Any]:
     return list(filter(compat.is_really_initialized, compat.torch_backends()))
 
 
+def torch_is_using_it() -> bool:
+    return bool(_torch_backends())
+
+
 def in_use() -> bool:
     """Whether this process has initialised a device.
 
     The driver is asked too: `torch.cuda.is_available()` starts CUDA, and torch does not note it.
     """
-    return bool(_torch_backends() or libcuda.is_initialised())
+    return torch_is_using_it() or libcuda.is_initialised()
 
 
 def poison() -> str:
@@ -34,15 +38,27 @@ def poison() -> str:
     return libcuda.poison()
 
 
-def peak_mib() -> int:
-    try:
-        return max((int(b.max_memory_reserved()) >> 20 for b in _torch_backends()), default=0)
-    except Exception:
-        return 0
+class Reserved(NamedTuple):
+    """What torch has taken from its device, in MiB. Of several devices, each figure is the most."""
+
+    now: int = 0
+    peak: int = 0
+    ever: int = 0
+    """The sum of all that it has taken, whether or not it gave it back."""
+
+
+def reserved() -> Reserved:
+    found = []
+    for backend in _torch_backends():
+        with suppress(Exception):
+            for device in range(backend.device_count()):
+                size = backend.memory_stats_as_nested_dict(device)["reserved_bytes"]["all"]
+                found.append([size[key] >> 20 for key in ("current", "peak", "allocated")])
+    return Reserved(*map(max, zip(*found, strict=True)))
 
 
 def release_memory() -> None:
-    """Give the device back what torch has cached, in a process that lives on after its tests."""
+    """Give the device back what torch has cached."""
     for backend in _torch_backends():
         with suppress(Exception):
             backend.empty_cache()

@@ -12,6 +12,7 @@ import pytest
 
 from ..channel import Channel, Message
 from . import compat, placement
+from .fork_check import ForkCheck
 from .outcome import Outcome
 
 _LONGEST_TIMEOUT = 1e9
@@ -21,16 +22,16 @@ _LONGEST_TIMEOUT = 1e9
 class Collecting:
     """A pytest plugin. It leaves out the files in `skip`, which killed an earlier attempt."""
 
-    def __init__(self, channel: Channel, skip: Iterable[str], *, watch: bool) -> None:
+    def __init__(self, channel: Channel, skip: Iterable[str], check: ForkCheck | None) -> None:
         self.reports: list[pytest.CollectReport] = []
         """Of each file that failed or skipped as a whole."""
-        self._channel = channel
+        self._channel, self._check = channel, check
         self._skip = set(skip)
         self._out = Path(os.environ["RIGRUN_OUT"])
         self._imported: set[str] = set()
         self._last_sign = 0.0
         self._clock = time.monotonic
-        if watch:
+        if check:
             sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
@@ -46,6 +47,8 @@ class Collecting:
         if self._clock() - self._last_sign > 0.5:
             self._last_sign = self._clock()
             self._channel.send("alive")
+            if self._check:
+                self._check.notice_the_device()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
@@ -76,6 +79,8 @@ class Collecting:
         made = yield
         if announced and not made.excinfo:  # SystemExit gets past pytest, and ends the process.
             self._channel.send("collecting")
+            if self._check:
+                self._check.notice_the_device(collector.nodeid)
 
     def pytest_configure(self, config: pytest.Config) -> None:
         self._config = config

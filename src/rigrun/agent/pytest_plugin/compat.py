@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import pytest
@@ -259,7 +259,7 @@ def stop_rerunfailures_server() -> None:
         vars(module)["HAS_PYTEST_HANDLECRASHITEM"] = False
 
 
-# torch.
+# torch, JAX and Triton.
 
 # Set from the vendors' modules. Read at import, because a test may clear the environment.
 _TORCH_MODULES = os.environ.get("RIGRUN_TORCH_MODULES", "").split(",")
@@ -279,6 +279,34 @@ def is_really_initialized(backend: Any) -> bool:
 
 def is_in_bad_fork(backend: Any) -> bool:
     return bool(getattr(backend, "_is_in_bad_fork", bool)())
+
+
+def _torch_starters(torch: Any) -> list[Any]:
+    """In a build without devices, these only raise."""
+    built = (each for each in torch_backends() if getattr(each, "_is_compiled", lambda: True)())
+    return [each._lazy_init for each in built if hasattr(each, "_lazy_init")]
+
+
+DEVICE_STARTERS: dict[str, Callable[[Any], list[Any]]] = {
+    "torch": _torch_starters,
+    "jax._src.xla_bridge": lambda bridge: [getattr(bridge, "backends", None)],
+}
+"""For a module, how to find the functions through which it starts its devices."""
+
+
+def seconds_tuning() -> float:
+    """About how long Triton's autotuner has run here. A kernel knows its last search's time."""
+    kernel = getattr(sys.modules.get("triton.runtime.jit"), "KernelInterface", None)
+    tuners = {}
+    for module in list(sys.modules.values()) if kernel else ():
+        # Only modules that use Triton are searched, which keeps this quick.
+        names = vars(module) if type(module) is ModuleType else {}
+        for value in list(names.values()) if "triton" in names or "tl" in names else ():
+            while issubclass(type(value), kernel):  # type: ignore[arg-type]
+                if "bench_time" in vars(value):
+                    tuners[id(value)] = value.bench_time * len(getattr(value, "cache", "."))
+                value = getattr(value, "fn", None)
+    return float(sum(tuners.values()))
 
 
 # NumPy.

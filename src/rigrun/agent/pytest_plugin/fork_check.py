@@ -1,4 +1,4 @@
-"""Decide whether a collected pytest process may be forked into workers.
+"""Decide whether a pytest process may be forked into workers.
 
 A fork must behave like a process that had collected for itself. So the `ForkCheck` watches
 start-up and collection for anything that one process should own alone. When in doubt it
@@ -6,27 +6,30 @@ objects, which costs only time.
 """
 
 import atexit
-import functools
-import gc
 import os
 import random
 import socket
+import subprocess
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from types import CellType, FunctionType
 from typing import Any
 
 import pytest
 
 from .. import tree
-from ..channel import WORKER
+from ..channel import DEVICE_MODEL, WORKER, Channel
+from ..settings import Settings
 from . import accelerator, compat, descriptors, origins
+from .answers import Answers
 from .forking import quiet_fork
+from .imports import Imports
 from .nodes import XDIST_WORKER
+from .patches import Patches
 
 # What a project calls at import time to make something unique to, or owned by, one process.
 _PRIVATE_THINGS: list[tuple[Any, str]] = [
@@ -40,46 +43,90 @@ _PRIVATE_THINGS: list[tuple[Any, str]] = [
 _VENDORS_FILES = filter(None, os.environ.get("RIGRUN_SHAREABLE_FILES", "").split(","))
 _SHAREABLE_FILES = ("/dev/null", "/dev/random", "/dev/urandom", *_VENDORS_FILES)
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)
+_STARTED = "started the device"
+_getpid = os.getpid
 
 
 class ForkCheck:
     """Watches from before pytest starts until the end of collection."""
 
-    def __init__(self, variables: Iterable[str]) -> None:
+    def __init__(self, line: Channel, settings: Settings) -> None:
         self.reads: set[str] = set()
-        """Which of `variables` were read. Every fork must agree with this process on those."""
+        """Which of the workers' variables were read. Every fork must agree with us on those."""
+        self.on_turn: Callable[[str, str], None] = lambda objection, variable: None
+        """Is called just before an act after which a fork may not do, or not for every worker."""
+        self.imports = Imports()
+        self._line, self._settings = line, settings
         self._objection = ""
+        self._starters: dict[object, str] = {}
+        """Where each thread, and the child with each pid, was started."""
+        self._pid: int | None = _getpid()
+        """The process to watch, or None while rigrun itself is at work in it."""
         self._descriptors = set(descriptors.open_files())
-        self._undo = ExitStack()
-        self._wrappers: list[Any] = []
-        self._watch_environment(frozenset(variables))
+        self._patches = patches = Patches()
+        self.answers = Answers(patches, self.imports, self._read, self._may_answer)
+        self._watch_environment(frozenset(settings.variables))
         for owner, name in _PRIVATE_THINGS:
-            self._watch_calls(owner, name, f"called {name}()")
+            patches.wrap(owner, name, self._private)
         # A generator of the project's own that seeds itself would give every fork one stream.
-        unseeded = "made a random generator without a seed"
-        self._watch_calls(random.SystemRandom, "getrandbits", unseeded)  # as NumPy's do
-        self._watch_calls(random.Random, "seed", unseeded, lambda _, a=None, version=2: a is None)
+        patches.wrap(random.SystemRandom, "getrandbits", self._unseeded)  # as NumPy's do
+        patches.wrap(random.Random, "seed", self._seeding)
+        patches.divert(threading.Thread.start, self._starting)
+        patches.divert(subprocess.Popen.__init__, self._starting)
+        for module, find in compat.DEVICE_STARTERS.items():
+            self.imports.after(module, partial(self._watch_device, find))
+
+    @property
+    def _watching(self) -> bool:
+        return self._pid == _getpid()
+
+    def _may_answer(self) -> bool:
+        on_device = DEVICE_MODEL in self._settings.variables
+        return on_device and self._watching and threading.current_thread().name == "MainThread"
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For rigrun's own work. A fork that leaves this block is watched in its turn."""
+        self._pid = None
+        try:
+            yield
+        finally:
+            self._pid = _getpid()
+
+    def _turn(self, objection: str = "", variable: str = "") -> None:
+        if self._watching and not self._objection and threading.active_count() == 1:
+            with self.paused():
+                self.on_turn(objection, variable)
+        self._objection = self._objection or objection
+
+    # What differs between workers.
+
+    def _read(self, variable: str) -> None:
+        if variable not in self.reads:
+            if variable in self._settings.turning:
+                self._turn(variable=variable)
+            self.reads.add(variable)
 
     def _watch_environment(self, variables: frozenset[str]) -> None:
         plain: Any = type(os.environ)
 
         def read(environ: object, key: str) -> object:
-            if key in variables:
-                self.reads.add(key)
+            if key in variables and self._watching:
+                self._read(key)
             # Plugins ask only whether this is a worker.
-            elif key == XDIST_WORKER and "-packages/pytest_" not in origins.caller():
+            elif key == XDIST_WORKER and "-packages/pytest_" not in origins.caller().file:
                 self.reads.add(WORKER)
             return plain.__getitem__(environ, key)
 
-        os.environ.__class__ = type(plain.__name__, (plain,), {"__getitem__": read})
-        self._undo.callback(setattr, os.environ, "__class__", plain)
+        watched = type(plain.__name__, (plain,), {"__getitem__": read})
+        self._patches.set(os.environ, "__class__", watched)
 
     def watch_workerinput(self, workerinput: dict[str, Any]) -> dict[str, Any]:
         """A copy that notes when the project reads it, since each worker has its own."""
 
         def watched(method: Any) -> Any:
             def read(*args: object) -> object:
-                if origins.is_project(caller := origins.caller()) or "/xdist/" in caller:
+                if origins.is_project(caller := origins.caller().file) or "/xdist/" in caller:
                     self.reads.add(WORKER)
                 return method(*args)
 
@@ -88,81 +135,91 @@ class ForkCheck:
         methods = {"__getitem__": watched(dict.__getitem__), "get": watched(dict.get)}
         return type("dict", (dict,), methods)(workerinput)  # type: ignore[no-any-return]
 
-    def _watch_calls(
-        self, owner: Any, name: str, what: str, counts: Callable[..., bool] | None = None
-    ) -> None:
-        original = getattr(owner, name)
+    # What one process must own.
 
-        @functools.wraps(original)
-        def watched(*args: object, **kwargs: object) -> object:
-            caller = origins.caller()
-            if origins.is_project(caller) and (not counts or counts(*args, **kwargs)):
-                self._objection = self._objection or f"{Path(caller).name} {what}"
-            return original(*args, **kwargs)
+    def _blame_the_project(self, what: str) -> None:
+        if self._watching and origins.is_project(origins.caller().file):
+            self._turn(f"{origins.project_line()} {what}")
 
-        setattr(owner, name, watched)
-        self._wrappers.append(watched)
-        self._undo.callback(lambda: _restore(owner, name, original, self._wrappers))
+    def _private(self, real: Any, /, *args: object, **kwargs: object) -> object:
+        self._blame_the_project(f"called {origins.caller().called or real.__name__}()")
+        return real(*args, **kwargs)
+
+    def _unseeded(self, real: Any, /, *args: object, **kwargs: object) -> object:
+        self._blame_the_project("made a random generator without a seed")
+        return real(*args, **kwargs)
+
+    def _seeding(self, real: Any, generator: object, a: object = None, version: int = 2) -> object:
+        return (partial(self._unseeded, real) if a is None else real)(generator, a, version)
+
+    def _starting(self, real: Any, started: Any, /, *args: object, **kwargs: object) -> None:
+        """A thread or a child rules out forking only if it is still running in the end."""
+        if isinstance(started, threading.Thread) or origins.is_project(origins.caller().file):
+            self._turn()
+        real(started, *args, **kwargs)
+        self._starters[getattr(started, "pid", id(started))] = origins.project_line()
+
+    def _watch_device(self, find: Callable[[Any], list[Any]], module: object) -> None:
+        def starting(real: Any, /, *args: object, **kwargs: object) -> object:
+            before = self._objection
+            if self._watching and not before:
+                self._turn(f"{origins.project_line()} {_STARTED}")
+            try:
+                return real(*args, **kwargs)
+            except Exception:  # There is no device, and the suite was only trying.
+                self._objection = before
+                raise
+
+        for function in find(module):
+            self._patches.divert(function, starting)
+
+    def notice_the_device(self, file: str = "") -> None:
+        """Call this now and then: a library may start the device by a way that is not watched."""
+        if self._watching and not self._objection and accelerator.in_use():
+            self._turn(f"{file or origins.project_line()} {_STARTED}")
+
+    # The verdict.
+
+    def is_clean(self, config: pytest.Config | None) -> bool:
+        """Whether a fork would do at this moment."""
+        self.answers.end_child()
+        return not any(self._objections(config))
 
     def objection(self, config: pytest.Config) -> str:
         """Stop watching. Returns why this process must not be forked, or "" if it may be."""
-        self._undo.close()
-        _unwrap_everywhere(self._wrappers)
+        self._pid = None
+        self.imports.stop()
+        self.answers.end_child()
+        self._patches.undo()
         return self._objection or next(self._objections(config), "")
 
-    def _objections(self, config: pytest.Config) -> Iterator[str]:
+    def _objections(self, config: pytest.Config | None) -> Iterator[str]:
+        def started(key: object, what: str) -> str:
+            where = self._starters.get(key)
+            return f"{where} started {what}" if where else f"{what} is running"
+
         if accelerator.in_use():
-            yield "collection started to use the device"
-        if compat.temp_is_in_use(config):
+            yield f"collection {_STARTED}"
+        if config and compat.temp_is_in_use(config):
             yield "pytest's temporary folder is already in use"
         for thread in threading.enumerate()[1:]:
-            yield f"the thread {thread.name} is running"
+            yield started(id(thread), f"the thread {thread.name}")
         for process in tree.descendants():
-            yield "pid {pid} ({command}) is running".format_map(process.describe())
-        harmless = {*self._descriptors, *descriptors.copies_of_stdout(), *descriptors.outputs()}
+            yield started(process.pid, "pid {pid} ({command})".format_map(process.describe()))
+        harmless = {*self._descriptors, self._line.fileno()}
+        harmless |= {*descriptors.copies_of_stdout(), *descriptors.outputs()}
         for descriptor, target in descriptors.open_files().items():
             if descriptor not in harmless and not target.startswith(_SHAREABLE_FILES):
-                yield f"{target} is open"
+                where = origins.line_that_keeps(descriptor)
+                yield f"{where} left {target} open" if where else f"{target} is open"
         if not _trial_child_is_well():
             yield "a trial child could not use the device"
         # Thread pools that know about fork, such as OpenBLAS's, have just stopped themselves.
         for task in Path("/proc/self/task").iterdir():
             with suppress(OSError):
                 name = (task / "comm").read_text().strip()
-                if int(task.name) != os.getpid() and not name.startswith(_HARMLESS_THREADS):
+                if int(task.name) != _getpid() and not name.startswith(_HARMLESS_THREADS):
                     yield f"the native thread {name} is running"
-
-
-def _restore(owner: object, name: str, original: object, wrappers: list[Any]) -> None:
-    """Unless the suite has put something of its own there since."""
-    if getattr(owner, name) in wrappers:
-        setattr(owner, name, original)
-
-
-def _unwrap_everywhere(wrappers: list[Any]) -> None:
-    """Mend the names that were bound while a wrapper stood in, as by `from uuid import uuid4`."""
-    originals = {id(wrapper): wrapper.__wrapped__ for wrapper in wrappers}
-
-    def unwrap(value: object) -> object:
-        return originals.get(id(value), value)
-
-    holders = [holder for holder in gc.get_referrers(*wrappers) if holder is not wrappers]
-    for holder in holders:
-        if type(holder) is dict:
-            holder.update({k: unwrap(v) for k, v in holder.items() if id(v) in originals})
-        elif type(holder) is list:
-            holder[:] = map(unwrap, holder)
-        elif type(holder) is CellType:
-            holder.cell_contents = unwrap(holder.cell_contents)
-        elif type(holder) is not tuple:
-            for name in (*getattr(type(holder), "__slots__", ()), *getattr(holder, "__dict__", ())):
-                with suppress(Exception):
-                    if id(value := getattr(holder, name)) in originals:
-                        setattr(holder, name, unwrap(value))
-    tuples = [each for each in holders if type(each) is tuple and list(each) != wrappers]
-    for function in gc.get_referrers(*tuples) if tuples else ():
-        if type(function) is FunctionType and function.__defaults__:
-            function.__defaults__ = tuple(map(unwrap, function.__defaults__))
 
 
 def _trial_child_is_well() -> bool:

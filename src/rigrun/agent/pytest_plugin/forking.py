@@ -8,6 +8,7 @@ import warnings
 from typing import NoReturn
 
 from .. import tree
+from ..channel import Channel
 from . import compat
 
 
@@ -17,10 +18,15 @@ def quiet_fork() -> int:
         return os.fork()
 
 
-def fork(mark: tree.Mark) -> bool:
-    """Fork a process whose parent is the agent. True in that process, False in this one."""
+def fork(line: Channel, mark: tree.Mark) -> bool:
+    """Fork a process whose parent is the agent. True in that process, False in this one.
+
+    The new process has a line of its own, which came with the order to fork.
+    """
+    descriptor = line.descriptors.popleft()
     gc.freeze()  # Or each fork would copy the heap at its first full collection.
     if middle := quiet_fork():
+        os.close(descriptor)
         os.waitpid(middle, 0)
         return False
     middle = os.getpid()
@@ -33,6 +39,8 @@ def fork(mark: tree.Mark) -> bool:
     tree.signal_when_parent_dies()
     # Clean-ups that libraries registered at import are the parent's: other forks share them.
     compat.disown_finalizers()
+    line.switch(descriptor)
+    line.send("alive")
     return True
 
 

@@ -77,6 +77,12 @@ def leave_results_to_the_session(config: pytest.Config) -> None:
     _mute(config, _RESULTS, lambda each: only_reports(each) or is_projects(each))
 
 
+def leave_collection_to_the_session(config: pytest.Config) -> None:
+    """In a fork of the session that collects the rest for itself, with the same files open."""
+    hooks = ("pytest_collectreport", "pytest_deselected", "pytest_warning_recorded")
+    _mute(config, hooks, _only_reports(config))
+
+
 def leave_reports_to_the_session(config: pytest.Config, *, projects_too: bool) -> None:
     """In a process that has collected and will end before the session does.
 

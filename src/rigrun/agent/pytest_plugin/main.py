@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Generator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
 
@@ -30,6 +31,7 @@ from . import (
     relay,
 )
 from .capture import Log
+from .clean_points import CleanPoints
 from .leftovers import Leftovers
 from .startup import Startup
 from .status import Status
@@ -51,9 +53,11 @@ class Collector:
         self._log = Log()
         self._unwinding = Unwinding()
         self._recorder = relay.Recorder()
-        self._collecting = collecting.Collecting(line, settings.skip, watch=settings.fork)
-        self._streams = Streams() if settings.fork else None
-        self._startup = Startup(line, self._log, settings)
+        self._startup = startup = Startup(line, self._log, settings)
+        self._collecting = collecting.Collecting(line, settings.skip, check := startup.check)
+        self._streams = Streams(check.imports) if check else None
+        if check and self._streams:
+            check.on_turn = CleanPoints(line, startup, check, self._streams, self._go_on).turn
         self.plugins = [self, self._startup, self._collecting, self._recorder]
         self._items: dict[str, pytest.Item] | None = None
         self._survey = Survey()
@@ -72,6 +76,12 @@ class Collector:
         self._thresholds = gc.get_threshold()
         if settings.fork:
             gc.set_threshold(100_000)
+
+    def _go_on(self, order: Message) -> None:
+        """In the fork of a copy: collect the rest, for the worker that the order names."""
+        os.environ.update({name: value for name, value in order["env"].items() if name != WORKER})
+        self._log.move(order["log"])
+        self._startup.go_on_as(int(order["env"][WORKER]))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_finish(self) -> Generator[None]:
@@ -146,9 +156,11 @@ class Collector:
         """False when it is time for the closing hooks."""
         config, leading = self._session.config, self._startup.session
         if order["kind"] == "list":
-            self._list(config)
+            self._list(config, first=order["first"])
         elif order["kind"] == "fork":
             return self._fork(config, order)
+        elif order["kind"] == "work" and self._startup.inherits_session:
+            self._work_and_leave(config, order)
         elif order["kind"] == "work":
             self._work(config, order, apart=not leading)
             if leading and not self._unwinding.begun:
@@ -158,18 +170,21 @@ class Collector:
             self._close(config, last=False)
             return False
         elif order["kind"] == "finish":
-            if self._startup.xdist and not leading:
+            if (self._startup.xdist and not leading) or self._startup.inherits_session:
                 compat.run_exit_hooks()
                 os._exit(0)  # Each of its forks has run the closing hooks, as a worker does.
             self._close(config, last=order["last"], log=order["log"])
             return False
         return True
 
-    def _list(self, config: pytest.Config) -> None:
+    def _list(self, config: pytest.Config, *, first: bool) -> None:
+        """The `first` list is the selection. Another tells what more devices would add to it."""
+        if first:
+            matching.publish(self._items or {})
+            self._listed = True
+        self._match()
         items, xdist = self._items or {}, self._startup.xdist
-        tests = collecting.describe(config, items, in_session=not xdist)
-        matching.publish(items)
-        self._listed = True
+        tests = collecting.describe(config, items, in_session=first and not xdist)
         for start in range(0, len(tests), _PAGE):
             self._line.send("page", tests=tests[start : start + _PAGE])
         self._line.send(
@@ -185,12 +200,9 @@ class Collector:
     def _fork(self, config: pytest.Config, order: Message) -> bool:
         self._match()
         descriptors.flush(self._buffers)
-        descriptor, self._has_forked = self._line.descriptors.popleft(), True
-        if not forking.fork(tree.Mark(*order["mark"])):
-            os.close(descriptor)
+        self._has_forked = True
+        if not forking.fork(self._line, tree.Mark(*order["mark"])):
             return True
-        self._line.switch(descriptor)
-        self._line.send("alive")
         self._startup.session = None
         self._startup.options.in_fork(config)
         if self._streams:
@@ -198,6 +210,10 @@ class Collector:
         if self._startup.xdist:
             self._work(config, order, apart=True)
             return False
+        return self._work_and_leave(config, order)
+
+    def _work_and_leave(self, config: pytest.Config, order: Message) -> NoReturn:
+        """In a fork of the session, which runs none of its closing hooks."""
         status, inherited = int(pytest.ExitCode.INTERRUPTED), config.pluginmanager.get_plugins()
         try:
             with ExitStack() as clean_ups:  # The session's own are not for a fork to run.
@@ -228,6 +244,8 @@ class Collector:
         self._variables = set(order["env"])
         os.environ.update(order["env"])
         self._log.move(order["log"])
+        if self._startup.check:
+            self._startup.check.answers.catch_up(order["env"])
         self._recorder.brief = order["brief"]
         if order["input"] is not None:
             number = int(order["env"][WORKER])
@@ -246,7 +264,7 @@ class Collector:
                 self._startup.junit,
             )
             config.pluginmanager.register(self._worker)
-        self._worker.work(order["allowance_mib"])
+        self._worker.work(order["allowance_mib"], shared=order["shared"])
         if self._leftovers and apart:
             for plugin in set(self._leftovers.plugins()):
                 self._line.send("leftover", plugin=plugin)
@@ -267,6 +285,8 @@ class Collector:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
+        if self._startup.inherits_session:  # It was interrupted, or failed, before it could work.
+            forking.leave(exitstatus)
         yield
         if self._startup.session:
             self._startup.session.tell_if_stopped()

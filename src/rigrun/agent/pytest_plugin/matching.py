@@ -16,7 +16,7 @@ from types import FunctionType, ModuleType
 
 import pytest
 
-from ..channel import SCRATCH
+from ..channel import DEVICE_COUNT, SCRATCH
 from . import compat
 
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
@@ -34,7 +34,7 @@ def _path() -> Path:
 def publish(items: Mapping[str, pytest.Item]) -> None:
     """In the process whose collection is the selection."""
     draft = _path().with_suffix(".new")
-    draft.write_text(json.dumps(_by_function(items)))
+    draft.write_text(json.dumps([os.environ.get(DEVICE_COUNT), _by_function(items)]))
     draft.replace(_path())
 
 
@@ -42,11 +42,16 @@ def match(items: Mapping[str, pytest.Item]) -> dict[str, pytest.Item]:
     """This process's items, by the ids that they have in the selection."""
     if not _path().exists():  # It is on another node.
         return dict(items)
-    listed: dict[str, _Cases] = json.loads(_path().read_text())
+    their_count, listed = json.loads(_path().read_text())
+    count = os.environ.get(DEVICE_COUNT)
     matched = dict(items)
     for function, ours in _by_function(items).items():
         theirs = listed.get(function, {})
-        if len(theirs) == len(ours) and theirs != ours:
+        # A case such as `[8]`, where the selection has `[1]`, is another test, on more devices.
+        numbers = re.findall(
+            r"\d+", " ".join(key.partition("[")[2] for key in ours.keys() - theirs)
+        )
+        if len(theirs) == len(ours) and theirs != ours and count not in {*numbers} - {their_count}:
             pairs = {key: own for key, own in _pair(theirs, ours).items() if key != own}
             for key, own in pairs.items():
                 compat.rename(items[own], key)  # Plugins in this process name it too.

@@ -31,14 +31,14 @@ class Options:
     def __init__(self, settings: Settings) -> None:
         self.taken: dict[str, Any] = {}
         """For the `listed` message."""
-        self._settings = settings
+        self.settings = settings
         self._temp = Path(os.environ[SCRATCH], "tmp")
         self._log_file: Path | None = None
 
     def before_conftests(self, early: Any) -> None:
         if coverage.wanted(early):
             coverage.leave_out_the_agent()
-            early.cov_append |= not self._settings.first
+            early.cov_append |= not self.settings.first
 
     def take(self, config: pytest.Config) -> None:
         option = config.option
@@ -52,16 +52,16 @@ class Options:
             self.taken["junit_name"] = config.getini("junit_suite_name")
             option.xmlpath = None
         self._choose_seeds(option)
-        if not self._settings.first:
+        if not self.settings.first:
             vars(option).update({name: False for name in _CLEARING if name in vars(option)})
         if path := hasattr(option, "log_file") and (option.log_file or config.getini("log_file")):
             self._log_file = Path(path).absolute()
-            option.log_file = path if self._settings.first else os.devnull  # Opening empties it.
+            option.log_file = path if self.settings.first else os.devnull  # Opening empties it.
         if option.basetemp:
             self._temp = Path(option.basetemp).absolute()
             if Path(os.environ["RIGRUN_OUT"]).resolve().is_relative_to(self._temp.resolve()):
                 raise pytest.UsageError("--basetemp is emptied, so it must not hold the reports")
-            if self._settings.first:
+            if self.settings.first:
                 shutil.rmtree(self._temp, ignore_errors=True)
         self._temp.mkdir(parents=True, exist_ok=True)
         option.basetemp = str(self._own_temp())
@@ -71,16 +71,16 @@ class Options:
         for name, flag in _SEEDS.items():
             value = str(getattr(option, name, ""))
             if value == "default":
-                setattr(option, name, self._settings.seed)
+                setattr(option, name, self.settings.seed)
             elif value.startswith("default:"):
-                setattr(option, name, f"default:{self._settings.seed}")
+                setattr(option, name, f"default:{self.settings.seed}")
             if value.startswith("default"):
-                self.taken.setdefault("seeds", []).append(f"{flag}={self._settings.seed}")
+                self.taken.setdefault("seeds", []).append(f"{flag}={self.settings.seed}")
 
     def seeds(self, option: Any) -> dict[str, object]:
         """The plugins look for these in `workerinput`, but put them there only for xdist."""
         given = {name: getattr(option, name) for name in _SEEDS if hasattr(option, name)}
-        return {name: self._settings.seed if v == "last" else v for name, v in given.items()}
+        return {name: self.settings.seed if v == "last" else v for name, v in given.items()}
 
     def _own_temp(self) -> Path:
         return self._temp / f"worker-{os.getpid()}"

@@ -103,6 +103,21 @@ class Session:
             if self._session.testsfailed > failures and not bad:
                 self._line.send("counted", test=test)
 
+    def _on_recalled(
+        self, test: str, outcome: str, message: str, seconds: float, xfail: bool
+    ) -> None:
+        """Of a test from before the run was interrupted, only its verdict is left to tell."""
+        item, outcome = self.items.get(test), outcome.replace("errored", "failed")
+        report = relay.report_on(item.nodeid if item else test, outcome, message)
+        report.location, report.duration = item.location if item else report.location, seconds
+        if outcome != "failed":
+            report.longrepr = (report.location[0], 0, message) if outcome == "skipped" else None
+        if xfail:
+            report.wasxfail = message
+        if self._controls:
+            vars(report).update(node=self.nodes[0], worker_id=self.nodes[0].gateway.id)
+        _tell_of(report, self._hook_for(item), whole=True)
+
     def _hook_for(self, item: pytest.Item | None) -> Callable[[str], Any]:
         """A conftest hears only of the tests in its folder. Under xdist it hears of all."""
         key = item and item.path

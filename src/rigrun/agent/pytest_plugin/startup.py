@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,7 +11,7 @@ import pytest
 from .. import handover, markers
 from ..channel import WORKER, Channel
 from ..settings import Settings
-from . import compat, coverage, nodes, options, origins, relay
+from . import compat, coverage, listeners, nodes, options, origins, relay
 from .capture import Log
 from .fork_check import ForkCheck
 from .junit import JUnit
@@ -36,7 +37,13 @@ class Startup:
         # The variable is set again when tests start. A suite that copies the environment at import
         # would otherwise have read it, and then each worker would need a collector of its own.
         self._worker = int(os.environ.pop(WORKER, "0"))
-        self.check = ForkCheck(settings.variables) if settings.fork else None
+        self.check = ForkCheck(line, settings) if settings.fork else None
+        self.config: pytest.Config | None = None
+        self.inherits_session = False
+        """This is a fork of the session's process, whose closing hooks are not for it to run."""
+        self._early: Any = None
+        """The options, as far as pytest knows them before it loads conftests."""
+        self._has_started = False
         self._begin = 0
         self._restore_capture = compat.replace_capture(log)
 
@@ -45,31 +52,66 @@ class Startup:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
-        early, settings = early_config.known_args_namespace, self._settings
-        self.options.before_conftests(early)
-        asked = getattr(early, "numprocesses", None)
+        self._early = early_config.known_args_namespace
+        self.options.before_conftests(self._early)
+        self._export()
+        yield
+
+    def _export(self) -> None:
+        """xdist's variables, which a worker's first conftests may read."""
+        asked, settings = getattr(self._early, "numprocesses", None), self._settings
         count = asked if isinstance(asked, int) and asked and not settings.fixed else 0
         if not settings.session and (asked or settings.workers > 1):
-            uid = getattr(early, "testrunuid", None) or settings.uid
+            uid = getattr(self._early, "testrunuid", None) or settings.uid
             nodes.export(nodes.workerinput(self._worker, count or settings.workers, uid))
-        yield
+
+    @property
+    def may_be_interrupted(self) -> bool:
+        """Whether the next order on the line would be the answer to what is sent now."""
+        return self._settings.leads and bool(self._settings.session or self.config)
+
+    @property
+    def may_be_copied(self) -> bool:
+        """Whether a fork of this process could now turn into any worker's collector."""
+        if not self.config:
+            return bool(self._early) and not getattr(self._early, "numprocesses", None)
+        if self.xdist:  # It runs the hooks of the start in each worker.
+            return self._has_started and not self.session and not survey(self.config).opens
+        return self._has_started
+
+    def go_on_as(self, worker: int) -> None:
+        """In the fork of a copy, which was made in the middle of collection or before it."""
+        self._worker = worker
+        self._settings = replace(self._settings, session=False, first=False, leads=False)
+        self.options.settings = self._settings
+        self._export()
+        if config := self.config:
+            self.inherits_session, self.session = not self.xdist, None
+            self.options.in_fork(config)
+            self._join(config)
+            if self.inherits_session:
+                listeners.leave_collection_to_the_session(config)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None]:
         self._restore_capture()
         self.options.take(config)
         self._note_clean_ups(config)
-        self._config = config
+        self.config = config
         if not self._settings.session:
-            order = self._line.receive()
-            self.xdist = order["xdist"]
+            self._join(config)
             options.become_xdists_worker(config.option, asked=self.xdist)
-            given = self.workerinput(config, self._worker, order["input"])
-            nodes.adopt(config, given)
-            if self.check:
-                vars(config)["workerinput"] = self.check.watch_workerinput(given)
         self._begin = self._log.size()
         yield
+
+    def _join(self, config: pytest.Config) -> None:
+        """Wait until the session has started, and become one of its workers."""
+        order = self._line.receive()
+        self.xdist = order["xdist"]
+        given = self.workerinput(config, self._worker, order["input"])
+        nodes.adopt(config, given)
+        if self.check:
+            vars(config)["workerinput"] = self.check.watch_workerinput(given)
 
     def workerinput(self, config: pytest.Config, number: int, packed: str) -> dict[str, Any]:
         """`packed` is from the session. Ranks that start together with it must do without."""
@@ -88,8 +130,8 @@ class Startup:
         vars(config)["add_cleanup"] = add_and_note
 
     def pytest_plugin_registered(self, plugin: object, manager: pytest.PytestPluginManager) -> None:
-        if compat.is_xdists_controller(plugin):
-            self.xdist, self._controller = True, _Controller(self._config)
+        if self.config and compat.is_xdists_controller(plugin):
+            self.xdist, self._controller = True, _Controller(self.config)
             compat.replace_xdists_controller(manager, self._controller)
 
     @pytest.hookimpl(tryfirst=True)
@@ -102,6 +144,7 @@ class Startup:
         started = yield
         config, settings = session.config, self._settings
         compat.trim_terminal(config)
+        self._has_started = not settings.session
         if started.excinfo or not settings.session:
             return
         count = 0
@@ -120,6 +163,7 @@ class Startup:
             serial=_own_scheduler(config) if self.xdist else "",
             header=(self._begin, self._log.size()),
         )
+        self._has_started = True
 
 
 class _Controller:

@@ -2,13 +2,10 @@
 
 import random
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
-from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
 from typing import Any
 
 from . import compat
+from .imports import Imports
 
 _WORDS = 624
 """Python's generator makes this many numbers of 32 bits from each of its states."""
@@ -18,37 +15,19 @@ _MOST_STATES = 500
 class Streams:
     """The global generators of Python, NumPy and torch. Made before the suite is imported."""
 
-    def __init__(self) -> None:
+    def __init__(self, imports: Imports) -> None:
         self._python_at_start = random.getstate()
         self._python: Any = None
         self._torch_seed: int | None = None
-        sys.meta_path.insert(0, self)
+        if "torch" not in sys.modules:
+            imports.after("torch", self._note_seed)
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+    def _note_seed(self, torch: object) -> None:
         """Note the seed that torch chooses at its import, to tell it from one of the suite's."""
-        if name != "torch":
-            return None
-        others = (finder for finder in sys.meta_path if finder is not self)
-        specs = (getattr(f, "find_spec", PathFinder.find_spec)(name, path, target) for f in others)
-        spec = next(filter(None, specs), None)
-        loader: Any = spec and spec.loader
-        if "exec_module" in getattr(loader, "__dict__", ("exec_module",)):
-            return spec
-
-        def execute(module: ModuleType) -> None:
-            del loader.exec_module
-            loader.exec_module(module)
-            self._torch_seed = getattr(module, "initial_seed", lambda: None)()
-
-        loader.exec_module = execute
-        return spec
+        self._torch_seed = getattr(torch, "initial_seed", lambda: None)()
 
     def settle(self) -> None:
-        """Stop watching, once collection is over."""
-        with suppress(ValueError):
-            sys.meta_path.remove(self)
+        """Call this before forking."""
         state = random.getstate()
         self._python = None if _leads_to(self._python_at_start, state) else state
 
@@ -56,12 +35,15 @@ class Streams:
         """In a new fork."""
         if self._python:  # Python has reseeded at the fork.
             random.setstate(self._python)
+        else:
+            self._python_at_start = random.getstate()
         numpy = sys.modules.get("numpy.random")
         if numpy and compat.numpy_is_unseeded(numpy):
             numpy.set_state(numpy.RandomState().get_state())
         torch = sys.modules.get("torch")
         if torch and self._torch_seed is not None and torch.initial_seed() == self._torch_seed:
             torch.default_generator.seed()
+            self._note_seed(torch)
 
 
 def _leads_to(earlier: Any, later: Any) -> bool:

@@ -1,7 +1,6 @@
 """Run tests as the supervisor hands them out."""
 
 import os
-import resource
 import sys
 import time
 import traceback
@@ -20,6 +19,7 @@ from .junit import JUnit
 from .outcome import Outcome
 from .relay import Recorder
 from .unwinding import Unwinding
+from .usage import Usage
 
 # Quick tests come in batches. One that lasts longer than this is dropped, so that the
 # supervisor can give the rest to idle workers.
@@ -81,8 +81,10 @@ class Worker:
     def _spent(self) -> bool:
         return self._damaged or self._unwinding.begun
 
-    def work(self, allowance_mib: int) -> None:
+    def work(self, allowance_mib: int, *, shared: bool) -> None:
+        """`shared` is whether other workers may use its devices."""
         self._growth, self._dismissed = memory.Growth(allowance_mib), False
+        self._usage = Usage(self._growth, shared=shared)
         try:
             while not (self._dismissed or self._spent) and (self._queue or self._ask(idle=True)):
                 self._run(self._queue.popleft())
@@ -90,8 +92,7 @@ class Worker:
             self._test = ""
         # This does nothing, unless the worker was dismissed after its last test's teardown.
         compat.tear_down_for(self._session, None)
-        host_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-        self._channel.send("leaving", device_mib=accelerator.peak_mib(), host_mib=host_mib)
+        self._channel.send("leaving", tuning_seconds=compat.seconds_tuning())
 
     def _ask(self, *, idle: bool) -> bool:
         self._channel.send("want", idle=idle)
@@ -150,7 +151,7 @@ class Worker:
             self._channel.send("counted", test=test)
         leaks = self._growth.leaks()
         output = self._output_starts, self._output_ends
-        result = outcome.fields(test) | {"pid": _getpid()}
+        result = outcome.fields(test) | self._usage.measure() | {"pid": _getpid()}
         events = self._recorder.stop()
         if outcome.details or not outcome.bad:  # Otherwise the reports do not show the fault.
             result["events"] = events

@@ -2,19 +2,19 @@
 
 A collector is a pytest process that has collected the suite. Where it finds that safe, every
 worker is a fork of one. Otherwise a collector becomes a worker itself, and spares start ahead.
+Those collectors are forks too, if a copy was kept from before whatever ruled out forking.
 """
 
 import asyncio
 from collections.abc import Sequence
 
+from rigrun.agent.channel import DEVICE_COUNT, WORKER
 from rigrun.base.decisions import log
-from rigrun.process.mailbox import Overdue, Process
-from rigrun.process.messages import Alive, Collected
+from rigrun.process.mailbox import Process
+from rigrun.process.messages import Collected, Turn
 from rigrun.runners.base import CannotStart
 from rigrun.runners.context import Context
 from rigrun.runners.pytest.launcher import Collector, Env, Launcher
-
-_FORK_SECONDS = 60
 
 
 class Collectors:
@@ -28,10 +28,11 @@ class Collectors:
         self._context, self._launcher = context, launcher
         self._others: list[Collector] = []
         cell, history = context.cell, context.history
-        # With nothing to go on, expect a device suite to start its device at import, as most do.
-        forks = cell.device == "cpu" if history.forks is None else history.forks
-        forks &= cell.suite.fork != "never"
+        forks = history.forks is not False and cell.suite.fork != "never"
         self._guess = Collected("" if forks else "expected", history.reads)
+        self._envs: Sequence[Env] = ()
+        """Of the workers that will probably be asked for first."""
+        launcher.on_turn = self._foresee
 
     @property
     def expected(self) -> Collected:
@@ -49,7 +50,8 @@ class Collectors:
         Returns the one that lists the tests. What was started on a guess must not change the
         result, as it would by taking a port first, so the session then gets a try without them.
         """
-        certain = [env for env in envs if env["RIGRUN_WORKER"] == envs[0]["RIGRUN_WORKER"]]
+        peers = (env for env in envs[1:] if "RANK" in env and env[WORKER] == envs[0][WORKER])
+        certain = [envs[0], *peers]
         try:
             lister = await self._open(envs)
             if not await self._collected_more(lister, certain):
@@ -59,17 +61,30 @@ class Collectors:
                 raise
         log.warning("the session starts again, without the collectors that started beside it")
         await self.end_all([*self._others, *filter(None, [self.session])])
+        await self._launcher.drop_copies()
         return await self._open(certain)
 
     async def _open(self, envs: Sequence[Env]) -> Collector:
-        lister = self.new_session(envs[0])
-        for env in envs[1:]:
-            self.find(env)
+        self._envs, leads = envs, not (self.first or self.ranks_meet)
+        lister = self.session = self._launcher.launch(envs[0], session=True, leads=leads)
+        self._prepare()
         await asyncio.shield(lister.ready)
         if self._launcher.opened.workers and not self.first:  # xdist's controller collects nothing.
+            if not self.serving(envs[0]):
+                self._others.append(self._launcher.launch(envs[0], session=False, leads=leads))
             lister = self.find(envs[0])
             await asyncio.shield(lister.ready)
         return lister
+
+    def _prepare(self) -> None:
+        for env in self._envs[1:]:
+            self.find(env)
+
+    def _foresee(self, turn: Turn) -> None:
+        """Start the collectors that this turn calls for, while the first is still at work."""
+        reads = (*self._guess.reads, *filter(None, [turn.variable]))
+        self._guess = Collected(self._guess.objection or turn.objection, reads)
+        self._prepare()
 
     async def _collected_more(self, lister: Collector, certain: Sequence[Env]) -> bool:
         assert lister.collected is not None
@@ -117,7 +132,7 @@ class Collectors:
                 if spare:
                     self.find(env)
                 return worker
-            if replaced or await self._started(worker):
+            if replaced or await self._launcher.has_started(worker):
                 return worker
             log.warning("%s made no fork, and is replaced", collector.process.log.stem)
             replaced = True
@@ -126,17 +141,10 @@ class Collectors:
     async def _refuse_if_lacking(self, collector: Collector, env: Env) -> None:
         """A file that fails to import only in a second process has met the first, as at a port."""
         assert collector.collected is not None
-        if "RANK" not in env and (lacking := collector.collected.failed - self.expected.failed):
+        alike = "RANK" not in env and env.get(DEVICE_COUNT) == self._envs[0].get(DEVICE_COUNT)
+        if alike and (lacking := collector.collected.failed - self.expected.failed):
             await self.end_all([collector])
             raise CannotStart(f"{min(lacking)} could not be collected a second time")
-
-    async def _started(self, fork: Process) -> bool:
-        try:
-            deadline = self._context.overhead_deadline("hung", most=_FORK_SECONDS)
-            return isinstance((await fork.mailbox.receive(deadline))[1], Alive)
-        except Overdue:
-            await self._context.agents.kill(fork.mailbox)
-            return False
 
     def _drop(self, collector: Collector) -> None:
         collector.claimed = True
@@ -177,6 +185,7 @@ class Collectors:
     async def close(self) -> None:
         """Let idle collectors other than the session end. The agent ends those still at work."""
         context, others, self._others = self._context, self._others, []
+        await self._launcher.drop_copies()
         idle = [other.process for other in others if other.collected and other.process]
         for other in others:
             other.ready.cancel()

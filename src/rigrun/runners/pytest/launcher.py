@@ -5,25 +5,28 @@ import json
 import random
 import signal
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 
 from msgspec.structs import replace
 
-from rigrun.agent.channel import WORKER
+from rigrun.agent.channel import DEVICE_COUNT, DEVICE_MODEL, WORKER
 from rigrun.agent.settings import Settings
 from rigrun.devices import vendors
 from rigrun.model.case import Case
 from rigrun.process import logs
 from rigrun.process.mailbox import Overdue, Process
-from rigrun.process.messages import Collected, Collecting, Opened
+from rigrun.process.messages import Alive, Collected, Collecting, Opened, Turn
 from rigrun.process.site import AGENT
 from rigrun.runners import torchrun
 from rigrun.runners.base import CannotStart
 from rigrun.runners.context import Context
 from rigrun.schedule import capacity
+from rigrun.schedule.demands import Memory
 
 Env = Mapping[str, str]
+
+_FORK_SECONDS = 60
 
 
 @dataclass(eq=False)
@@ -33,6 +36,8 @@ class Collector:
     env: Env
     session: bool
     """It holds the run's pytest session."""
+    leads: bool = False
+    """It is the first to collect, so copies of it are worth keeping."""
     ready: "asyncio.Task[None]" = field(init=False)
     process: Process | None = None
     collected: Collected | None = None
@@ -45,6 +50,20 @@ class Collector:
         if not self.ready.done():
             return False
         return not (self.collected and self.process) or bool(self.process.exit)
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """A process that waits at a point of collection where forking was still safe."""
+
+    process: Process
+    env: Env
+    reads: tuple[str, ...]
+    file: Collecting
+
+    def fits(self, env: Env) -> bool:
+        same = all(self.env.get(name) == env.get(name) for name in self.reads)
+        return same and not self.process.exit
 
 
 class Launcher:
@@ -60,16 +79,25 @@ class Launcher:
         self.gate = asyncio.Event()
         """Until this is set, other processes run no hook of the session's start."""
         self.masks = tuple(vendors.pin(context.cell.device, ()))
-        memory = capacity.Memory(device_peak_mib=context.history.peak_mib)
-        self.workers = capacity.choose(context.cell.suite, context.devices, memory).workers
+        self.differing = (
+            (*self.masks, DEVICE_COUNT) if len(context.cell.inventory.devices) > 1 else ()
+        )
+        """The variables by which collection can tell that devices are hidden."""
+        self.on_turn: Callable[[Turn], None] = lambda _: None
+        self.has_copied = False
+        self.starts_once = False
+        """Any collector can go on from a copy in which the session has started."""
+        self._copies: list[_Copy] = []
+        known = capacity.Known(usual=Memory(context.history.peak_mib))
+        self.workers = capacity.choose(context.cell.suite, context.devices, known).workers
         """The most that there can be, unless `-n` asks for another number."""
         self._context = context
         self._first: Env | None = None
         self._killed_in: set[str] = set()
         self._seed, self._uid = random.SystemRandom().getrandbits(31), uuid.uuid4().hex
 
-    def launch(self, env: Env, *, session: bool) -> Collector:
-        collector = Collector(env, session)
+    def launch(self, env: Env, *, session: bool, leads: bool = False) -> Collector:
+        collector = Collector(env, session, leads)
         collector.ready = asyncio.ensure_future(self._collect(collector))
         # Nobody awaits a spare that is never needed, and asyncio would print its exception.
         collector.ready.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -81,12 +109,15 @@ class Launcher:
 
     def _argv(self, collector: Collector) -> list[str]:
         cell = self._context.cell
+        described = (DEVICE_COUNT, DEVICE_MODEL) if self._context.devices else ()
         settings = Settings(
             session=collector.session,
             first=self._first is None,
             fork=cell.suite.fork != "never",
             skip=list(self.broken),
-            variables=[*self.masks, *torchrun.DIFFERING, "RIGRUN_BACKEND", WORKER],
+            variables=[*self.masks, *torchrun.DIFFERING, "RIGRUN_BACKEND", WORKER, *described],
+            turning=list(self.differing),
+            leads=collector.leads,
             workers=self.opened.workers or self.workers,
             fixed=bool(cell.suite.workers or self.opened.workers),
             seed=self._seed,
@@ -104,20 +135,55 @@ class Launcher:
     async def _collect(self, collector: Collector) -> None:
         context, env = self._context, collector.env
         while not collector.collected:
-            process = context.spawn(self._argv(collector), env, "collect", collector=True)
-            collector.process = process
+            process, file = await self._start(collector)
             if not collector.session:
                 if not self.is_peer(env):
                     await self.gate.wait()
                 xdist, given = bool(self.opened.workers), self.workerinput(env)
                 context.agents.send(process, kind="open", xdist=xdist, input=given)
-            collector.collected = await self._follow(process)
-        for file, size in collector.collected.sizes.items():
-            self.sizes[file] = max(size, self.sizes.get(file, 0))
+            collector.collected = await self._follow(process, env, file)
+        for path, size in collector.collected.sizes.items():
+            self.sizes[path] = max(size, self.sizes.get(path, 0))
 
-    async def _follow(self, process: Process) -> Collected | None:
+    async def _start(self, collector: Collector) -> tuple[Process, Collecting]:
+        """From the latest copy that will do, or else anew. Returns the file that it is in, too."""
+        context, env = self._context, collector.env
+        copies = [copy for copy in self._copies if copy.fits(env) and not collector.session]
+        if copies:
+            collector.process = self._fork(copies[-1].process, env, "collect")
+            if await self.has_started(collector.process):
+                return collector.process, copies[-1].file
+        collector.process = context.spawn(self._argv(collector), env, "collect", collector=True)
+        return collector.process, Collecting()
+
+    def _fork(self, process: Process, env: Env, name: str) -> Process:
+        log = self._context.logs.new(name)
+        return self._context.agents.make_worker(process, env, log, {}, fork=True, collects=True)
+
+    async def has_started(self, fork: Process) -> bool:
+        try:
+            deadline = self._context.overhead_deadline("hung", most=_FORK_SECONDS)
+            return isinstance((await fork.mailbox.receive(deadline))[1], Alive)
+        except Overdue:
+            await self._context.agents.kill(fork.mailbox)
+            return False
+
+    def _keep_a_copy(self, process: Process, env: Env, file: Collecting, turn: Turn) -> None:
+        if turn.clean and WORKER not in turn.reads:
+            self._copies.append(_Copy(self._fork(process, env, "copy"), env, turn.reads, file))
+            self.has_copied = True
+            self.starts_once |= turn.started and {*turn.reads}.isdisjoint(self.differing)
+        else:
+            self._context.agents.send(process, kind="go")
+        self.on_turn(turn)
+
+    async def drop_copies(self) -> None:
+        copies, self._copies = self._copies, []
+        await asyncio.gather(*(self._context.agents.kill(c.process.mailbox) for c in copies))
+
+    async def _follow(self, process: Process, env: Env, file: Collecting) -> Collected | None:
         """Wait for a collection. None if it ended within one file, and should be tried again."""
-        context, file, overdue = self._context, Collecting(), ""
+        context, overdue = self._context, ""
         while not process.exit or process.mailbox.pending:
             deadline = context.overhead_deadline("timed out: made no progress")
             try:
@@ -131,10 +197,13 @@ class Launcher:
                     return message
                 case Collecting():
                     file = message
+                case Turn():
+                    self._keep_a_copy(process, env, file, message)
                 case Opened():
                     self.opened = message
                     if message.workers or not message.once:
                         self.gate.set()
+        await self.drop_copies()  # Their forks would meet the same end.
         what, output = overdue or process.fate, logs.excerpt(process.log)
         status = process.exit.status if process.exit and not overdue else None
         if not file.test or context.deadline.passed:

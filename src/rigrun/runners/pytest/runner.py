@@ -18,12 +18,14 @@ from rigrun.process.messages import Exit, Listed, Page, Uncollected
 from rigrun.runners.attempt import detail_of, message_of
 from rigrun.runners.base import CannotStart, Collection
 from rigrun.runners.context import Context
+from rigrun.runners.pytest import hidden
 from rigrun.runners.pytest.collectors import Collectors
 from rigrun.runners.pytest.launcher import Env, Launcher
 from rigrun.runners.pytest.session import RANKS_SECONDS, Session
 from rigrun.runners.pytest.worker import PytestWorker
 from rigrun.schedule import capacity
 from rigrun.schedule.dispatcher import Assignment, Dispatcher
+from rigrun.schedule.jobs import Needs
 from rigrun.schedule.scheduler import Worker
 
 _USAGE_ERROR = 4
@@ -41,7 +43,7 @@ class PytestRunner:
         self._listed: Listed | None = None
         self._sizes: Counter[str] = Counter()
         self._had_a_fault = self._serial = False
-        self._device_mib = self._host_mib = 0
+        self._tuning_seconds = 0.0
         self._told = 0
         """How many broken files the collection had. Another rank's collector may find more."""
 
@@ -49,6 +51,8 @@ class PytestRunner:
         context, broken = self._context, self._launcher.broken
         self._first_envs = context.envs(workers[0])
         envs = [env for worker in workers for env in context.envs(worker)]
+        if 1 < context.may_show == len(context.devices):
+            envs.append(self._wide_env(tuple(range(context.may_show))))
         try:
             try:
                 tests, listed = await self._open(envs)
@@ -61,7 +65,7 @@ class PytestRunner:
             return Collection(cases=[*broken.values(), _explain(error)])
         finally:
             self._told = len(broken)
-        self._listed, self._sizes = listed, Counter(test.file for test in tests)
+        self._listed = listed
         self._session.begin()
         context.emit(Described(suite_name=listed.junit_name, args=listed.seeds))
         if listed.dist in ("loadfile", "loadscope"):
@@ -70,6 +74,9 @@ class PytestRunner:
         workers_asked = listed.workers or (0 if opened.automatic else opened.workers)
         serial = self._serial = await self._arrange(tests, listed.serial or opened.serial)
         cases = [*broken.values(), *map(_uncollected, listed.uncollected)]
+        if not self._session.exclusive:
+            tests, cases = await self._add_hidden(tests, cases)
+        self._sizes = Counter(test.file for test in tests)
         return Collection(
             tests, cases, listed.root, listed.maxfail, workers_asked, listed.junit, serial
         )
@@ -77,9 +84,37 @@ class PytestRunner:
     async def _open(self, envs: Sequence[Env]) -> tuple[list[Test], Listed]:
         lister = await self._collectors.open(envs)
         assert lister.process is not None
-        found = await self._list(lister.process)
+        found = await self._list(lister.process, first=True)
         self._collectors.first = lister.collected
         return found
+
+    def _wide_env(self, devices: tuple[int, ...]) -> dict[str, str]:
+        return self._context.envs(Worker(0, Needs(len(devices)), devices))[0]
+
+    async def _add_hidden(
+        self, tests: list[Test], cases: list[Case]
+    ) -> tuple[list[Test], list[Case]]:
+        """If collection has looked at the devices, see what it finds when none is hidden."""
+        context, found = self._context, self._collectors.expected
+        looked = found.objection or not {*found.reads}.isdisjoint(self._launcher.differing)
+        if not (looked and context.may_show > 1 and context.lease_all):
+            return tests, cases
+        devices = await context.lease_all()
+        if len(devices) < context.may_show:
+            context.note(
+                f"only {len(devices)} of {context.may_show} devices were free to collect with"
+            )
+        if len(devices) < 2:
+            return tests, cases
+        collector = self._collectors.find(self._wide_env(devices))
+        try:
+            await asyncio.shield(collector.ready)
+            assert collector.process is not None
+            more, _ = await self._list(collector.process, first=False)
+        except CannotStart as error:
+            context.note(f"tests keep to one device, since with more, {error.what}")
+            more = []
+        return hidden.merge(tests, cases, more, len(devices))
 
     async def _arrange(self, tests: Sequence[Test], serial: str) -> bool:
         """Decide where tests run, and say why. True if they run one at a time, in order."""
@@ -94,18 +129,26 @@ class PytestRunner:
             context.note(f"one worker runs all tests in order, because {why}")
         elif found.objection and not exclusive:
             why = text.first_line(found.objection, 300)
-            context.note(f"each worker collects for itself, because {why}", minor=True)
+            since = (
+                ", from the last point that could be forked" if self._launcher.has_copied else ""
+            )
+            remedy = "" if context.cell.suite.fork == "never" else "; do that in a fixture instead"
+            context.note(
+                f"each worker collects for itself{since}, because {why}{remedy}", minor=True
+            )
         if in_session and not exclusive:
             why = "a plugin sums up what their fixtures record"
             context.note(f"{text.plural(in_session, 'test')} to run alone, as {why}", minor=True)
         if context.cell.suite.fork != "never":
-            reads = () if exclusive else found.reads
-            context.emit(Observed(forks=bool(exclusive or not found.objection), reads=reads))
+            # Collectors that start early on this word would not wait for a copy to fork from.
+            early = not (exclusive or self._launcher.has_copied)
+            reads = found.reads if early else ()
+            context.emit(Observed(forks=not (early and found.objection), reads=reads))
         return bool(exclusive or serial)
 
-    async def _list(self, collector: Process) -> tuple[list[Test], Listed]:
+    async def _list(self, collector: Process, *, first: bool) -> tuple[list[Test], Listed]:
         """Every test that was collected, or `CannotStart`. Never just some."""
-        self._context.agents.send(collector, kind="list")
+        self._context.agents.send(collector, kind="list", first=first)
         tests: list[Test] = []
         while True:
             try:
@@ -135,7 +178,6 @@ class PytestRunner:
             return
         session.feed("up", worker=worker.number)
         followed = PytestWorker(self._context, assignment, ranks, session, in_session=in_session)
-        peaks = list(ranks.processes)
         following = asyncio.ensure_future(followed.follow())
         try:
             if in_session:
@@ -144,19 +186,19 @@ class PytestRunner:
         finally:
             following.cancel()
         self._had_a_fault |= followed.faulted
-        self._device_mib = max(self._device_mib, followed.device_mib)
-        if not followed.leaked:  # A leak fills whatever it is allowed, and says nothing of needs.
-            used = (process.exit.peak_mib for process in peaks if process.exit)
-            self._host_mib = max(self._host_mib, followed.host_mib, *used)
+        self._tuning_seconds += followed.tuning_seconds
 
     def _introduce(self, dispatcher: Dispatcher | None) -> None:
         """Tell the session which of the collected tests this run has, before the first result."""
         session = self._session
         if self._listed and not session.dispatcher:
-            tests = list(dispatcher.seconds) if dispatcher else []
+            tests = list(dispatcher.seconds if dispatcher else self._context.answered)
             session.feed("selected", tests=tests, events=self._listed.events)
             for case in self._launcher.broken.values():
                 session.feed("uncollected", test=case.id, failure=case.message)
+            for test, case in self._context.answered.items() if not session.exclusive else ():
+                facts = {"outcome": case.outcome, "message": case.message, "seconds": case.seconds}
+                session.feed("recalled", test=test, xfail=case.xfail, **facts)
             session.dispatcher = dispatcher
 
     async def _start(self, assignment: Assignment) -> tuple[Mailbox, bool]:
@@ -169,8 +211,10 @@ class PytestRunner:
         name = context.logs.unique("worker")
         names = [f"{name}-rank{rank}" if needs.ranks else name for rank in range(len(envs))]
         parallel = workers > 1 and not (needs.session or session.exclusive)
+        share = context.cell.free_mib * context.cell.suite.nodes // processes
         order: dict[str, object] = {
-            "allowance_mib": context.cell.free_mib * context.cell.suite.nodes // processes,
+            "allowance_mib": max(share, 2 * needs.host_mib // len(envs)),
+            "shared": worker.seat.shared or workers > 1,
             # With this, a worker has an id. A lone one without -n has none, as under pytest.
             "input": self._launcher.workerinput(envs[0]) if parallel or session.xdist else None,
             "unset": self._needless_limits() if self._serial and not needs.ranks else [],
@@ -228,7 +272,8 @@ class PytestRunner:
 
     async def finish(self) -> None:
         emit, launcher = self._context.emit, self._launcher
-        emit(Observed(device_mib=self._device_mib, host_mib=self._host_mib))
+        if self._tuning_seconds:
+            emit(Observed(tuning_seconds=self._tuning_seconds))
         if self._listed and self._context.cell.flags.list:
             await self._session.end(last=False, faulted=True)
         elif self._listed:

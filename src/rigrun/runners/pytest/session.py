@@ -63,10 +63,11 @@ class Session:
         if found.shares:
             remedy = "take the data from the reports in pytest_runtest_logreport, or use -n"
             return f"{found.shares}; for more, {remedy}"
-        differing = {WORKER, *(self._launcher.masks if len(self._context.devices) > 1 else ())}
+        differing = {WORKER, *(self._launcher.differing if len(self._context.devices) > 1 else ())}
         read = [f"collection read {name}" for name in found.reads if name in differing]
         objection = found.objection or next(iter(read), "")
-        if found.once and objection and not self._context.isolated:
+        settled = self._launcher.starts_once and WORKER not in found.reads
+        if found.once and objection and not (settled or self._context.isolated):
             return (
                 f"{found.once} must run once, and workers cannot be forked, because"
                 f" {text.first_line(objection, 300)}; for more, use -n, or have the hook ask"

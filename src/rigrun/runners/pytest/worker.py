@@ -12,6 +12,7 @@ from rigrun.runners.attempt import Attempt
 from rigrun.runners.base import CannotStart
 from rigrun.runners.context import Context
 from rigrun.runners.pytest.session import Session
+from rigrun.schedule.demands import Memory
 from rigrun.schedule.dispatcher import Assignment
 
 _LARGEST_BATCH = 64
@@ -38,7 +39,7 @@ class PytestWorker:
     ) -> None:
         """With `in_session`, rank 0 is the session's process, which does not end with its tests."""
         self.session_left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.device_mib = self.host_mib = 0
+        self.tuning_seconds = 0.0
         self.faulted = False
         self.leaked = False
         self.retired = False
@@ -107,9 +108,8 @@ class PytestWorker:
                 if message.output:
                     self._offsets[process] = message.output[1]
                 await self._review(attempt)
-            case Leaving(device_mib, host_mib):
-                self.device_mib = max(self.device_mib, device_mib)
-                self.host_mib = max(self.host_mib, host_mib)
+            case Leaving(tuning_seconds):
+                self.tuning_seconds += tuning_seconds
                 self._left.add(process)
             case Exit(status):
                 self._living.discard(process)
@@ -179,6 +179,7 @@ class PytestWorker:
         self.faulted |= bool(case.fault) or out_of_step
         self._attempt = self._grace = None
         self._batch = min(2 * self._batch, _LARGEST_BATCH) if case.seconds < _QUICK_SECONDS else 1
+        self._note_use(attempt)
         result = attempt.decisive()
         if result and result.stop and not (result.events or result.phase):
             case = attempt.test.not_run(result.stop)
@@ -187,8 +188,16 @@ class PytestWorker:
             self._session.hear(verdict, result if verdict.outcome == case.outcome else None)
         if self.faulted:
             self._retire(f"it cannot go on after {case.id}")
-        elif case.shortage:  # The exception's traceback still holds the memory.
-            self._retire(f"{case.id} ran out of {case.shortage}")
+        elif case.bad and case.shortage:  # The exception's traceback still holds the memory.
+            self._retire(f"{case.id} met a shortage: {case.shortage}")
+
+    def _note_use(self, attempt: Attempt) -> None:
+        assignment, results = self._assignment, attempt.results.values()
+        stacked = -(-len(results) // assignment.worker.needs.devices)
+        device_mib = stacked * max(result.device_mib for result in results)
+        assignment.note_use(Memory(device_mib, sum(result.host_mib for result in results)))
+        if self.leaked:  # A leak fills whatever it is allowed, and says nothing of needs.
+            assignment.used = assignment.used._replace(host_mib=0)
 
     def _down(self, why: str) -> None:
         worker = self._assignment.worker.number

@@ -1,0 +1,1 @@
+"""The caches of Triton, Inductor and torch's extension builder: `--caches keep` and `fresh`."""

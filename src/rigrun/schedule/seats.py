@@ -1,0 +1,88 @@
+"""Who runs where, among all the cells that share one machine's devices, cores and memory."""
+
+import threading
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+MOST_TO_A_DEVICE = 16
+
+Key = Hashable
+"""Names a device."""
+
+
+@dataclass(eq=False)
+class Seat:
+    """What one worker takes up."""
+
+    devices: tuple[Key, ...] = ()
+    """None on the CPU."""
+    processes: int = 1
+    alone: bool = False
+    """No other worker may be on its devices."""
+    apart: bool = False
+    """No other worker may run at all."""
+    device_mib: int = 0
+    """On each of its devices."""
+    host_mib: int = 0
+    most: int = MOST_TO_A_DEVICE
+    """How many workers, itself included, it bears on one device."""
+    shared: bool = False
+    """Another worker has been on one of its devices."""
+    accompanied: bool = False
+    """Another worker has run at the same time."""
+
+
+@dataclass
+class Seats:
+    """Cells that overlap run in threads, so `lock` must be held to read or change this."""
+
+    cores: int = 0
+    host_mib: int = 0
+    """Zero is unknown, here and in `device_mib`."""
+    device_mib: dict[Key, int] = field(default_factory=dict)
+    given_back: set[Key] = field(default_factory=set)
+    """The devices that are no longer leased."""
+    starting: int = 0
+    """How many cells are collecting. That uses devices and cores too."""
+    taken: list[Seat] = field(default_factory=list)
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+    def on(self, device: Key) -> list[Seat]:
+        return [seat for seat in self.taken if device in seat.devices]
+
+    @property
+    def cores_are_busy(self) -> bool:
+        return 0 < self.cores <= sum(seat.processes for seat in self.taken)
+
+    @property
+    def must_not_be_disturbed(self) -> bool:
+        return any(seat.alone for seat in self.taken)
+
+    def admits(self, seat: Seat) -> bool:
+        """Whether the machine as a whole has room. An empty one takes a worker of any size."""
+        if seat.alone and self.starting:
+            return False
+        if not self.taken:
+            return True
+        if seat.apart or any(other.apart for other in self.taken):
+            return False
+        booked = sum(other.host_mib for other in self.taken)
+        return not self.host_mib or booked + seat.host_mib <= self.host_mib
+
+    def fits(self, seat: Seat, device: Key) -> bool:
+        """Whether one device has room."""
+        if device in self.given_back:
+            return False
+        if not (others := self.on(device)):
+            return True
+        everyone, total = [*others, seat], self.device_mib.get(device)
+        if any(each.alone or len(everyone) > each.most for each in everyone):
+            return False
+        return not total or sum(each.device_mib for each in everyone) <= total
+
+    def take(self, seat: Seat) -> None:
+        for other in self.taken:
+            other.accompanied = seat.accompanied = True
+            if not set(other.devices).isdisjoint(seat.devices):
+                other.shared = seat.shared = True
+        self.taken.append(seat)

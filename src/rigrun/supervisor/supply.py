@@ -1,0 +1,93 @@
+"""Keep one cell supplied with devices: more when a job needs them, and none that are surplus."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from rigrun.base.errors import MachineError
+from rigrun.devices.device import Device
+from rigrun.devices.waiting import Wait
+from rigrun.model.problem import Problem
+from rigrun.runners.context import Context
+from rigrun.schedule.dispatcher import Dispatcher
+from rigrun.supervisor.pool import Pool
+
+Check = Callable[[Context, Sequence[Device]], Awaitable[dict[Device, str]]]
+
+
+class Supply:
+    """Adds to `context.devices`, which keeps a device's place even after it is given back."""
+
+    def __init__(self, context: Context, pool: Pool, check: Check) -> None:
+        self._context, self._pool, self._check = context, pool, check
+        self._bad: set[Device] = set()
+        self._wait: Wait | None = None
+        self._next_try = 0.0
+
+    @property
+    def _usable(self) -> int:
+        return len(self._context.cell.inventory.devices) - len(self._bad)
+
+    async def all_that_are_free(self) -> tuple[int, ...]:
+        """Lease what can be had at once. Returns the places of the devices that are then held."""
+        await self._grow(0, self._usable)
+        return tuple(map(self._context.devices.index, self._held()))
+
+    def _held(self) -> list[Device]:
+        return self._pool.held(self._context.devices)
+
+    async def _grow(self, least: int, most: int) -> bool:
+        context, pool = self._context, self._pool
+        enough = pool.grow(context.cell, least + len(self._bad), most + len(self._bad))
+        held = pool.held(context.cell.inventory.devices)
+        new = [device for device in held if device not in (*context.devices, *self._bad)]
+        faults = await self._check(context, new)
+        for device, fault in faults.items():
+            context.note(f"{device.label} ({device.uuid}) was set aside: {fault}")
+        self._bad.update(faults)
+        context.devices += (device for device in new if device not in faults)
+        return enough
+
+    async def provide(self, dispatcher: Dispatcher) -> None:
+        """Call this before placing workers. Devices are asked for only when they can be used."""
+        scheduler = dispatcher.scheduler
+        waiting = scheduler.waiting_needs() if self._context.devices else []
+        lacking = [needs for needs in waiting if needs.devices > len(self._held())]
+        stuck = len(lacking) == len(waiting)
+        if lacking and (stuck or not scheduler.workers) and time.monotonic() >= self._next_try:
+            least = max((needs.devices for needs in lacking if not needs.unsure), default=1)
+            most = max(needs.devices for needs in lacking)
+            enough = await self._grow(least, most)
+            if enough or least > self._usable:
+                self._stop_waiting()
+                scheduler.use([device.keys for device in self._context.devices])
+                dispatcher.make_do_with(len(self._held()), usable=self._usable)
+            elif stuck:
+                self._keep_waiting(dispatcher, least)
+        scheduler.use([device.keys for device in self._context.devices])
+
+    def _keep_waiting(self, dispatcher: Dispatcher, least: int) -> None:
+        cell = self._context.cell
+        self._wait = self._wait or Wait(cell.suite.wait, self._pool.claim)
+        self._next_try = time.monotonic() + self._wait.pause()
+        if dispatcher.scheduler.workers:  # The time that its own tests take does not count.
+            return self._wait.restart()
+        try:
+            self._pool.wait(cell, least, self._wait)
+        except MachineError as error:
+            self._stop_waiting()
+            dispatcher.give_up_wider_than(least - 1, Problem.of(error))
+
+    def _stop_waiting(self) -> None:
+        if self._wait:
+            self._pool.stop_waiting()
+        self._wait = None
+
+    def end_start_up(self) -> None:
+        self._pool.want(self._context.cell, len(self._context.devices))
+
+    def give_back_the_surplus(self, dispatcher: Dispatcher) -> None:
+        """Call this after placing workers."""
+        cell = self._context.cell
+        # ctest gives out devices by its own rules, whichever worker runs the test.
+        wanted = len(self._context.devices) if cell.suite.ctest else dispatcher.devices_wanted()
+        self._pool.want(cell, wanted if self._context.devices else 0)

@@ -1,0 +1,192 @@
+"""What running side by side does to a test is undone, and nothing else is."""
+
+import itertools
+import json
+
+import pytest
+
+from rigrun.config.schema import Suite
+from rigrun.model import case as model
+from rigrun.schedule.demands import Memory
+from rigrun.schedule.dispatcher import Background, Dispatcher
+from rigrun.schedule.scheduler import Capacity, Scheduler
+from rigrun.schedule.seats import Seats
+from rigrun.schedule.throttle import Throttle
+from support import standins
+from support.faults import write
+from support.harness import wait_for
+
+# Of two tests at once, the second to come finds the card taken.
+CONTEST = (
+    "import fcntl, subprocess, sys",
+    "@pytest.mark.parametrize('n', range(2))",
+    "def test_big(n):",
+    "    ran(n)",
+    "    with open('card', 'w') as card:",
+    "        try: fcntl.flock(card, fcntl.LOCK_EX | fcntl.LOCK_NB)",
+    "        except OSError: open('lost', 'w'); lose()",
+    "        while not os.path.exists('lost'): time.sleep(0.02)",
+)
+LOSSES = {
+    "jax": "raise RuntimeError('RESOURCE_EXHAUSTED: Failed to allocate 2GiB')",
+    "vllm": "raise ValueError('Free memory on device (7/79 GiB) is less than desired')",
+    "skip": "pytest.skip('not enough GPU memory')",
+    "abort": "print('terminate called: CUDA error: out of memory'); os.abort()",
+    "child": "subprocess.run([sys.executable, '-c', 'exit(\"CUDA out of memory\")'], check=True)",
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_lack_of_memory_in_any_form_gets_a_second_run_and_then_none(project, loss):
+    standins.nvidia(project, 1)
+    write(project, "test_a.py", f"def lose(): {LOSSES[loss]}", *CONTEST)
+    for attempts in (3, 2):
+        result = project.pytest("--workers", "2", "--timeout", "60")
+        assert (result.counts["passed"], len(project.lines("ran"))) == (2, attempts), result
+        assert ("ran again alone" in result.output) == (attempts == 3)
+        project.write("ran")
+
+
+@pytest.mark.parametrize("devices", [0, 2])
+def test_a_fixed_port_is_had_in_turn_whatever_the_devices(project, devices):
+    if devices:
+        standins.nvidia(project, devices)
+    write(
+        project,
+        "test_a.py",
+        "import socket",
+        "@pytest.fixture(scope='module')",
+        "def server():",
+        "    with socket.socket(socket.AF_UNIX) as listener:",
+        "        try: listener.bind('\\0' + os.getcwd()[-90:])",
+        "        except OSError: open('lost', 'w'); raise",
+        "        yield",
+        "@pytest.mark.parametrize('n', range(4))",
+        "def test_request(server, n):",
+        "    while not os.path.exists('lost'): time.sleep(0.02)",
+    )
+    result = project.pytest("--workers", "2", "--timeout", "60")
+    assert (result.code, result.counts["passed"]) == (0, 4), result
+    assert "found an address in use beside other tests" in result.output
+
+
+@pytest.mark.parametrize(("held", "code"), [(80_000, 0), (20_000, 1)])
+def test_a_test_that_fails_once_is_red_unless_memory_was_seen_nearly_full(project, held, code):
+    standins.measured_nvidia(project)
+    write(
+        project,
+        "test_a.py",
+        "def test_neighbour():",
+        f"    print({held}, file=open(f'held/{{os.getpid()}}', 'w'))",
+        "    while not os.path.exists('failed'): time.sleep(0.02)",
+        "    os.remove(f'held/{os.getpid()}')",
+        "def test_out_of_memory():  # Neither its name nor its source is evidence: out of memory.",
+        "    if os.path.exists('failed'): return",
+        "    while not os.path.exists('go'): time.sleep(0.02)",
+        "    open('failed', 'w')",
+        "    assert 1 + 1 == 3",
+    )
+    running = project.start("rigrun", "pytest", "--out", "out", "--workers", "2")
+    wait_for(lambda: len(project.lines("asked")) >= 3)
+    project.write("go")
+    result = running.finish()
+    assert (result.code, result.found("flaky")) == (code, []), result
+
+
+def test_history_packs_each_test_by_what_its_whole_process_tree_took(project):
+    standins.measured_nvidia(project)
+    project.write(
+        "hold.py",
+        """
+        import os, time
+        print(30_000, file=open(f"held/{os.getpid()}", "w"))
+        # A tool that has been asked three times has seen this process, and rigrun has heard of it.
+        seen = lambda: open("asked").read().split().count(str(os.getpid()))
+        while seen() < 3: time.sleep(0.02)
+        os.remove(f"held/{os.getpid()}")
+        """,
+    )
+    write(
+        project,
+        "test_a.py",
+        "import subprocess, sys",
+        "@pytest.fixture(autouse=True)",
+        "def span(request):",
+        "    began = time.time(); yield",
+        "    ran([int('big' in request.node.name), began, time.time()])",
+        "@pytest.mark.parametrize('n', range(4))",
+        "def test_big(n): subprocess.run([sys.executable, 'hold.py'], check=True)",
+        "@pytest.mark.parametrize('n', range(4))",
+        "def test_small(n): time.sleep(0.3)",
+    )
+    most = []
+    for _ in range(2):
+        project.write("ran")
+        assert project.pytest("--workers", "8", "--timeout", "60").code == 0
+        spans = [json.loads(line) for line in project.lines("ran")]
+        at_once = [[big for big, a, b in spans if a <= moment < b] for _, moment, _ in spans]
+        most.append((max(map(sum, at_once)), max(map(len, at_once))))
+    assert most[0][0] > 2, most
+    assert most[1][0] == 2 < most[1][1], most
+
+
+def test_tests_that_take_much_host_memory_are_not_put_side_by_side():
+    tests = [model.Test(name, "", name) for name in ("big1", "big2", "small1", "small2")]
+    known = {name: model.Demand(host_mib=5000) for name in ("big1", "big2")}
+    dispatcher = Dispatcher(
+        Suite(pytest=()),
+        tests,
+        Scheduler(Capacity(1, 4, 4), Seats(host_mib=8000)),
+        {test.id: 1 for test in tests},
+        lambda _: None,
+        on_cpu=True,
+        background=Background(known, Memory(0, 2000)),
+    )
+    first = [each.take()[0].id for each in list(iter(dispatcher.next_worker, None))]
+    assert first == ["big1", "small1", "small2"]
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        ({}, ["false", "true"]),
+        ({"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}, ["true", "true"]),
+        (
+            {"XLA_CLIENT_MEM_FRACTION": ".3", "TF_FORCE_GPU_ALLOW_GROWTH": "false"},
+            ["None", "false"],
+        ),
+    ],
+)
+def test_frameworks_are_told_to_leave_room_unless_the_user_has_decided(project, env, expected):
+    standins.nvidia(project, 1)
+    names = "XLA_PYTHON_CLIENT_PREALLOCATE", "TF_FORCE_GPU_ALLOW_GROWTH"
+    write(project, "test_a.py", f"def test_a(): [ran(os.getenv(name)) for name in {names}]")
+    assert (project.pytest(env=env).code, project.lines("ran")) == (0, expected)
+
+
+@pytest.mark.parametrize(("each", "settles_at"), [(100, 2), (20, 8), (5, 16)])
+def test_the_share_settles_at_the_fewest_workers_that_keep_the_device_busy(each, settles_at):
+    throttle, shares = Throttle(16), []
+    for second in range(120):
+        throttle.hear(second, min(100, throttle.share * (each if throttle.share > 4 else each / 2)))
+        shares.append(throttle.share)
+    assert set(shares[40:]) == {settles_at}
+    assert len(list(itertools.groupby(shares))) <= 4
+
+
+def test_workers_above_the_share_are_dismissed_and_their_tests_still_run():
+    tests = [model.Test(str(n), "", str(n)) for n in range(12)]
+    scheduler, seconds = Scheduler(Capacity(1, 4, 4)), {test.id: 1 for test in tests}
+    dispatcher = Dispatcher(Suite(pytest=()), tests, scheduler, seconds, [].append, on_cpu=False)
+    workers, sizes = list(iter(dispatcher.next_worker, None)), []
+    while workers:
+        sizes.append(len(workers))
+        for worker in list(workers):
+            if taken := worker.take():
+                worker.report(worker.begin(taken[0].id).case("passed"))
+            else:
+                worker.close()
+                workers.remove(worker)
+        scheduler.share = 2
+        workers += iter(dispatcher.next_worker, None)
+    assert (sizes, dispatcher.unanswered) == ([4, 4, 2, 2, 2, 2], 0)
