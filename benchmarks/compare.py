@@ -1,16 +1,22 @@
 """Run rigrun beside its peers on the same workloads, and print the times.
 
     nox -s benchmarks -- [ROW ...] [--device cuda] [--interpreter PYTHON] [--repeats N]
+                         [--liger CHECKOUT]
 
 Every command shares one warm bytecode cache, so that none of rigrun's gain comes from its own.
 """
 
 import argparse
+import dataclasses
 import os
+import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import workloads
@@ -23,8 +29,13 @@ CORES = len(os.sched_getaffinity(0))
 XDIST = (
     [(CORES, mode) for mode in ("load", "loadfile", "worksteal")]
     if CORES < 8
-    else [(workers, "worksteal") for workers in (CORES // 4, CORES // 2)]
+    else [(workers, "worksteal") for workers in (CORES // 4, CORES // 2, CORES)]
 )
+QUICK = """rms_norm layer_norm swiglu geglu rope kl_div softmax group_norm jsd cross_entropy
+embedding tvd poly_norm sparsemax fused_add_rms_norm"""
+SUITES = "attention,graph-trainer,op-regression,auto-parallel,determinism,llm,gpups"
+GPU_ROWS = ("quick", "tuned", "jax", "memory", "overlap")
+"""These run only when they are named."""
 
 
 def row(function: Callable[[Bench], Figures]) -> Callable[[Bench], Figures]:
@@ -86,6 +97,74 @@ def attention(bench: Bench) -> Figures:
     bench.run(bench.pytest("-m", "smoke"))
     yield from ours(bench)
     yield "pytest", bench.median(bench.pytest())
+
+
+def in_liger(bench: Bench, *args: str) -> None:
+    if not bench.liger:
+        raise SystemExit("this row needs --liger, a checkout of linkedin/Liger-Kernel")
+    shutil.copytree(bench.liger, bench.folder, dirs_exist_ok=True)
+    bench.args = ("-p", "no:benchmark", *args)
+    bench.env["HF_HUB_OFFLINE"] = "1"
+    bench.run(bench.pytest("--collect-only"))
+
+
+@row
+def quick(bench: Bench) -> Figures:
+    """865 of Liger-Kernel's tests. The first command fills Triton's cache for the others."""
+    files = (f"test/transformers/test_{name}.py" for name in QUICK.split())
+    in_liger(bench, *files, "-k", "not dtensor and not mixtralexperts")
+    bench.env["TRITON_CACHE_DIR"] = str(bench.folder / "triton")
+    yield "rigrun, empty cache", bench.rigrun(first=True, repeats=1)
+    yield from ours(bench)
+    yield "  forked", not bench.says("collects for itself")
+    yield bench.best_xdist(XDIST)
+
+
+@row
+def tuned(bench: Bench) -> Figures:
+    """Eight of Liger-Kernel's tests, which between them tune two kernels for four sizes."""
+    in_liger(bench, "test/transformers/test_dyt.py::test_liger_dyt_correctness")
+    yield "rigrun --caches keep, first run", bench.rigrun("--caches", "keep", first=True, repeats=1)
+    yield "rigrun --caches keep, later runs", bench.rigrun("--caches", "keep", first=False)
+    empty = str(bench.folder / "triton")
+    yield "pytest, empty cache", bench.timed_tests(bench.pytest(), TRITON_CACHE_DIR=empty)
+
+
+@row
+def jax(bench: Bench) -> Figures:
+    workloads.matmuls(bench.folder)
+    bench.run(bench.pytest("--collect-only"))
+    yield from ours(bench)
+    yield "pytest", bench.median(bench.pytest())
+
+
+@row
+def memory(bench: Bench) -> Figures:
+    query = ("nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits")
+    total = int(subprocess.check_output(query).split()[0])
+    yield "lower bound", workloads.large_and_small(bench.folder, total, min(CORES, 16))
+    bench.run(bench.pytest("--collect-only"))
+    yield from ours(bench)
+    yield "  second runs with history", bench.says("is to run again")
+    one = dataclasses.replace(bench, _outcomes=Counter())
+    alone = one.rigrun("--only", "test_memory.py::test_hold[1]", first=False)
+    yield "start-up: one small test, less its half second", alone - 0.5
+
+
+@row
+def overlap(bench: Bench) -> Figures:
+    """The seven bundled suites, once each way, with no history and empty compiler caches."""
+    where = ("--interpreter", bench.python, "--device", bench.device, "--out", "out")
+    argv = (*RIGRUN, "run", SUITES, *where, "--caches", "fresh")
+    imports = (
+        "import torch._inductor.compile_fx, torch.distributed.fsdp, torch.distributed.pipelining"
+    )
+    bench.run((bench.python, "-c", imports))
+    for name, flags in {"--overlap": ["--overlap"], "in turn": []}.items():
+        yield (
+            name,
+            bench.timed_tests((*argv, *flags), RIGRUN_CACHE_DIR=f"{bench.folder}/{len(flags)}"),
+        )
 
 
 def on_eight_devices(bench: Bench, widths: tuple[int, ...]) -> Figures:
@@ -214,15 +293,18 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--interpreter", default=sys.executable, help="needs torch and xdist")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--liger", type=Path, help="a checkout, for the rows quick and tuned")
+    parser.add_argument("--keep", help="work in this folder, and leave the logs there")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
+    with nullcontext(options.keep) if options.keep else tempfile.TemporaryDirectory() as scratch:
         env = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
         env.setdefault("PYTHONPYCACHEPREFIX", f"{scratch}/bytecode")
         env |= {"BENCHMARK_DEVICE": options.device, "RIGRUN_LOCK_DIR": f"{scratch}/locks"}
-        for name in options.rows or ROWS:
+        for name in options.rows or [name for name in ROWS if name not in GPU_ROWS]:
             folder = Path(scratch, name)
-            folder.mkdir()
+            folder.mkdir(parents=True)
             bench = Bench(folder, options.interpreter, options.device, options.repeats, dict(env))
+            bench.liger = options.liger
             bench.run((*RIGRUN, "pytest", "--out", "out", "--", "--version"))
             print(f"{name} ({options.device}, {CORES} cores)", flush=True)
             for label, figure in ROWS[name](bench):

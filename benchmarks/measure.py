@@ -27,6 +27,8 @@ class Bench:
     repeats: int
     env: dict[str, str]
     args: Argv = ()
+    liger: Path | None = None
+    """A checkout of Liger-Kernel."""
     peak_mib: int = 0
     """Of the largest process of the last command."""
     _outcomes: Counter[bool | None] = field(default_factory=Counter)
@@ -92,14 +94,19 @@ class Bench:
         commands = [self.pytest(name, report=name) for name in names]
         return self.timed_tests(*commands, at_once=at_once, OMP_NUM_THREADS="1")
 
-    def rigrun(self, *flags: str, first: bool) -> float:
+    def rigrun(self, *flags: str, first: bool, repeats: int = 0) -> float:
         """With rigrun's defaults. A `first` run has no history; another has that of the last."""
         where = ("--interpreter", self.python, "--device", self.device, "--out", "out")
         argv = (*RIGRUN, "pytest", *where, *flags, "--", *self.args)
         cache = self.folder / "cache"
         times = []
-        for _ in range(self.repeats):
+        for _ in range(repeats or self.repeats):
             if first:
                 shutil.rmtree(cache, ignore_errors=True)
             times.append(self.timed_tests(argv, RIGRUN_CACHE_DIR=str(cache)))
         return statistics.median(times)
+
+    def says(self, words: str) -> bool:
+        """Whether the last run's journal or rigrun.log has these words."""
+        paths = (self.folder / "out" / name for name in ("journal.jsonl", "logs/rigrun.log"))
+        return any(words in path.read_text() for path in paths)

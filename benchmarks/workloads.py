@@ -1,5 +1,6 @@
 """The suites that the benchmarks run. Each function writes one into an empty folder."""
 
+import math
 import random
 from pathlib import Path
 
@@ -34,6 +35,36 @@ def operators(folder: Path, crashes: int = 0) -> None:
         if number % 4 == 1 and number // 4 < crashes:
             source += "\ndef test_crash():\n    ctypes.string_at(0)\n"
         (folder / f"test_ops_{number:02}.py").write_text(source)
+
+
+def matmuls(folder: Path) -> None:
+    """16 JAX tests that each multiply two 16384-square matrices."""
+    (folder / "test_jax.py").write_text(
+        """
+import jax, jax.numpy as jnp, pytest
+
+@pytest.mark.parametrize("i", range(16))
+def test_matmul(i):
+    square = jnp.full((16384, 16384), i, jnp.float32)
+    assert (square @ jnp.ones_like(square))[0, 0] == 16384 * i
+"""
+    )
+
+
+def large_and_small(folder: Path, device_mib: int, workers: int) -> float:
+    """64 half-second tests, of which eight take 30 GiB. Returns the least time for them."""
+    (folder / "test_memory.py").write_text(
+        """
+import time, pytest, torch
+
+@pytest.mark.parametrize("i", range(64))
+def test_hold(i):
+    held = torch.ones(30 << 30 if i % 8 == 0 else 1 << 20, dtype=torch.uint8, device="cuda")
+    time.sleep(0.5)
+    assert held[-1] == 1
+"""
+    )
+    return 0.5 * max(math.ceil(64 / workers), math.ceil(8 / (device_mib // (30 << 10))))
 
 
 def trivial(folder: Path, count: int) -> None:

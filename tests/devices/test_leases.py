@@ -119,3 +119,38 @@ def test_a_nested_rigrun_inherits_its_parents_lease(project):
     project.write("rigrun.toml", f"[suites.outer]\ncommand = {json.dumps(inner)}")
     assert project.rigrun("run", "outer", env={"CUDA_VISIBLE_DEVICES": "1"}).code == 0
     assert [env["mask"] for env in seen(project)] == ["1"]
+
+
+def test_devices_that_a_run_has_no_more_use_for_are_given_back(project):
+    standins.nvidia(project, 4)
+    write(project, "long/test_long.py", "def test_long(): open('began', 'w'); until('end')")
+    long = project.start("rigrun", "pytest", "--workers", "4", "--out", "long-out", "--", "long")
+    project.wait_for("began")
+    record(project, 1)
+    result = project.pytest("--device-count", "3", "--wait", "30", "--", "test_a.py")
+    project.write("end")
+    assert (result.code, long.finish().code, seen(project)[0]["mask"]) == (0, 0, "1,2,3"), result
+
+
+def test_a_wide_job_that_was_overtaken_has_the_next_turn(project):
+    standins.nvidia(project, 2)
+    write(project, "test_b.py", "def test_b(): ran(os.environ['AS']); until(os.environ['AS'])")
+
+    def start(name, *flags, **env):
+        argv = ("rigrun", "pytest", "--out", f"out-{name}", "--workers", "1", *flags)
+        return project.start(*argv, env={"AS": name, **env})
+
+    first = start("first")
+    wait_for(lambda: project.lines("ran"))
+    wide = start("wide", "--device-count", "2")
+    wait_for(lambda: "waiting" in wide.output)
+    second = start("second")
+    wait_for(lambda: f"pid {second.process.pid} " in wide.output)
+    project.write("first")
+    assert first.finish().code == 0
+    late = start("late")
+    wait_for(lambda: "waiting" in late.output)  # although a device is free
+    for name in ("second", "wide", "late"):
+        project.write(name)
+    assert [run.finish().code for run in (second, wide, late)] == [0, 0, 0]
+    assert project.lines("ran") == ["first", "second", "wide", "late"]

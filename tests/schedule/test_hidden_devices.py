@@ -1,5 +1,7 @@
 """A test that skips because rigrun hid devices from it runs with enough of them."""
 
+import re
+
 import pytest
 
 from support import standins
@@ -136,4 +138,4 @@ def test_the_gate_lists_the_tests_that_every_cell_skipped(project):
     project.write("rigrun.toml", "".join(suites))
     for result in (project.rigrun("run", "a,b"), project.run("rigrun", "report.gate", "out")):
         assert (result.code, result.found("skipped_everywhere")) == (0, ["test_nowhere"])
-        assert "skipped-everywhere: test_a.py::test_nowhere: no such hardware" in result.output
+        assert re.search("skipped-everywhere: .*test_nowhere: no such hardware", result.output)

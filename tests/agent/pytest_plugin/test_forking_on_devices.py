@@ -78,7 +78,7 @@ ACTS = {
     [
         *(("test_a.py", act, []) for act in ACTS),
         ("conftest.py", "torch.ones()", []),
-        ("test_a.py", "torch.ones()", ["-p", "xdist", "-n", "3"]),
+        ("test_a.py", "torch.ones()", ["-p", "xdist.plugin", "-n", "3"]),
     ],
 )
 def test_workers_go_on_from_the_last_clean_point(project, file, act, args):
@@ -87,7 +87,7 @@ def test_workers_go_on_from_the_last_clean_point(project, file, act, args):
     write(project, "tests.py", "import torch", "def check(): pass", *SIDE_BY_SIDE)
     project.write("test_a.py", prelude * (file == "test_a.py") + project.read("tests.py"))
     project.write("test_z.py", "import pytest\npytest.skip(allow_module_level=True)")
-    result = run(project, "--", "-p", "reportlog", "--report-log=log", *args)
+    result = run(project, "--", "-p", "pytest_reportlog.plugin", "--report-log=log", *args)
     assert f"because {file}:2 {ACTS[act]}; do that in a fixture" in result.output
     assert (standins.torch_imports(project), len(project.lines("after")) >= 3) == (1, True)
     events = [json.loads(line) for line in project.lines("log")]
