@@ -89,3 +89,40 @@ def test_a_rank_gets_a_working_nccl_rendezvous_for_each_test(project):
         """,
     )
     assert project.pytest("--device", "cuda", "--ranks", "1", "--workers", "1").code == 0
+
+
+def test_questions_at_import_get_a_new_processs_answers_and_the_workers_are_forked(project):
+    project.write(
+        "test_a.py",
+        """
+        import pytest, torch
+        from torch import cuda
+        CARD = cuda.get_device_properties(cuda.current_device())
+        def ask(): return cuda.get_device_capability(), cuda.is_bf16_supported(), CARD.name
+        ASKED = ask()
+        @pytest.mark.parametrize("i", range(4))
+        def test_same(i):
+            assert cuda.is_initialized() and ask() == ASKED
+            assert type(CARD) is type(cuda.get_device_properties(0)) and CARD.uuid
+            assert torch.ones(8, 8, device="cuda").matrix_power(2)[0, 0] == 8
+        """,
+    )
+    result = project.pytest("--device", "cuda", "--workers", "2")
+    assert (result.counts["passed"], "collects for itself" in result.output) == (4, False), result
+
+
+def test_jax_is_forked_and_shares_the_device(project):
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("needs JAX")
+    project.write(
+        "test_a.py",
+        """
+        import jax, pytest
+        @pytest.mark.parametrize("i", range(4))
+        def test_sum(i):
+            assert jax.numpy.ones(8).sum() == 8
+            assert jax.devices("gpu")[0].memory_stats()["pool_bytes"] < 1 << 30
+        """,
+    )
+    result = project.pytest("--device", "cuda", "--workers", "4")
+    assert (result.counts["passed"], "collects for itself" in result.output) == (4, False), result

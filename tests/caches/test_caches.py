@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -102,7 +103,7 @@ def test_a_real_extension_is_kept_but_not_past_a_lock_or_an_older_looking_header
     header.write_text("#define VALUE 2\n")
     os.utime(header, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert (first[0], compiled(project, *flags)[0]) == ("1", "2")
-    project.write(f"{os.path.dirname(first[2])}/lock")
+    Path(first[2]).with_name("lock").touch()
     assert compiled(project, *flags)[0] == "2"
 
 

@@ -60,7 +60,8 @@ def test_kills_at_random_moments_leave_each_test_exactly_one_verdict(project, se
         project,
         "test_a.py",
         "@pytest.mark.parametrize('n', range(30))",
-        "def test_a(n): ran(f'test_a[{n}]'); time.sleep(0.08); n % 7 or pytest.skip(); assert n % 5",
+        "def test_a(n):",
+        "    ran(f'test_a[{n}]'); time.sleep(0.08); n % 7 or pytest.skip(); assert n % 5",
     )
     write(
         project,
