@@ -135,3 +135,17 @@ def test_a_file_that_is_left_open_is_named_with_its_line(project):
     project.write("helper.py", "import os\n\nDATA = open(os.__file__)")
     write(project, "test_a.py", "import helper, torch", "def check(): pass", *SIDE_BY_SIDE)
     assert "because helper.py:3 left /" in run(project).output
+
+
+def test_a_plugin_from_pip_install_target_is_not_taken_for_the_projects(project):
+    target = project.bin.parent / "target"
+    (target / "tally-1.dist-info").mkdir(parents=True)
+    (target / "tally-1.dist-info/INSTALLER").write_text("pip")
+    (target / "tally.py").write_text(
+        "def pytest_sessionstart(session): session.config._tally = []\n"
+        "def pytest_runtest_setup(item): item.config._tally\n"
+        "def pytest_sessionfinish(session): len(session.config._tally)"
+    )
+    write(project, "test_a.py", "import torch", "def check(): pass", *SIDE_BY_SIDE)
+    project.env["PYTHONPATH"] += f":{target}"
+    run(project, "--", "-p", "tally")

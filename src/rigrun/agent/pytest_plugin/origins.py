@@ -18,6 +18,12 @@ import pytest
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _AGENT = str(Path(__file__).parent.parent)
+_TARGETS = tuple(
+    f"{folder}/"
+    for folder in (Path(each).absolute() for each in os.getenv("PYTHONPATH", "").split(os.pathsep))
+    if not Path.cwd().is_relative_to(folder) and any(folder.glob("*.dist-info/INSTALLER"))
+)
+"""Folders that `pip install --target` has filled. They are as foreign as site-packages."""
 _FOR_ITSELF = ("<module>", "gettempdir", "_gettempdir")
 """Standard code that takes a pid or a random name for its own needs, and hands neither on."""
 
@@ -83,7 +89,8 @@ def is_project(file: str) -> bool:
     name = file.rpartition("/")[2]
     if name == "conftest.py" or name.startswith("test_"):
         return True
-    foreign = _is_standard(file) or is_ours(file) or "-packages/" in file or "/_pytest/" in file
+    installed = "-packages/" in file or "/_pytest/" in file or file.startswith(_TARGETS)
+    foreign = installed or _is_standard(file) or is_ours(file)
     return bool(file) and not foreign and not file.endswith("/rigrun/plugin.py")
 
 

@@ -16,9 +16,8 @@ _usage = resource.getrusage  # Bound early: tests patch it.
 class Usage:
     """Call `measure` after each test."""
 
-    def __init__(self, growth: Growth, *, shared: bool) -> None:
-        """`shared` is whether other workers may want the device's memory."""
-        self._growth, self._shared = growth, shared
+    def __init__(self, growth: Growth) -> None:
+        self._growth = growth
         self._peaks = _peaks()
         self._reserved = accelerator.reserved()
 
@@ -29,7 +28,8 @@ class Usage:
         before, after = self._reserved, accelerator.reserved()
         taken = before.now + max(0, after.ever - before.ever)
         self._reserved = after
-        if self._shared and after.now >= _WORTH_RETURNING_MIB:
+        # Other workers may need it, and the next test would be charged for it.
+        if after.now >= _WORTH_RETURNING_MIB:
             accelerator.release_memory()
             self._reserved = accelerator.reserved()
         return min(taken, after.peak)

@@ -81,10 +81,9 @@ class Worker:
     def _spent(self) -> bool:
         return self._damaged or self._unwinding.begun
 
-    def work(self, allowance_mib: int, *, shared: bool) -> None:
-        """`shared` is whether other workers may use its devices."""
+    def work(self, allowance_mib: int) -> None:
         self._growth, self._dismissed = memory.Growth(allowance_mib), False
-        self._usage = Usage(self._growth, shared=shared)
+        self._usage = Usage(self._growth)
         try:
             while not (self._dismissed or self._spent) and (self._queue or self._ask(idle=True)):
                 self._run(self._queue.popleft())

@@ -214,7 +214,6 @@ class PytestRunner:
         share = context.cell.free_mib * context.cell.suite.nodes // processes
         order: dict[str, object] = {
             "allowance_mib": max(share, 2 * needs.host_mib // len(envs)),
-            "shared": worker.seat.shared or workers > 1,
             # With this, a worker has an id. A lone one without -n has none, as under pytest.
             "input": self._launcher.workerinput(envs[0]) if parallel or session.xdist else None,
             "unset": self._needless_limits() if self._serial and not needs.ranks else [],
