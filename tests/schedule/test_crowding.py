@@ -7,6 +7,7 @@ import pytest
 
 from rigrun.config.schema import Suite
 from rigrun.model import case as model
+from rigrun.schedule import ramp
 from rigrun.schedule.demands import Memory
 from rigrun.schedule.dispatcher import Background, Dispatcher
 from rigrun.schedule.scheduler import Capacity, Scheduler
@@ -144,6 +145,80 @@ def test_tests_that_take_much_host_memory_are_not_put_side_by_side():
     )
     first = [each.take()[0].id for each in list(iter(dispatcher.next_worker, None))]
     assert first == ["big1", "small1", "small2"]
+
+
+def on_one_device(sizes, mib=80_000, workers=4):
+    """A dispatcher for tests that have taken these amounts of device memory."""
+    tests = [model.Test(str(n), "", str(n)) for n in range(len(sizes))]
+    known = {str(n): model.Demand(device_mib=size) for n, size in enumerate(sizes) if size}
+    scheduler = Scheduler(Capacity(1, workers, workers), Seats(device_mib={"card": mib}))
+    scheduler.use(["card"])
+    scheduler.booking = Memory(1000)
+    return Dispatcher(
+        Suite(pytest=()),
+        tests,
+        scheduler,
+        {test.id: 1 for test in tests},
+        lambda _: None,
+        on_cpu=False,
+        background=Background(known, Memory(mib // 16)),
+    )
+
+
+def test_workers_go_on_from_one_size_of_test_to_the_next_and_never_overfill_the_device():
+    sizes = [30_000, 24_000, 19_000, 15_000, 12_000, 9_000, 0, 0, 0, 0] * 4
+    dispatcher = on_one_device(sizes)
+    workers, started, ran = [], 0, []
+    while dispatcher.unanswered:
+        new = list(iter(dispatcher.next_worker, None))
+        workers, started = workers + new, started + len(new)
+        worker = workers.pop(0)
+        taken = worker.take()  # A worker asks for its next test before its last has ended.
+        if worker.running:
+            ran.append(worker.report(worker.running.case("passed")).id)
+        if taken:
+            worker.begin(taken[0].id)
+            workers.append(worker)
+        else:
+            worker.close()
+        assert sum(sizes[int(each.running.id)] for each in workers if each.running) <= 80_000
+    assert (started, sorted(map(int, ran))) == (4, list(range(40)))
+
+
+def test_memory_stays_booked_until_the_next_test_begins():
+    dispatcher = on_one_device([60_000, 0, 0], mib=66_000)
+    (large,) = iter(dispatcher.next_worker, None)
+    large.begin(large.take()[0].id)
+    (small,) = large.take()
+    assert dispatcher.next_worker() is None
+    large.report(large.running.case("passed"))
+    large.begin(small.id)
+    assert dispatcher.next_worker() is not None
+
+
+@pytest.mark.parametrize(
+    ("start", "tests", "timed", "expected"),
+    [
+        (ramp.USUAL, 20, None, [1, 7, 16]),
+        (ramp.USUAL, 800, 0.07, [1, 7, 16]),
+        (ramp.USUAL, 100, 0.05, [1, 4, 16]),
+        (ramp.WITH_JAX, 15, None, [1, 1, 1]),
+        (ramp.WITH_JAX, 15, 1, [1, 2, 2]),
+        (ramp.WITH_JAX, 3000, 1, [1, 7, 16]),
+    ],
+)
+def test_workers_join_a_device_in_turn_while_the_work_is_worth_it(start, tests, timed, expected):
+    now, workers, counts = 0, 0, []
+    pace = ramp.Ramp(start, lambda: now)
+    if timed:
+        pace.hear(timed)
+    # The tests never end, so by the last moment an estimate of two seconds has proved wrong.
+    for moment in (0, 1, 5):
+        now = moment
+        while workers < 16 and pace.wants_another(workers, tests):
+            workers += 1
+        counts.append(workers)
+    assert counts == expected
 
 
 @pytest.mark.parametrize(

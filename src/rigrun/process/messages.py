@@ -112,6 +112,8 @@ class Collected(_Message, frozen=True):
     """No plugin listens, and pytest itself needs only the reports that it counts."""
     said: tuple[int, int] = (0, 0)
     """Where pytest's words on the collection are in the log."""
+    jax: bool = False
+    """JAX has been imported."""
 
 
 class Page(_Message, frozen=True):

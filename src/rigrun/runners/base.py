@@ -27,6 +27,8 @@ class Collection:
     junit: str = ""
     serial: bool = False
     """The tests must run one at a time, in this order."""
+    jax: bool = False
+    """Collection has imported JAX."""
 
 
 class CannotStart(Exception):

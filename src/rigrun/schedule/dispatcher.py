@@ -42,7 +42,7 @@ class Background:
 
     demands: Mapping[str, Demand] = field(default_factory=dict)
     allowance: Memory = field(default_factory=Memory)
-    """A worker's share of the memory. Tests that have taken more get workers of their own."""
+    """A worker's share of the memory. Tests that have taken more are booked for by themselves."""
     usable: int = 0
     """How many devices a test that skips may be given. Zero, if the user has decided."""
     answered: Collection[str] = ()
@@ -121,7 +121,7 @@ class Dispatcher:
 
     def _add_next(self) -> None:
         jobs = self._later.popleft()
-        self.scheduler.closed -= {job.needs for job in jobs}
+        self.scheduler.closed -= {job.needs.shape for job in jobs}
         self.scheduler.add(jobs)
 
     def next_worker(self) -> "Assignment | None":
@@ -153,8 +153,10 @@ class Dispatcher:
     def _judge(
         self, assignment: "Assignment", test: Test, case: Case, parts: Sequence[Case]
     ) -> Case | None:
-        needs, failures = assignment.worker.needs, self._failures.get(test.id, [])
+        needs, failures = assignment.needs, self._failures.get(test.id, [])
         after_others = assignment.reported > 1
+        if after_others and self.scheduler.ramp:
+            self.scheduler.ramp.hear(case.seconds)
         # A fixture that earlier tests used may be what they left it, which no retry would show.
         inherited = after_others and case.phase == "shared-teardown"
         if case.outcome != "passed" and not (self.stopped or inherited):
@@ -179,9 +181,9 @@ class Dispatcher:
 
     def _put_off(self, assignment: "Assignment", test: Test, case: Case) -> bool:
         """Arrange a second run, if crowding or hidden devices may be to blame."""
-        worker, group = assignment.worker, self._groups.get(test.id)
+        needs, seat, group = assignment.needs, assignment.worker.seat, self._groups.get(test.id)
         most = self._most_devices(group.tests if group else [test])
-        again = self._second_runs.wanted(case, worker.needs, worker.seat, assignment.pressure, most)
+        again = self._second_runs.wanted(case, needs, seat, assignment.pressure, most)
         if group and group.needs and not again and case.outcome == "skipped":
             again = group.needs  # It may have skipped for want of a test that was put off.
             self._second_runs.put_off(case)
@@ -193,16 +195,16 @@ class Dispatcher:
 
     def _queue(self, tests: Sequence[Test], needs: Needs) -> None:
         log.info("%s is to run again with %s", tests[-1].id, needs)
-        self.scheduler.closed.discard(needs)
+        self.scheduler.closed.discard(needs.shape)
         self.scheduler.add([Job(tuple(tests), needs, sum(self.seconds[t.id] for t in tests))])
 
     def make_do_with(self, devices: int, *, usable: int) -> None:
         """No more than `devices` are free, and no more than `usable` ever will be."""
         for needs in self.scheduler.waiting_needs():
             if needs.devices > devices and (needs.unsure or needs.devices > usable):
-                for job in self._withdraw(needs):
+                for job in self.scheduler.drop(needs.shape):
                     if needs.unsure:
-                        self._queue(job.tests, needs._replace(devices=devices))
+                        self._queue(job.tests, job.needs._replace(devices=devices))
                     else:
                         self._give_up([job], too_few(needs, usable))
 
@@ -211,12 +213,8 @@ class Dispatcher:
         self.emit(why)
         for needs in self.scheduler.waiting_needs():
             if needs.devices > devices and not needs.unsure:
-                for test in (test for job in self._withdraw(needs) for test in job.tests):
+                for test in (t for job in self.scheduler.drop(needs.shape) for t in job.tests):
                     self._answer(test, [test.not_run(f"it needs {needs.devices} devices")])
-
-    def _withdraw(self, needs: Needs) -> list[Job]:
-        in_use = any(worker.needs == needs for worker in self.scheduler.workers)
-        return [] if in_use else self.scheduler.drop(needs)
 
     def devices_wanted(self) -> int:
         """How many devices the workers and the jobs that are left could use at once."""
@@ -249,18 +247,17 @@ class Dispatcher:
 
     def remove(self, assignment: "Assignment", failure: str) -> None:
         """A worker has ended. `failure` says why, if it could not start."""
-        needs = assignment.worker.needs
+        shape = assignment.worker.needs.shape
         self.scheduler.release(assignment.worker)
         if not assignment.reported and (failure or assignment.worker.has_worked):
-            self._false_starts[needs] += 1
+            self._false_starts[shape] += 1
             self._last_failure = failure or "it ended before its first test"
-        elif assignment.reported and self._false_starts[needs] < _STARTS:
-            self._false_starts[needs] = 0
-        if self._false_starts[needs] >= _STARTS:
+        elif assignment.reported and self._false_starts[shape] < _STARTS:
+            self._false_starts[shape] = 0
+        if self._false_starts[shape] >= _STARTS:
             # Workers that did start carry on. Once the last has ended, the rest is given up.
-            self.scheduler.closed.add(needs)
-            if all(worker.needs != needs for worker in self.scheduler.workers):
-                self._abandon(self.scheduler.drop(needs))
+            self.scheduler.closed.add(shape)
+            self._abandon(self.scheduler.drop(shape))
 
     def _abandon(self, jobs: Sequence[Job]) -> None:
         if jobs and not self.stopped:
@@ -296,6 +293,8 @@ class Assignment:
     dispatcher: Dispatcher
     worker: Worker
     running: Test | None = None
+    needs: Needs = field(default_factory=Needs)
+    """The running test's. The worker's own change as soon as it asks for its next test."""
     began: float = 0
     """When the running test did, by `time.monotonic`."""
     used: Memory = field(default_factory=Memory)
@@ -350,7 +349,8 @@ class Assignment:
             self._held = {}
 
     def begin(self, test: str) -> Test:
-        self.running = self._held.pop(test)
+        self.running, self.needs = self._held.pop(test), self.worker.needs
+        self.dispatcher.scheduler.book_exactly(self.worker)
         self.began, self.used, self.pressure = time.monotonic(), Memory(), self._pressure_now
         self.dispatcher.emit(Began(self.worker.number, test))
         return self.running

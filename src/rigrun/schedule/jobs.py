@@ -12,7 +12,7 @@ from rigrun.model.case import Test
 
 
 class Needs(NamedTuple):
-    """Jobs with equal needs can follow one another in the same worker."""
+    """What a job must have of its worker."""
 
     devices: int = 1
     ranks: int = 0
@@ -29,6 +29,11 @@ class Needs(NamedTuple):
     device_mib: int = 0
     host_mib: int = 0
     """These two are set only for tests that take more than a worker's share."""
+
+    @property
+    def shape(self) -> "Needs":
+        """Jobs of one shape can follow one another in a worker, which books memory for each."""
+        return self._replace(device_mib=0) if self.device_mib else self
 
 
 class Job(NamedTuple):

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from rigrun.schedule.demands import Memory
 from rigrun.schedule.jobs import Job, Needs
+from rigrun.schedule.ramp import Ramp
 from rigrun.schedule.seats import MOST_TO_A_DEVICE, Key, Seat, Seats
 
 # Below this, a job is not worth taking out of its file's order.
@@ -44,6 +45,7 @@ class Worker:
 
     number: int
     needs: Needs
+    """Those of the jobs that it is on. Their shape never changes."""
     devices: tuple[int, ...]
     seat: Seat = field(default_factory=Seat)
     has_worked: bool = False
@@ -57,11 +59,13 @@ class _Queue:
     """The waiting jobs that have the same needs."""
 
     waiting: int = 0
+    tests: int = 0
     seconds: float = 0
     unclaimed: list[_Streak] = field(default_factory=list)
 
     def count(self, job: Job, sign: int) -> None:
         self.waiting += sign
+        self.tests += sign * len(job.tests)
         self.seconds += sign * job.seconds
 
 
@@ -77,6 +81,8 @@ class Scheduler:
         self.capacity = capacity
         self.share = capacity.share
         """Workers to a device for now, which may be fewer than there is room for."""
+        self.ramp: Ramp | None = None
+        """Without one, workers start as soon as there is room."""
         self.strict = False
         """Whether other cells' workers count towards the share."""
         self.booking = Memory()
@@ -87,7 +93,7 @@ class Scheduler:
         self._keys: Sequence[Key] = ()
         self.workers: list[Worker] = []
         self.closed: set[Needs] = set()
-        """Needs for which no more workers are to be started."""
+        """Shapes for which no more workers are to be started."""
         self._queues: dict[Needs, _Queue] = {}
         self._order = itertools.count()
 
@@ -135,11 +141,12 @@ class Scheduler:
             # Each cell may have one worker, so that none waits for all the others to finish.
             if 0 < len(self.workers) < len(self.seats.taken) and self.seats.cores_are_busy:
                 return None
-            queued = (needs for needs in self.waiting_needs() if needs not in self.closed)
+            queued = (needs for needs in self.waiting_needs() if needs.shape not in self.closed)
             for needs in sorted(queued, key=self._urgency):
                 if (needs.session and self.workers) or self.waiting(needs) <= self._starting(needs):
                     continue
-                if devices := self._room(needs, seat := self._seat(needs)):
+                devices = self._room(needs, seat := self._seat(needs))
+                if devices and self._is_worth_starting(needs.shape):
                     seat.devices = tuple(self._keys[d] for d in devices) if self._keys else ()
                     self.seats.take(seat)
                     taken = {worker.number for worker in self.workers}
@@ -147,6 +154,20 @@ class Scheduler:
                     self.workers.append(Worker(number, needs, devices, seat))
                     return self.workers[-1]
         return None
+
+    def _is_worth_starting(self, shape: Needs) -> bool:
+        if not self.ramp or shape.fresh:
+            return True
+        places = self.capacity.devices // shape.devices
+        tests = sum(self._queues[needs].tests for needs in self._of_shape(shape))
+        return self.ramp.wants_another(len(self.workers_of(shape)) // places, tests / places)
+
+    def workers_of(self, shape: Needs) -> list[Worker]:
+        return [worker for worker in self.workers if worker.needs.shape == shape]
+
+    def _of_shape(self, shape: Needs) -> list[Needs]:
+        """The needs that jobs wait with, from the one that takes the most memory."""
+        return sorted((n for n in self.waiting_needs() if n.shape == shape), reverse=True)
 
     def _seat(self, needs: Needs) -> Seat:
         processes, share = needs.ranks or 1, self.capacity.share
@@ -206,19 +227,31 @@ class Scheduler:
             worker.surplus |= min(load[device] for device in worker.devices) > self.share
         if worker.surplus:
             return None
-        queue = self._queues[worker.needs]
         if not (worker.streak and worker.streak.jobs):
             if nearby:
                 return None
-            worker.streak = (
-                heapq.heappop(queue.unclaimed) if queue.unclaimed else self._steal(worker)
-            )
+            worker.streak = self._next_streak(worker)
         if not worker.streak:
             return None
         job = worker.streak.jobs.popleft()
-        queue.count(job, -1)
+        self._queues[worker.needs].count(job, -1)
         worker.has_worked = True
         return job
+
+    def _next_streak(self, worker: Worker) -> _Streak | None:
+        """Of the jobs that take the most memory, among those that its devices have room for."""
+        with self.seats.lock:
+            for needs in self._of_shape(worker.needs.shape):
+                if self.seats.grow(worker.seat, self._seat(needs).device_mib):
+                    worker.needs, unclaimed = needs, self._queues[needs].unclaimed
+                    return heapq.heappop(unclaimed) if unclaimed else self._steal(worker)
+        return None
+
+    def book_exactly(self, worker: Worker) -> None:
+        """Call this when a test begins. The one before may have needed more, until its very end."""
+        if worker.seat.device_mib:
+            with self.seats.lock:
+                worker.seat.device_mib = self._seat(worker.needs).device_mib
 
     def _steal(self, thief: Worker) -> _Streak | None:
         """The later half of the longest streak that another worker is on."""
@@ -242,8 +275,9 @@ class Scheduler:
         if worker.streak and worker.streak.jobs:
             heapq.heappush(self._queues[worker.needs].unclaimed, worker.streak)
 
-    def drop(self, needs: Needs) -> list[Job]:
-        """Remove and return every waiting job with these needs, once no worker has them."""
-        jobs = [job for streak in self._queues[needs].unclaimed for job in streak.jobs]
-        self._queues[needs] = _Queue()
+    def drop(self, shape: Needs) -> list[Job]:
+        """Remove and return every waiting job of this shape, unless a worker could take it."""
+        dropped = [] if self.workers_of(shape) else self._of_shape(shape)
+        jobs = [job for n in dropped for each in self._queues[n].unclaimed for job in each.jobs]
+        self._queues |= {needs: _Queue() for needs in dropped}
         return jobs

@@ -22,7 +22,9 @@ class Seat:
     apart: bool = False
     """No other worker may run at all."""
     device_mib: int = 0
-    """On each of its devices."""
+    """Booked, on each of its devices."""
+    seen_mib: int = 0
+    """What it held there when it was last measured, which may be more."""
     host_mib: int = 0
     most: int = MOST_TO_A_DEVICE
     """How many workers, itself included, it bears on one device."""
@@ -73,12 +75,21 @@ class Seats:
         """Whether one device has room."""
         if device in self.given_back:
             return False
-        if not (others := self.on(device)):
-            return True
-        everyone, total = [*others, seat], self.device_mib.get(device)
-        if any(each.alone or len(everyone) > each.most for each in everyone):
+        everyone = [*self.on(device), seat]
+        if len(everyone) > 1 and any(each.alone or len(everyone) > each.most for each in everyone):
             return False
-        return not total or sum(each.device_mib for each in everyone) <= total
+        return self._has_memory(seat, seat.device_mib, device)
+
+    def _has_memory(self, seat: Seat, mib: int, device: Key) -> bool:
+        others = [max(s.device_mib, s.seen_mib) for s in self.on(device) if s is not seat]
+        total = self.device_mib.get(device)
+        return not (others and total) or sum(others) + mib <= total
+
+    def grow(self, seat: Seat, mib: int) -> bool:
+        """Book at least this much for a seat that is taken, if its devices have room."""
+        if mib > seat.device_mib and all(self._has_memory(seat, mib, d) for d in seat.devices):
+            seat.device_mib = mib
+        return mib <= seat.device_mib
 
     def take(self, seat: Seat) -> None:
         for other in self.taken:

@@ -30,8 +30,10 @@ class Gauge:
         for assignment in assignments if reading is not self._last else ():
             devices = assignment.worker.seat.devices
             assignment.feel(self._pressure(reading, devices))
+            use = self._use(reading, assignment.worker.number)
+            assignment.worker.seat.seen_mib = use.device_mib and use.device_mib + CONTEXT_MIB
             if assignment.running and assignment.began <= reading.at:
-                assignment.note_use(self._use(reading, assignment.worker.number))
+                assignment.note_use(use)
             loads = (reading.loads[key] for key in devices if key in reading.loads)
             busy += [load.busy_percent for load in loads if load.busy_percent is not None]
         self._last = reading

@@ -27,7 +27,7 @@ from rigrun.results.history import History
 from rigrun.runners import RUNNERS
 from rigrun.runners.base import Collection, Runner
 from rigrun.runners.context import Context
-from rigrun.schedule import capacity, demands
+from rigrun.schedule import capacity, demands, ramp
 from rigrun.schedule.capacity import Known
 from rigrun.schedule.demands import Memory
 from rigrun.schedule.dispatcher import Background, Dispatcher
@@ -178,6 +178,8 @@ class Supervisor:
         )
         ours = context.devices and not capacity.is_chosen(suite)
         throttle = Throttle(room.share, self.history.share) if ours else None
+        if ours:
+            scheduler.ramp = ramp.Ramp(ramp.WITH_JAX if found.jax else ramp.USUAL)
         gauge = Gauge(context, self.pool.monitor, throttle)
         await dispatch.run(context, runner, dispatcher, self._supply, gauge)
         if throttle:

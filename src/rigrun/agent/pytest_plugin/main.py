@@ -142,6 +142,7 @@ class Collector:
             has_hooks=bool(found.opens or found.listens),
             brief=not found.listens and listeners.only_pytest_listens(config),
             said=self._said,
+            jax="jax" in sys.modules,
         )
 
     def _receive(self) -> Message:

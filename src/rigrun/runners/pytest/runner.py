@@ -77,9 +77,8 @@ class PytestRunner:
         if not self._session.exclusive:
             tests, cases = await self._add_hidden(tests, cases)
         self._sizes = Counter(test.file for test in tests)
-        return Collection(
-            tests, cases, listed.root, listed.maxfail, workers_asked, listed.junit, serial
-        )
+        options = listed.maxfail, workers_asked, listed.junit, serial
+        return Collection(tests, cases, listed.root, *options, self._collectors.expected.jax)
 
     async def _open(self, envs: Sequence[Env]) -> tuple[list[Test], Listed]:
         lister = await self._collectors.open(envs)
