@@ -58,7 +58,7 @@ def test_a_command_sees_as_many_devices_as_it_is_told_of_whatever_its_own_mask(p
     assert project.read("seen") == "2 1,2\n"
 
 
-def test_skips_under_pinning_are_pointed_out_and_can_fail_the_run(project):
+def test_skips_under_a_given_device_count_are_pointed_out_and_can_fail_the_run(project):
     standins.nvidia(project, 2)
     project.write(
         "test_a.py",
@@ -69,6 +69,6 @@ def test_skips_under_pinning_are_pointed_out_and_can_fail_the_run(project):
         def test_two(): pass
         """,
     )
-    assert "use --device-count" in " ".join(project.pytest().summary["notes"])
-    assert project.pytest("--max-skipped", "0").code == 1
+    pinned = project.pytest("--max-skipped", "0", "--device-count", "1")
+    assert (pinned.code, "raise --device-count" in " ".join(pinned.summary["notes"])) == (1, True)
     assert project.pytest("--max-skipped", "0", "--device-count", "all").code == 0
