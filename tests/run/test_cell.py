@@ -70,5 +70,5 @@ def test_skips_under_a_given_device_count_are_pointed_out_and_can_fail_the_run(p
         """,
     )
     pinned = project.pytest("--max-skipped", "0", "--device-count", "1")
-    assert (pinned.code, "raise --device-count" in " ".join(pinned.summary["notes"])) == (1, True)
+    assert (pinned.code, "use --device-count" in " ".join(pinned.summary["notes"])) == (1, True)
     assert project.pytest("--max-skipped", "0", "--device-count", "all").code == 0

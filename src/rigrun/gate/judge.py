@@ -114,7 +114,7 @@ def _check_counts(run: Run, summary: Summary) -> int:
         summary.notes.append(
             f"{text.plural(len(hidden), 'test')} skipped while each job saw"
             f" {max(hidden)} of {len(header.devices)} devices;"
-            " if they need more, raise --device-count"
+            " if they need more, use --device-count"
         )
     return executed
 
