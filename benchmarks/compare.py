@@ -1,7 +1,7 @@
 """Run rigrun beside its peers on the same workloads, and print the times.
 
     nox -s benchmarks -- [ROW ...] [--device cuda] [--interpreter PYTHON] [--repeats N]
-                         [--liger CHECKOUT]
+                         [--liger CHECKOUT] [--brief]
 
 Every command shares one warm bytecode cache, so that none of rigrun's gain comes from its own.
 """
@@ -20,7 +20,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import workloads
-from measure import RIGRUN, Argv, Bench
+from measure import RIGRUN, Argv, Bench, Differs
 
 Figures = Iterator[tuple[str, float]]
 ROWS: dict[str, Callable[[Bench], Figures]] = {}
@@ -52,7 +52,7 @@ def against_pytest(bench: Bench) -> Figures:
     bench.run(bench.pytest("--collect-only"))
     yield from ours(bench)
     yield "pytest", bench.median(bench.pytest())
-    yield bench.best_xdist(XDIST)
+    yield from bench.xdist(XDIST)
 
 
 @row
@@ -67,7 +67,7 @@ def crashes(bench: Bench) -> Figures:
     bench.run(bench.pytest("--collect-only"))
     yield from ours(bench)
     # Under loadfile, xdist hands a crashed test out again for ever.
-    yield bench.best_xdist([setting for setting in XDIST if setting[1] != "loadfile"])
+    yield from bench.xdist([setting for setting in XDIST if setting[1] != "loadfile"])
 
 
 @row
@@ -105,29 +105,34 @@ def in_liger(bench: Bench, *args: str) -> None:
     shutil.copytree(bench.liger, bench.folder, dirs_exist_ok=True)
     bench.args = ("-p", "no:benchmark", *args)
     bench.env["HF_HUB_OFFLINE"] = "1"
-    bench.run(bench.pytest("--collect-only"))
 
 
 @row
 def quick(bench: Bench) -> Figures:
-    """865 of Liger-Kernel's tests. The first command fills Triton's cache for the others."""
+    """865 of Liger-Kernel's tests. A first run fills the caches, unless they are full already."""
     files = (f"test/transformers/test_{name}.py" for name in QUICK.split())
     in_liger(bench, *files, "-k", "not dtensor and not mixtralexperts")
-    bench.env["TRITON_CACHE_DIR"] = str(bench.folder / "triton")
-    yield "rigrun, empty cache", bench.rigrun(first=True, repeats=1)
+    bench.env.setdefault("TRITON_CACHE_DIR", str(bench.folder / "triton"))
     yield from ours(bench)
     yield "  forked", not bench.says("collects for itself")
-    yield bench.best_xdist(XDIST)
+    yield from bench.xdist(XDIST)
 
 
 @row
 def tuned(bench: Bench) -> Figures:
     """Eight of Liger-Kernel's tests, which between them tune two kernels for four sizes."""
     in_liger(bench, "test/transformers/test_dyt.py::test_liger_dyt_correctness")
-    yield "rigrun --caches keep, first run", bench.rigrun("--caches", "keep", first=True, repeats=1)
+    bench.env.pop("TRITON_CACHE_DIR", None)
+    bench.run(bench.pytest("--collect-only"))
+    first = bench.rigrun("--caches", "keep", first=True, repeats=1)
+    yield "rigrun --caches keep, first run", first
     yield "rigrun --caches keep, later runs", bench.rigrun("--caches", "keep", first=False)
-    empty = str(bench.folder / "triton")
-    yield "pytest, empty cache", bench.timed_tests(bench.pytest(), TRITON_CACHE_DIR=empty)
+    # Plain pytest takes minutes. It gets only as long as rigrun's first run.
+    stopped = ("timeout", "--signal=INT", f"{first:.1f}", *bench.pytest())
+    try:
+        yield "pytest", bench.timed_tests(stopped, TRITON_CACHE_DIR=str(bench.folder / "triton"))
+    except Differs as differs:
+        yield f"pytest, stopped: {differs.how}", differs.seconds
 
 
 @row
@@ -294,6 +299,7 @@ def main() -> None:
     parser.add_argument("--interpreter", default=sys.executable, help="needs torch and xdist")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--liger", type=Path, help="a checkout, for the rows quick and tuned")
+    parser.add_argument("--brief", action="store_true", help="time first runs and xdist once")
     parser.add_argument("--keep", help="work in this folder, and leave the logs there")
     options = parser.parse_args()
     with nullcontext(options.keep) if options.keep else tempfile.TemporaryDirectory() as scratch:
@@ -304,7 +310,7 @@ def main() -> None:
             folder = Path(scratch, name)
             folder.mkdir(parents=True)
             bench = Bench(folder, options.interpreter, options.device, options.repeats, dict(env))
-            bench.liger = options.liger
+            bench.liger, bench.brief = options.liger, options.brief
             bench.run((*RIGRUN, "pytest", "--out", "out", "--", "--version"))
             print(f"{name} ({options.device}, {CORES} cores)", flush=True)
             for label, figure in ROWS[name](bench):

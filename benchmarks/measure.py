@@ -5,9 +5,10 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,14 @@ from xml.etree import ElementTree
 
 Argv = Sequence[str]
 RIGRUN = (sys.executable, "-m", "rigrun")
+
+
+class Differs(Exception):
+    """A command's outcomes are not those of the row's first command."""
+
+    def __init__(self, seconds: float, outcomes: Counter[bool | None], log: str) -> None:
+        self.seconds, self.how = seconds, f"{outcomes[True]} passed, {outcomes[False]} failed"
+        super().__init__(f"{log}\nafter {seconds:.2f}s: {self.how}")
 
 
 @dataclass
@@ -29,6 +38,8 @@ class Bench:
     args: Argv = ()
     liger: Path | None = None
     """A checkout of Liger-Kernel."""
+    brief: bool = False
+    """First runs, and each setting of xdist, are timed only once."""
     peak_mib: int = 0
     """Of the largest process of the last command."""
     _outcomes: Counter[bool | None] = field(default_factory=Counter)
@@ -42,7 +53,8 @@ class Bench:
         self.peak_mib = usage.ru_maxrss >> 10
 
     def time(self, *commands: Argv, at_once: int = 1, **env: str) -> float:
-        shutil.rmtree(self.folder / "out", ignore_errors=True)
+        if (out := self.folder / "out").exists():  # It is set aside, for --keep.
+            out.rename(tempfile.mkdtemp(prefix=f".out-{time.time():.0f}-", dir=self.folder))
         started = time.perf_counter()
         with ThreadPoolExecutor(at_once) as pool:
             list(pool.map(lambda argv: self.run(argv, **env), commands))
@@ -59,8 +71,7 @@ class Bench:
         )
         self._outcomes = self._outcomes or outcomes
         if not outcomes[True] or outcomes != self._outcomes:
-            log = (self.folder / "output.log").read_text()[-3000:]
-            raise SystemExit(f"{log}\n{commands[0]}: {outcomes} is not {self._outcomes}")
+            raise Differs(seconds, outcomes, (self.folder / "output.log").read_text()[-3000:])
         return seconds
 
     def median(self, argv: Argv) -> float:
@@ -77,16 +88,25 @@ class Bench:
             *args,
         )
 
-    def best_xdist(self, settings: Sequence[tuple[int, str]]) -> tuple[str, float]:
-        """Try each worker count and mode once, then repeat the quickest."""
+    def xdist(self, settings: Sequence[tuple[int, str]]) -> Iterator[tuple[str, float]]:
+        """Try each worker count and mode once, then repeat the quickest with equal outcomes."""
+
+        def once(workers: int, mode: str) -> float:
+            argv = self.pytest(f"-n{workers}", f"--dist={mode}", "--max-worker-restart=99")
+            threads = max(1, len(os.sched_getaffinity(0)) // workers)
+            return self.timed_tests(argv, OMP_NUM_THREADS=str(threads))
+
         trials = {}
         for workers, mode in settings:
-            argv = self.pytest(f"-n{workers}", f"--dist={mode}", "--max-worker-restart=99")
-            threads = str(max(1, len(os.sched_getaffinity(0)) // workers))
-            trials[workers, mode, threads, argv] = self.timed_tests(argv, OMP_NUM_THREADS=threads)
-        workers, mode, threads, argv = best = min(trials, key=trials.__getitem__)
-        more = [self.timed_tests(argv, OMP_NUM_THREADS=threads) for _ in range(self.repeats - 1)]
-        return f"xdist -n{workers} {mode}", statistics.median([trials[best], *more])
+            try:
+                trials[workers, mode] = once(workers, mode)
+                yield f"  xdist -n{workers} {mode}", trials[workers, mode]
+            except Differs as differs:
+                yield f"  xdist -n{workers} {mode}: {differs.how}", differs.seconds
+        if trials and not self.brief:
+            best = min(trials, key=trials.__getitem__)
+            more = [once(*best) for _ in range(self.repeats - 1)]
+            yield "xdist at its best", statistics.median([trials[best], *more])
 
     def file_by_file(self, at_once: int) -> float:
         """Measured once: it is already a sum over many processes."""
@@ -100,7 +120,7 @@ class Bench:
         argv = (*RIGRUN, "pytest", *where, *flags, "--", *self.args)
         cache = self.folder / "cache"
         times = []
-        for _ in range(repeats or self.repeats):
+        for _ in range(repeats or (1 if first and self.brief else self.repeats)):
             if first:
                 shutil.rmtree(cache, ignore_errors=True)
             times.append(self.timed_tests(argv, RIGRUN_CACHE_DIR=str(cache)))

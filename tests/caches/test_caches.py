@@ -47,6 +47,13 @@ def test_keep_outlives_the_run_until_the_driver_changes_and_fresh_never_does(pro
     assert compiled(project, "--caches", "keep", task=task) == ["a", "b"]
 
 
+def test_a_pipelines_container_finds_what_the_last_one_compiled(project, podman):
+    suite = "[suites.s]\npytest = []\ncaches = 'keep'"
+    project.write("rigrun.toml", f"{suite}\n[pipelines.job]\nsuites = ['s']\n{podman.table()}")
+    write(project, "test_a.py", *KERNEL, "def test_a(): compile('a'); open('/in-image')")
+    assert [compiled(project, task=["ci.job"]) for _ in range(2)] == [["a"], []]
+
+
 def test_what_a_killed_run_or_a_crashed_worker_wrote_is_not_trusted(project):
     write(
         project,

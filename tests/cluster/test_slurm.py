@@ -162,6 +162,21 @@ def test_a_shard_that_slurm_ends_is_lost_and_the_other_is_kept(project, cluster,
     assert project.run("rigrun", "report.gate", "out/junit.xml").code == 1
 
 
+def test_a_requeued_shard_goes_on_where_it_stopped(project, cluster):
+    running = start_waiting(project, "--resume")
+    job = job_of(project, 3)
+    cluster.ask("scontrol", "requeue", job)
+    wait_for(lambda: cluster.queue() == ["PENDING"])
+    project.write("go")
+    # Slurm would hold it back for two minutes.
+    cluster.ask("scontrol", "update", f"JobId={job}", "StartTime=now+2")
+
+    result = running.finish()
+
+    assert (result.code, result.counts["passed"]) == (0, 6), result
+    assert "resumed: 3 of 6 tests had their verdict" in " ".join(result.summary["notes"])
+
+
 def test_cancelling_ends_running_and_queued_shards_and_keeps_their_results(project, cluster):
     running = start_waiting(project, "--shards", 3)
     job_of(project, 3), job_of(project, 4)
