@@ -191,3 +191,13 @@ def test_an_xfail_has_run_and_is_no_skip_even_when_gated_again(project):
     write(project, "test_a.py", "@pytest.mark.xfail(reason='bug 12')", "def test_one(): assert 0")
     assert project.pytest("--max-skipped", "0").code == 0
     assert project.run("rigrun", "report.gate", "out/junit.xml").code == 0
+
+
+def test_nanobinds_report_of_what_was_not_collected_at_exit_stays_in_the_log(project):
+    report = "nanobind: leaked 1 types!\n - leaked type 'a'\nSee https://example.com/refleaks.html"
+    lines = f"def pytest_unconfigure(): print({report!r}); print('goodbye')"
+    write(project, "conftest.py", lines)
+    write(project, "test_a.py", "def test_a(): pass")
+    result = project.pytest()
+    assert ("goodbye" in result.output, "leaked" in result.output) == (True, False), result
+    assert any("leaked" in log.read_text() for log in project.path.glob("**/logs/*.log"))

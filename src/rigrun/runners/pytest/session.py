@@ -1,6 +1,7 @@
 """The supervisor's side of the run's one pytest session: what it hears, runs and prints."""
 
 import asyncio
+import re
 import signal
 from collections.abc import Sequence
 
@@ -32,6 +33,8 @@ from rigrun.schedule.jobs import Needs
 RANKS_SECONDS = 5
 """How long other ranks may take to end before the session, their rank 0, ends too."""
 _LONGEST_SUMMARY = 256_000
+_LEAK_REPORT = re.compile(r"^nanobind: leaked .*?/refleaks\.html$", re.MULTILINE | re.DOTALL)
+"""Triton prints this at exit, of objects that rigrun chose not to collect. The log keeps it."""
 
 
 class Session:
@@ -86,7 +89,7 @@ class Session:
             self._show("".join(logs.excerpt(holder.process.log, *span) for span in spans))
 
     def _show(self, printed: str) -> None:
-        if printed.strip():
+        if (printed := _LEAK_REPORT.sub("", printed)).strip():
             self._context.emit(Printed(printed.strip("\n")))
 
     def feed(self, kind: str, **fields: object) -> None:
