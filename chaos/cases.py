@@ -74,10 +74,10 @@ def _check_always(plan: Plan, record: Record, case: Case) -> Iterator[Violation]
 
 
 def _passed(plan: Plan, record: Record, case: Case) -> bool:
-    """Whether the test's last attempt ran to its end on every rank."""
+    """Whether the test's last attempt that counts ran to its end on every rank."""
     for rank in range(plan.options.ranks):
-        attempts = record.on_rank(case.name, rank)
-        if not attempts or not {"called", "end"} <= attempts[-1].events:
+        last = record.on_rank(case.name, rank)[-1 - _may_repeat(plan, case.name) :]
+        if not any({"called", "end"} <= attempt.events for attempt in last):
             return False
     return True
 
@@ -86,9 +86,9 @@ def _losses(plan: Plan, record: Record, case: Case) -> list[str]:
     """How the test fared worse than its own fault explains, if it did."""
     fault, runs = plan.faults.get(case.name), _runs(plan, record, case.name)
     if not fault or not fault.harmful:
-        outcomes, most = _PASSED, 1
+        outcomes, most = _PASSED, 1 + _may_repeat(plan, case.name)
     elif fault.once and plan.options.retries:
-        outcomes, most = _PASSED, 2
+        outcomes, most = _PASSED, 2 + _may_repeat(plan, case.name)
     else:
         outcomes, most = RED, _most_runs(plan, case.name)
         if fault.survivable:
@@ -110,9 +110,20 @@ def _runs(plan: Plan, record: Record, test: str) -> int:
 
 
 def _most_runs(plan: Plan, test: str) -> int:
-    fault = plan.faults.get(test)
-    alone = fault is not None and fault.kind == "MemoryError"  # It may get a second run alone.
-    return 1 + plan.options.retries + alone
+    return 1 + plan.options.retries + (_lacks_memory(plan, test) or _may_repeat(plan, test))
+
+
+def _lacks_memory(plan: Plan, test: str) -> bool:
+    """Such a test may get a second run alone."""
+    return test in plan.faults and plan.faults[test].kind == "MemoryError"
+
+
+def _may_repeat(plan: Plan, test: str) -> bool:
+    """Whether the test may run once more, with no verdict, for a later one in its group."""
+    if plan.options.group != "file":
+        return False
+    tests = next(file.tests for file in plan.files if test in file.tests)
+    return any(_lacks_memory(plan, later) for later in tests[tests.index(test) + 1 :])
 
 
 def _has_begun(plan: Plan, record: Record, suite: str) -> bool:
