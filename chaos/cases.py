@@ -110,7 +110,7 @@ def _runs(plan: Plan, record: Record, test: str) -> int:
 
 
 def _most_runs(plan: Plan, test: str) -> int:
-    return 1 + plan.options.retries + (_lacks_memory(plan, test) or _may_repeat(plan, test))
+    return 1 + plan.options.retries + _lacks_memory(plan, test) + _may_repeat(plan, test)
 
 
 def _lacks_memory(plan: Plan, test: str) -> bool:
@@ -120,7 +120,7 @@ def _lacks_memory(plan: Plan, test: str) -> bool:
 
 def _may_repeat(plan: Plan, test: str) -> bool:
     """Whether the test may run once more, with no verdict, for a later one in its group."""
-    if plan.options.group != "file":
+    if "file" not in (plan.options.group, plan.options.isolate):
         return False
     tests = next(file.tests for file in plan.files if test in file.tests)
     return any(_lacks_memory(plan, later) for later in tests[tests.index(test) + 1 :])
