@@ -62,6 +62,9 @@ def world() -> Iterator[World]:
     backend = os.environ.get("RIGRUN_BACKEND", "gloo")
     device = _claim_device()
     dist.init_process_group(backend, timeout=PATIENCE)
+    if backend == "gloo":
+        # A rank whose test skips at once would close its sockets while another still connects.
+        dist.barrier()
     yield World(dist.get_rank(), dist.get_world_size(), device, backend)
     dist.destroy_process_group()
 
