@@ -74,7 +74,10 @@ def _check_always(plan: Plan, record: Record, case: Case) -> Iterator[Violation]
 
 
 def _passed(plan: Plan, record: Record, case: Case) -> bool:
-    """Whether the test's last attempt that counts ran to its end on every rank."""
+    """Whether the test's last attempt ran to its end on every rank.
+
+    Where that attempt may be a repeat with no verdict, the one before it will do too.
+    """
     for rank in range(plan.options.ranks):
         last = record.on_rank(case.name, rank)[-1 - _may_repeat(plan, case.name) :]
         if not any({"called", "end"} <= attempt.events for attempt in last):

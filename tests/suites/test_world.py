@@ -1,8 +1,6 @@
 """The `world` fixture, with which the bundled suites' ranks join one another."""
 
-from pathlib import Path
-
-SUITES = Path(__file__).parents[2] / "suites"
+from support.harness import ROOT
 
 
 def test_no_rank_goes_on_while_another_is_still_connecting(project, torch_python):
@@ -25,6 +23,6 @@ def test_no_rank_goes_on_while_another_is_still_connecting(project, torch_python
             assert connected.exists()
         """,
     )
-    project.env["PYTHONPATH"] = str(SUITES)
+    project.env["PYTHONPATH"] = str(ROOT / "suites")
     result = project.pytest("--device", "cpu", "--interpreter", torch_python)
     assert (result.code, result.counts["passed"]) == (0, 1), result
