@@ -46,6 +46,11 @@ def row(function: Callable[[Bench], Figures]) -> Callable[[Bench], Figures]:
 def ours(bench: Bench, *flags: str) -> Figures:
     yield "rigrun, first run", bench.rigrun(*flags, first=True)
     yield "rigrun, with history", bench.rigrun(*flags, first=False)
+    yield from profile(bench)
+
+
+def profile(bench: Bench) -> Figures:
+    return ((f"    {phase}", figure) for phase, figure in bench.profile.items())
 
 
 def against_pytest(bench: Bench) -> Figures:
@@ -127,6 +132,7 @@ def tuned(bench: Bench) -> Figures:
     first = bench.rigrun("--caches", "keep", first=True, repeats=1)
     yield "rigrun --caches keep, first run", first
     yield "rigrun --caches keep, later runs", bench.rigrun("--caches", "keep", first=False)
+    yield from profile(bench)
     # Plain pytest takes minutes. It gets only as long as rigrun's first run.
     stopped = ("timeout", "--signal=INT", f"{first:.1f}", *bench.pytest())
     try:
@@ -154,6 +160,7 @@ def memory(bench: Bench) -> Figures:
     one = dataclasses.replace(bench, _outcomes=Counter())
     alone = one.rigrun("--only", "test_memory.py::test_hold[1]", first=False)
     yield "start-up: one small test, less its half second", alone - 0.5
+    yield from profile(one)
 
 
 @row

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
+import phases
+
 Argv = Sequence[str]
 RIGRUN = (sys.executable, "-m", "rigrun")
 
@@ -42,6 +44,8 @@ class Bench:
     """First runs, and each setting of xdist, are timed only once."""
     peak_mib: int = 0
     """Of the largest process of the last command."""
+    profile: dict[str, float] = field(default_factory=dict)
+    """Of the run whose time `rigrun` last gave."""
     _outcomes: Counter[bool | None] = field(default_factory=Counter)
 
     def run(self, argv: Argv, **env: str) -> None:
@@ -119,12 +123,15 @@ class Bench:
         where = ("--interpreter", self.python, "--device", self.device, "--out", "out")
         argv = (*RIGRUN, "pytest", *where, *flags, "--", *self.args)
         cache = self.folder / "cache"
-        times = []
+        runs = {}
         for _ in range(repeats or (1 if first and self.brief else self.repeats)):
             if first:
                 shutil.rmtree(cache, ignore_errors=True)
-            times.append(self.timed_tests(argv, RIGRUN_CACHE_DIR=str(cache)))
-        return statistics.median(times)
+            began = time.time()
+            seconds = self.timed_tests(argv, RIGRUN_CACHE_DIR=str(cache))
+            runs[seconds] = phases.of(self.folder / "out/journal.jsonl", began, began + seconds)
+        self.profile = runs[median := statistics.median_high(runs)]
+        return median
 
     def says(self, words: str) -> bool:
         """Whether the last run's journal or rigrun.log has these words."""
