@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections import Counter
 
 import pytest
 
@@ -147,7 +148,7 @@ def test_tests_that_take_much_host_memory_are_not_put_side_by_side():
     assert first == ["big1", "small1", "small2"]
 
 
-def on_one_device(sizes, mib=80_000, workers=4):
+def on_one_device(sizes, mib=80_000, workers=4, seconds=()):
     """A dispatcher for tests that have taken these amounts of device memory."""
     tests = [model.Test(str(n), "", str(n)) for n in range(len(sizes))]
     known = {str(n): model.Demand(device_mib=size) for n, size in enumerate(sizes) if size}
@@ -158,7 +159,7 @@ def on_one_device(sizes, mib=80_000, workers=4):
         Suite(pytest=()),
         tests,
         scheduler,
-        {test.id: 1 for test in tests},
+        {test.id: 1 for test in tests} | dict(seconds),
         lambda _: None,
         on_cpu=False,
         background=Background(known, Memory(mib // 16)),
@@ -183,6 +184,22 @@ def test_workers_go_on_from_one_size_of_test_to_the_next_and_never_overfill_the_
             worker.close()
         assert sum(sizes[int(each.running.id)] for each in workers if each.running) <= 80_000
     assert (started, sorted(map(int, ran))) == (4, list(range(40)))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "seconds", "expected"),
+    [
+        ([25_000] * 8 + [0] * 80, {}, {25_000: 2, 0: 14}),
+        ([25_000] * 8 + [3_900] * 3 + [0] * 80, {}, {25_000: 2, 3_900: 3, 0: 11}),
+        ([25_000] * 80, {}, {25_000: 3}),
+        ([25_000] * 3 + [0] * 80, dict.fromkeys("012", 60), {25_000: 3, 0: 2}),
+    ],
+    ids=["large and small", "middling too", "no small ones", "large ones that are long"],
+)
+def test_large_tests_leave_memory_for_small_ones_unless_they_cannot_wait(sizes, seconds, expected):
+    dispatcher = on_one_device(sizes, mib=85_000, workers=16, seconds=seconds)
+    firsts = [worker.take()[0] for worker in iter(dispatcher.next_worker, None)]
+    assert Counter(sizes[int(test.id)] for test in firsts) == expected
 
 
 def test_memory_stays_booked_until_the_next_test_begins():

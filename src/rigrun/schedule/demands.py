@@ -20,13 +20,9 @@ class Memory(NamedTuple):
     host_mib: int = 0
 
 
-def largest_within(allowance: Memory, demands: Iterable[Demand]) -> Memory:
+def usual_host_mib(allowance: Memory, demands: Iterable[Demand]) -> int:
     """What an ordinary worker must book, to run any test that needs no more than its share."""
-    sizes = [_size(demand) for demand in demands]
-    return Memory(
-        max((s.device_mib for s in sizes if s.device_mib <= allowance.device_mib), default=0),
-        max((s.host_mib for s in sizes if s.host_mib <= allowance.host_mib), default=0),
-    )
+    return max((d.host_mib for d in demands if d.host_mib <= allowance.host_mib), default=0)
 
 
 def meet(job: Job, demands: Mapping[str, Demand], allowance: Memory, devices: int) -> Job:
@@ -36,7 +32,7 @@ def meet(job: Job, demands: Mapping[str, Demand], allowance: Memory, devices: in
     """
     if not (known := [demands[test.id] for test in job.tests if test.id in demands]):
         return job
-    needs, sizes = job.needs, [_size(demand) for demand in known]
+    needs = job.needs
     widest = max(known, key=lambda demand: (demand.devices, not demand.unsure))
     if needs.devices < min(widest.devices, devices):
         needs = needs._replace(devices=min(widest.devices, devices), unsure=widest.unsure)
@@ -44,14 +40,18 @@ def meet(job: Job, demands: Mapping[str, Demand], allowance: Memory, devices: in
     needs = needs._replace(apart=apart, alone=apart or needs.alone or any(d.alone for d in known))
     if not needs.alone:
         needs = needs._replace(
-            device_mib=_step(max(size.device_mib for size in sizes), allowance.device_mib),
-            host_mib=_step(max(size.host_mib for size in sizes), allowance.host_mib),
+            device_mib=_on_device(max(d.device_mib for d in known), allowance.device_mib),
+            host_mib=_step(max(d.host_mib for d in known), allowance.host_mib),
         )
     return job._replace(needs=needs)
 
 
-def _size(demand: Demand) -> Memory:
-    return Memory(demand.device_mib and demand.device_mib + CONTEXT_MIB, demand.host_mib)
+def _on_device(mib: int, allowance: int) -> int:
+    """Within a worker's share the steps are coarse, so that a file's tests mostly stay together."""
+    if not mib:
+        return 0
+    mib += CONTEXT_MIB
+    return _step(mib, allowance) or min(allowance, 1 << (mib - 1).bit_length())
 
 
 def _step(mib: int, allowance: int) -> int:

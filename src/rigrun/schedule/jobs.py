@@ -27,8 +27,9 @@ class Needs(NamedTuple):
     unsure: bool = False
     """Its tests may do as well with fewer devices, so it does not wait for any."""
     device_mib: int = 0
+    """Set only for tests that are remembered one by one."""
     host_mib: int = 0
-    """These two are set only for tests that take more than a worker's share."""
+    """Set only for tests that take more than a worker's share."""
 
     @property
     def shape(self) -> "Needs":

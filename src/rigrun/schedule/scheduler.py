@@ -1,8 +1,8 @@
 """Decide which workers to start, and which job each takes next. No processes, no clock.
 
 Wide jobs, and those that take much memory, go first, so they never wait for a gap. Small ones fill
-what is left. A worker stays with one file while it can, because fixtures are shared there. Long
-work goes first.
+what is left, and enough memory is left for them to keep the cores busy. A worker stays with one
+file while it can, because fixtures are shared there. Long work goes first.
 """
 
 import heapq
@@ -87,8 +87,8 @@ class Scheduler:
         """Whether other cells' workers count towards the share."""
         self.booking = Memory()
         """The least that is booked for each process."""
-        self.largest = Memory()
-        """The most that a test takes whose needs name no memory."""
+        self.usual_host_mib = 0
+        """The most that a test takes whose needs name no host memory."""
         self.seats = seats or Seats()
         self._keys: Sequence[Key] = ()
         self.workers: list[Worker] = []
@@ -176,12 +176,21 @@ class Scheduler:
             processes=processes,
             alone=needs.alone,
             apart=needs.apart or (needs.alone and not self._keys and self.capacity.devices == 1),
-            device_mib=max(
-                needs.device_mib, self.largest.device_mib, stacked * self.booking.device_mib
-            ),
-            host_mib=max(needs.host_mib, self.largest.host_mib, processes * self.booking.host_mib),
+            device_mib=max(needs.device_mib, stacked * self.booking.device_mib),
+            host_mib=max(needs.host_mib, self.usual_host_mib, processes * self.booking.host_mib),
             most=share if self.strict else max(share, MOST_TO_A_DEVICE),
         )
+
+    def _spare_mib(self, needs: Needs) -> int:
+        """What a job must leave free on a device, for the workers that small jobs still lack."""
+        small = self._queues.get(needs.shape)
+        if not (needs.device_mib and small):
+            return 0
+        places = min(self.capacity.workers, self.capacity.devices * self.share // needs.devices)
+        lacking = min(places - len(self.workers) - 1, small.waiting) * needs.devices
+        if lacking <= 0 or self._is_late(needs):
+            return 0
+        return lacking * self._seat(needs.shape).device_mib // self.capacity.devices
 
     def _starting(self, needs: Needs) -> int:
         return sum(worker.needs == needs and not worker.has_worked for worker in self.workers)
@@ -193,7 +202,7 @@ class Scheduler:
         return last, not full_width, not self._is_late(needs), *size
 
     def _is_late(self, needs: Needs) -> bool:
-        """Whether a narrow job is so long that it would end the run if it waited for wide ones."""
+        """Whether a job is so long that it would end the run if it waited for others."""
         starting = self._starting(needs)
         streaks = heapq.nsmallest(starting + 1, self._queues[needs].unclaimed)[starting:]
         work = sum(other.devices * queue.seconds for other, queue in self._queues.items())
@@ -206,7 +215,8 @@ class Scheduler:
         load = self._load()
         free = [d for d in range(len(load)) if load[d] < (1 if needs.alone else self.share)]
         if keys := self._keys:
-            free = [d for d in free if self.seats.fits(seat, keys[d])]
+            spare = self._spare_mib(needs)
+            free = [d for d in free if self.seats.fits(seat, keys[d], spare)]
             load = [len(self.seats.on(key)) for key in keys]
         free.sort(key=load.__getitem__)
         return tuple(sorted(free[: needs.devices])) if len(free) >= needs.devices else ()
@@ -242,7 +252,8 @@ class Scheduler:
         """Of the jobs that take the most memory, among those that its devices have room for."""
         with self.seats.lock:
             for needs in self._of_shape(worker.needs.shape):
-                if self.seats.grow(worker.seat, self._seat(needs).device_mib):
+                mib = self._seat(needs).device_mib
+                if self.seats.grow(worker.seat, mib, self._spare_mib(needs)):
                     worker.needs, unclaimed = needs, self._queues[needs].unclaimed
                     return heapq.heappop(unclaimed) if unclaimed else self._steal(worker)
         return None

@@ -71,23 +71,24 @@ class Seats:
         booked = sum(other.host_mib for other in self.taken)
         return not self.host_mib or booked + seat.host_mib <= self.host_mib
 
-    def fits(self, seat: Seat, device: Key) -> bool:
-        """Whether one device has room."""
+    def fits(self, seat: Seat, device: Key, spare_mib: int) -> bool:
+        """Whether one device has room, with memory to spare unless the seat is its only one."""
         if device in self.given_back:
             return False
         everyone = [*self.on(device), seat]
         if len(everyone) > 1 and any(each.alone or len(everyone) > each.most for each in everyone):
             return False
-        return self._has_memory(seat, seat.device_mib, device)
+        return self._has_memory(seat, seat.device_mib + spare_mib, device)
 
     def _has_memory(self, seat: Seat, mib: int, device: Key) -> bool:
         others = [max(s.device_mib, s.seen_mib) for s in self.on(device) if s is not seat]
         total = self.device_mib.get(device)
         return not (others and total) or sum(others) + mib <= total
 
-    def grow(self, seat: Seat, mib: int) -> bool:
-        """Book at least this much for a seat that is taken, if its devices have room."""
-        if mib > seat.device_mib and all(self._has_memory(seat, mib, d) for d in seat.devices):
+    def grow(self, seat: Seat, mib: int, spare_mib: int) -> bool:
+        """Book at least `mib` for a seat that is taken, if its devices have that much to spare."""
+        room = (self._has_memory(seat, mib + spare_mib, device) for device in seat.devices)
+        if mib > seat.device_mib and all(room):
             seat.device_mib = mib
         return mib <= seat.device_mib
 

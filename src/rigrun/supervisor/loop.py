@@ -162,7 +162,7 @@ class Supervisor:
         scheduler.strict = bool(suite.workers_per_device)
         device_mib = min((device.total_mib or 0 for device in context.devices), default=0)
         allowance = Memory(device_mib // room.share, self.cell.free_mib // room.workers)
-        scheduler.largest = demands.largest_within(allowance, learnt.values())
+        scheduler.usual_host_mib = demands.usual_host_mib(allowance, learnt.values())
         scheduler.booking = known.booking(suite)
         dispatcher = Dispatcher(
             suite,
