@@ -202,6 +202,22 @@ def test_large_tests_leave_memory_for_small_ones_unless_they_cannot_wait(sizes, 
     assert Counter(sizes[int(test.id)] for test in firsts) == expected
 
 
+@pytest.mark.parametrize(("seconds", "place"), [(1, 20), (60, 0)])
+def test_a_worker_finishes_the_small_tests_first_unless_a_larger_one_cannot_wait(seconds, place):
+    sizes = [60_000] + [9_000] * 2 + [0] * 20
+    dispatcher = on_one_device(sizes, mib=70_000, workers=2, seconds={"0": 99, "2": seconds})
+    large, small = iter(dispatcher.next_worker, None)
+
+    def run_one(worker):
+        taken = worker.take()
+        return taken and worker.report(worker.begin(taken[0].id).case("passed")).id
+
+    assert run_one(large) == "0"
+    large.close()
+    ran = iter(lambda: run_one(small), [])
+    assert [sizes[int(test)] for test in ran].index(9_000) == place
+
+
 def test_memory_stays_booked_until_the_next_test_begins():
     dispatcher = on_one_device([60_000, 0, 0], mib=66_000)
     (large,) = iter(dispatcher.next_worker, None)

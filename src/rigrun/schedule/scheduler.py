@@ -182,7 +182,7 @@ class Scheduler:
         )
 
     def _spare_mib(self, needs: Needs) -> int:
-        """What a job must leave free on a device, for the workers that small jobs still lack."""
+        """What a new worker must leave free on a device, for those that small jobs still lack."""
         small = self._queues.get(needs.shape)
         if not (needs.device_mib and small):
             return 0
@@ -249,11 +249,17 @@ class Scheduler:
         return job
 
     def _next_streak(self, worker: Worker) -> _Streak | None:
-        """Of the jobs that take the most memory, among those that its devices have room for."""
+        """Of the largest jobs within its booking, or else the largest that there is room for.
+
+        So small tests, which often wait for a core, run beside large ones, which fill the device.
+        """
+
+        def can_wait(needs: Needs) -> bool:
+            return needs.device_mib > worker.needs.device_mib and not self._is_late(needs)
+
         with self.seats.lock:
-            for needs in self._of_shape(worker.needs.shape):
-                mib = self._seat(needs).device_mib
-                if self.seats.grow(worker.seat, mib, self._spare_mib(needs)):
+            for needs in sorted(self._of_shape(worker.needs.shape), key=can_wait):
+                if self.seats.grow(worker.seat, self._seat(needs).device_mib):
                     worker.needs, unclaimed = needs, self._queues[needs].unclaimed
                     return heapq.heappop(unclaimed) if unclaimed else self._steal(worker)
         return None

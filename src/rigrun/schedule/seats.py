@@ -85,10 +85,9 @@ class Seats:
         total = self.device_mib.get(device)
         return not (others and total) or sum(others) + mib <= total
 
-    def grow(self, seat: Seat, mib: int, spare_mib: int) -> bool:
-        """Book at least `mib` for a seat that is taken, if its devices have that much to spare."""
-        room = (self._has_memory(seat, mib + spare_mib, device) for device in seat.devices)
-        if mib > seat.device_mib and all(room):
+    def grow(self, seat: Seat, mib: int) -> bool:
+        """Book at least this much for a seat that is taken, if its devices have room."""
+        if mib > seat.device_mib and all(self._has_memory(seat, mib, d) for d in seat.devices):
             seat.device_mib = mib
         return mib <= seat.device_mib
 
