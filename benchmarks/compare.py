@@ -129,8 +129,9 @@ def tuned(bench: Bench) -> Figures:
     in_liger(bench, "test/transformers/test_dyt.py::test_liger_dyt_correctness")
     bench.env.pop("TRITON_CACHE_DIR", None)
     bench.run(bench.pytest("--collect-only"))
-    first = bench.rigrun("--caches", "keep", first=True, repeats=1)
+    first = bench.rigrun("--caches", "keep", first=True)
     yield "rigrun --caches keep, first run", first
+    yield from profile(bench)
     yield "rigrun --caches keep, later runs", bench.rigrun("--caches", "keep", first=False)
     yield from profile(bench)
     # Plain pytest takes minutes. It gets only as long as rigrun's first run.
@@ -306,7 +307,7 @@ def main() -> None:
     parser.add_argument("--interpreter", default=sys.executable, help="needs torch and xdist")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--liger", type=Path, help="a checkout, for the rows quick and tuned")
-    parser.add_argument("--brief", action="store_true", help="time first runs and xdist once")
+    parser.add_argument("--brief", action="store_true", help="time first runs only once")
     parser.add_argument("--keep", help="work in this folder, and leave the logs there")
     options = parser.parse_args()
     with nullcontext(options.keep) if options.keep else tempfile.TemporaryDirectory() as scratch:

@@ -41,7 +41,7 @@ class Bench:
     liger: Path | None = None
     """A checkout of Liger-Kernel."""
     brief: bool = False
-    """First runs, and each setting of xdist, are timed only once."""
+    """First runs are timed only once."""
     peak_mib: int = 0
     """Of the largest process of the last command."""
     profile: dict[str, float] = field(default_factory=dict)
@@ -107,7 +107,7 @@ class Bench:
                 yield f"  xdist -n{workers} {mode}", trials[workers, mode]
             except Differs as differs:
                 yield f"  xdist -n{workers} {mode}: {differs.how}", differs.seconds
-        if trials and not self.brief:
+        if trials:
             best = min(trials, key=trials.__getitem__)
             more = [once(*best) for _ in range(self.repeats - 1)]
             yield "xdist at its best", statistics.median([trials[best], *more])
@@ -118,13 +118,13 @@ class Bench:
         commands = [self.pytest(name, report=name) for name in names]
         return self.timed_tests(*commands, at_once=at_once, OMP_NUM_THREADS="1")
 
-    def rigrun(self, *flags: str, first: bool, repeats: int = 0) -> float:
+    def rigrun(self, *flags: str, first: bool) -> float:
         """With rigrun's defaults. A `first` run has no history; another has that of the last."""
         where = ("--interpreter", self.python, "--device", self.device, "--out", "out")
         argv = (*RIGRUN, "pytest", *where, *flags, "--", *self.args)
         cache = self.folder / "cache"
         runs = {}
-        for _ in range(repeats or (1 if first and self.brief else self.repeats)):
+        for _ in range(1 if first and self.brief else self.repeats):
             if first:
                 shutil.rmtree(cache, ignore_errors=True)
             began = time.time()
