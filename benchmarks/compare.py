@@ -138,8 +138,8 @@ def tuned(bench: Bench) -> Figures:
     stopped = ("timeout", "--signal=INT", f"{first:.1f}", *bench.pytest())
     try:
         yield "pytest", bench.timed_tests(stopped, TRITON_CACHE_DIR=str(bench.folder / "triton"))
-    except Differs as differs:
-        yield f"pytest, stopped: {differs.how}", differs.seconds
+    except Differs as differs:  # It may have written no report. output.log shows how far it got.
+        yield "pytest, without passing them all", differs.seconds
 
 
 @row
