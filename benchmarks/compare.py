@@ -50,7 +50,7 @@ def ours(bench: Bench, *flags: str) -> Figures:
 
 
 def profile(bench: Bench) -> Figures:
-    return ((f"    {phase}", figure) for phase, figure in bench.profile.items())
+    return ((f"    {phase}", figure) for phase, figure in bench.profile().items())
 
 
 def against_pytest(bench: Bench) -> Figures:

@@ -8,9 +8,10 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -44,8 +45,9 @@ class Bench:
     """First runs are timed only once."""
     peak_mib: int = 0
     """Of the largest process of the last command."""
-    profile: dict[str, float] = field(default_factory=dict)
-    """Of the run whose time `rigrun` last gave."""
+    profile: Callable[[], dict[str, float]] = dict
+    """Of the run whose time `rigrun` last gave. A large journal in memory would raise `peak_mib`,
+    so it is read only on request."""
     _outcomes: Counter[bool | None] = field(default_factory=Counter)
 
     def run(self, argv: Argv, **env: str) -> None:
@@ -129,7 +131,9 @@ class Bench:
                 shutil.rmtree(cache, ignore_errors=True)
             began = time.time()
             seconds = self.timed_tests(argv, RIGRUN_CACHE_DIR=str(cache))
-            runs[seconds] = phases.of(self.folder / "out/journal.jsonl", began, began + seconds)
+            kept = self.folder / f".journal-{began}"
+            kept.hardlink_to(self.folder / "out/journal.jsonl")
+            runs[seconds] = partial(phases.of, kept, began, began + seconds)
         self.profile = runs[median := statistics.median_high(runs)]
         return median
 
