@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from rigrun.base import console, deadlines
 from rigrun.base.errors import RigrunError, UsageError
 from rigrun.config import flags
+from rigrun.config.devices import DeviceKind, device_kinds
 from rigrun.config.load import load
 from rigrun.config.schema import Config, Suite
-from rigrun.config.values import ABIS, DEVICE_KINDS, PYTHONS, Abi, DeviceKind
+from rigrun.config.values import ABIS, PYTHONS, Abi
 from rigrun.exits import perform
 
 if TYPE_CHECKING:  # `nox -l` should not wait for these imports.
@@ -47,7 +48,7 @@ def register() -> None:
         _add(config, suite)
         for python in PYTHONS:
             _add(config, suite, python)
-            for device, abi in itertools.product(DEVICE_KINDS, ABIS):
+            for device, abi in itertools.product(device_kinds(), ABIS):
                 _add(config, suite, python, device, abi)
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from rigrun.agent.health import UNCHECKED
-from rigrun.config.values import DEVICE_KINDS
+from rigrun.config.devices import device_kinds
 from rigrun.devices import vendors
 from rigrun.envs import interpreters
 from rigrun.process.site import AGENT
@@ -32,7 +32,7 @@ def install_torch(tmp_path, monkeypatch):
 
 
 def test_every_kind_of_device_but_the_cpu_has_a_vendor():
-    assert {"cpu", *vendors.VENDORS} == set(DEVICE_KINDS)
+    assert {"cpu", *vendors.VENDORS} == set(device_kinds())
 
 
 def test_the_cpu_has_no_mask_of_its_own_and_hides_the_gpus_that_there_are(tmp_path, monkeypatch):
@@ -46,7 +46,7 @@ def test_the_cpu_has_no_mask_of_its_own_and_hides_the_gpus_that_there_are(tmp_pa
 
 
 def test_ranks_get_their_vendors_back_end():
-    backends = {kind: vendors.backend(kind) for kind in DEVICE_KINDS}
+    backends = {kind: vendors.backend(kind) for kind in device_kinds()}
     assert backends == {"cpu": "gloo", "cuda": "nccl", "rocm": "nccl", "xpu": "xccl"}
 
 

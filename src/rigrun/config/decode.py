@@ -3,7 +3,7 @@
 import functools
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,6 +34,11 @@ _PLAIN_WORDS = {
     "`str`": "a string",
     "Object missing required field": "Missing key",
 }
+
+
+def one_of(choices: Callable[[], Collection[str]]) -> msgspec.Meta:
+    """Marks a string whose legal values depend on the configuration."""
+    return msgspec.Meta(extra={"choices": choices})
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -108,6 +113,8 @@ def _misspelling(data: object, kind: inspect.Type, key: str) -> tuple[str, str] 
     """The first unknown key or choice in `data`. msgspec rejects these but suggests nothing."""
     inside: list[tuple[object, inspect.Type, str]] = []
     match kind, data:
+        case inspect.Metadata(extra={"choices": choices}), str() if data not in choices():
+            return key, unknown("value", data, choices())
         case inspect.Metadata(type=inner), _:
             inside = [(data, inner, key)]
         case inspect.UnionType(types=options), _:
@@ -128,4 +135,4 @@ def _misspelling(data: object, kind: inspect.Type, key: str) -> tuple[str, str] 
 
 
 def _internal(kind: inspect.Type) -> bool:
-    return isinstance(kind, inspect.Metadata) and bool(kind.extra)
+    return isinstance(kind, inspect.Metadata) and "internal" in (kind.extra or ())

@@ -11,15 +11,14 @@ from msgspec import Meta
 
 from rigrun.base.errors import UsageError
 from rigrun.config.decode import INTERNAL, convert
+from rigrun.config.devices import DEVICE_CHOICES, DeviceKind
 from rigrun.config.load import anchor
 from rigrun.config.schema import Suite
 from rigrun.config.values import (
-    DEVICE_CHOICES,
     Abi,
     Caching,
     Count,
     DeviceCount,
-    DeviceKind,
     Duration,
     Forking,
     Grouping,

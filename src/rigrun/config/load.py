@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from rigrun.base import files, secrets
 from rigrun.base.errors import UsageError, unknown
+from rigrun.config import devices
 from rigrun.config.decode import convert, read_toml
 from rigrun.config.schema import Config, Suite
 
@@ -22,6 +23,7 @@ def load(start: Path | None = None) -> Config:
     """The configuration that applies in `start`, by default the working directory."""
     start = start or Path.cwd()
     path, table = _find(start) or (start / "rigrun.toml", {})
+    _learn_devices(path, table)
     own = _parse(path, table, bundled=False)
     shipped = [*sorted(files.bundled().glob("suites/*/suite.toml"))]
     shipped.append(files.bundled() / "ci" / "pipelines.toml")
@@ -67,9 +69,24 @@ def _table(path: Path) -> tuple[Path, object] | None:
     return (path, tools["rigrun"]) if isinstance(tools, dict) and "rigrun" in tools else None
 
 
+def _learn_devices(path: Path, table: object) -> None:
+    """They come first, since any other key may name one of them."""
+    part = {"devices": table.get("devices", {})} if isinstance(table, dict) else {}
+    tables = convert(part, Config, path, _prefix(path)).devices
+    for name in tables:
+        if name in devices.BUILT_IN:
+            raise UsageError(f"{path}: devices.{name}: {name} is built in; choose another name")
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+            raise UsageError(f"{path}: devices.{name}: use small letters, digits and _ in a name")
+    devices.learn(tables)
+
+
+def _prefix(path: Path) -> str:
+    return "tool.rigrun" if path.name == "pyproject.toml" else ""
+
+
 def _parse(path: Path, table: object, *, bundled: bool) -> Config:
-    prefix = "tool.rigrun" if path.name == "pyproject.toml" else ""
-    config = convert(table, Config, path, prefix)
+    config = convert(table, Config, path, _prefix(path))
     for kind, names in (("suites", config.suites), ("pipelines", config.pipelines)):
         for name in names:
             if not _NAME.fullmatch(name):
@@ -80,7 +97,9 @@ def _parse(path: Path, table: object, *, bundled: bool) -> Config:
         config,
         root=str(path.parent),
         suites={
-            name: replace(anchor(suite, path.parent), name=name, bundled=bundled)
+            name: replace(
+                anchor(suite, path.parent), name=name, bundled=bundled, root=str(path.parent)
+            )
             for name, suite in config.suites.items()
         },
         pipelines={name: replace(line, name=name) for name, line in config.pipelines.items()},
@@ -94,6 +113,7 @@ def anchor(suite: Suite, folder: Path) -> Suite:
         cwd=os.path.normpath(folder / suite.cwd),
         exclude=tuple(str(folder / path) for path in suite.exclude),
         include=tuple(str(folder / path) for path in suite.include),
+        lock=suite.lock and str(folder / suite.lock),
         known=suite.known and str(folder / suite.known),
         baseline=suite.baseline and str(folder / suite.baseline),
     )

@@ -3,49 +3,29 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
-from rigrun.base.errors import unknown
+from rigrun.config.containers import ContainerSpec
 from rigrun.config.decode import INTERNAL
+from rigrun.config.devices import DeviceKind
+from rigrun.config.rules import Rules
+from rigrun.config.upload import Upload
 from rigrun.config.values import (
     Argv,
     Count,
     DeviceCount,
-    DeviceKind,
     Duration,
+    Env,
     PythonVersion,
     Record,
+    Values,
+    Words,
 )
 
 ACTIONS = ("run", "pip", "download", "git", "source", "conda", "require", "sysctl")
 
-EngineName = Literal["docker", "podman"]
-Env = dict[str, str | int]
-Words = tuple[str, ...]
-
-EVENT_ALIASES = {
-    "merge_request_event": "pull_request",
-    "external_pull_request_event": "pull_request",
-    "pull_request_target": "pull_request",
-    "web": "workflow_dispatch",
-}
-"""Other names for an event. A rule treats each as the event that it maps to."""
-
-_GITHUB_EVENTS = """
-    branch_protection_rule check_run check_suite create delete deployment deployment_status
-    discussion discussion_comment dynamic fork gollum image_version issue_comment issues label
-    merge_group milestone page_build project project_card project_column public pull_request
-    pull_request_review pull_request_review_comment push registry_package release
-    repository_dispatch schedule status watch workflow_call workflow_dispatch workflow_run
-"""
-_GITLAB_EVENTS = """
-    api chat container_registry_push duo_workflow external ondemand_dast_scan
-    ondemand_dast_validation parent_pipeline pipeline pipeline_execution_policy_schedule
-    security_orchestration_policy trigger webide
-"""
-_EVENTS = {*EVENT_ALIASES, *_GITHUB_EVENTS.split(), *_GITLAB_EVENTS.split()}
 
 _PIP_SOURCE = re.compile(r"-[re]|--(requirement|editable|group)")
 _PIP_TAKES_VALUE = re.compile(
@@ -78,7 +58,7 @@ class Step(Record, frozen=True):
     source: Argv | str | None = None
     conda: str | None = None
     require: Argv | None = None
-    sysctl: Env | None = None
+    sysctl: Values | None = None
 
     index: str | None = None
     to: str | None = None
@@ -129,21 +109,6 @@ class Step(Record, frozen=True):
                 yield words
 
 
-class Rules(Record, frozen=True):
-    """A `when` or `skip` table. It holds if any one of its entries does."""
-
-    paths: Words = ()
-    labels: Words = ()
-    titles: Words = ()
-    events: Words = ()
-    fork_events: Words = ()
-    env: Env = {}
-
-    def __post_init__(self) -> None:
-        if wrong := [event for event in (*self.events, *self.fork_events) if event not in _EVENTS]:
-            raise ValueError(unknown("event", wrong[0], _EVENTS))
-
-
 class Part(Record, frozen=True):
     """A scope, which is some of a pipeline's suites, or a variant, which repeats them."""
 
@@ -166,41 +131,6 @@ class Input(Record, frozen=True):
     required: bool = False
     choices: dict[str, Env] = {}
     requires: Words = ()
-
-
-class ContainerSpec(Record, frozen=True):
-    """A pipeline's `container` table: the image that it runs in, and how that is started."""
-
-    image: str = ""
-    engine: EngineName | None = None
-    python: str = "python3"
-    user: str = "root"
-    pull: Literal["missing", "always", "never"] = "missing"
-    shm_size: str = "16g"
-    ipc: str = ""
-    network: str = ""
-    runtime: str = ""
-    privileged: bool = False
-    ports: Words = ()
-    ulimits: Env = {}
-    mounts: Words = ()
-    pass_env: Words = ()
-    options: Words = ()
-
-    def __post_init__(self) -> None:
-        if any("=" in name for name in self.pass_env):
-            raise ValueError("pass_env lists names; a value belongs in the pipeline's env")
-
-
-class Upload(Record, frozen=True):
-    """A pipeline's `upload` table: where its output goes."""
-
-    to: str = ""
-    endpoint: str = ""
-    link: str = ""
-    exclude: Words = ()
-    folders: dict[str, str] = {}
-    machine_credentials: bool = False
 
 
 class Pipeline(Record, frozen=True):

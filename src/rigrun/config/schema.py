@@ -1,9 +1,11 @@
 """The keys of rigrun.toml, and of the bundled suites. docs/configuration.md describes each."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from rigrun.config.decode import FORMAT, INTERNAL
+from rigrun.config.devices import DeviceKind, DeviceTable
+from rigrun.config.environments import Torch
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.slurm import Slurm
 from rigrun.config.values import (
@@ -11,7 +13,6 @@ from rigrun.config.values import (
     Caching,
     Count,
     DeviceCount,
-    DeviceKind,
     Duration,
     Forking,
     Grouping,
@@ -44,6 +45,10 @@ class Suite(Record, frozen=True):
 
     name: Annotated[str, INTERNAL] = ""
     bundled: Annotated[bool, INTERNAL] = False
+    root: Annotated[str, INTERNAL] = "."
+    """The folder of the file that defines it."""
+    axes: Annotated[dict[str, str], INTERNAL] = {}
+    """One combination of its `matrix`, once that has been chosen."""
     description: str = ""
     tags: tuple[str, ...] = ()
 
@@ -60,6 +65,9 @@ class Suite(Record, frozen=True):
     # What it needs.
     torch: bool = False
     requires: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    lock: str | Literal[False] | None = None
     device: DeviceKind | None = None
     device_count: DeviceCount | None = None
     ranks: Positive | None = None
@@ -114,14 +122,6 @@ class Suite(Record, frozen=True):
         return next(runner for runner in RUNNERS if getattr(self, runner) is not None)
 
 
-class Torch(Record, frozen=True):
-    """Which torch a managed environment gets."""
-
-    build: str | None = None
-    index: str | None = None
-    cpu_index: str | None = None
-
-
 class Config(Record, frozen=True):
     """The project's configuration, laid over the bundled suites and pipelines."""
 
@@ -130,5 +130,6 @@ class Config(Record, frozen=True):
     secrets: tuple[str, ...] = ()
     torch: Torch = Torch()
     slurm: Slurm = Slurm()
+    devices: dict[str, DeviceTable] = {}
     suites: dict[str, Suite] = {}
     pipelines: dict[str, Pipeline] = {}

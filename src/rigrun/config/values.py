@@ -9,7 +9,6 @@ import msgspec
 
 from rigrun.base.errors import UsageError
 
-DeviceKind = Literal["cpu", "cuda", "rocm", "xpu"]
 Isolation = Literal["none", "file", "test"]
 Grouping = Literal["test", "file"]
 Forking = Literal["auto", "never"]
@@ -18,13 +17,14 @@ Abi = Literal[0, 1]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 DeviceCount = Positive | Literal["all"]
+Words = tuple[str, ...]
+Values = dict[str, str | int]
+Env = Values
 Argv = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 PythonVersion = Annotated[str, msgspec.Meta(pattern=r"^3\.\d+$")]
 
-DEVICE_KINDS: tuple[DeviceKind, ...] = get_args(DeviceKind)
-DEVICE_CHOICES = f"{', '.join(DEVICE_KINDS[:-1])} or {DEVICE_KINDS[-1]}"
 ABIS: tuple[Abi, ...] = get_args(Abi)
-PYTHONS = ("3.10", "3.11", "3.12", "3.13")
+PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 
 _DURATION = re.compile(r"(?:([\d.]+)\s*h)?\s*(?:([\d.]+)\s*m)?\s*(?:([\d.]+)\s*s?)?")
 

@@ -21,8 +21,8 @@ import msgspec
 
 from rigrun.base import console, deadlines, files, secrets
 from rigrun.base.errors import MachineError, UsageError
+from rigrun.config.containers import ContainerSpec
 from rigrun.config.decode import FORMAT
-from rigrun.config.pipelines import ContainerSpec
 from rigrun.containers import passthrough
 from rigrun.containers.engine import Engine
 from rigrun.devices import leases

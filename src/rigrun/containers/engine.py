@@ -9,7 +9,7 @@ from typing import get_args
 
 from rigrun.base import commands, text
 from rigrun.base.errors import MachineError, UsageError, unknown
-from rigrun.config.pipelines import EngineName
+from rigrun.config.containers import EngineName
 from rigrun.config.values import Duration
 
 ENGINES: tuple[EngineName, ...] = get_args(EngineName)

@@ -13,7 +13,7 @@ from pathlib import Path
 from rigrun.base import console, deadlines, files, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError, UsageError, unknown
-from rigrun.config.pipelines import EngineName
+from rigrun.config.containers import EngineName
 from rigrun.config.schema import Config
 from rigrun.containers import container, engine
 from rigrun.devices.leases import Lease

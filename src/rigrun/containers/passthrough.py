@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rigrun.config.pipelines import ContainerSpec
+from rigrun.config.containers import ContainerSpec
 from rigrun.containers.engine import Engine
 from rigrun.devices.device import Device
 from rigrun.devices.protocol import Passthrough

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rigrun.base.errors import MachineError
-from rigrun.config.pipelines import ContainerSpec, EngineName
+from rigrun.config.containers import ContainerSpec, EngineName
 from rigrun.devices import drm
 from rigrun.devices.device import Device, Load
 from rigrun.devices.masking import by_mask, joined, narrow, renumber, unmasked

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from rigrun.config.values import DeviceKind
+from rigrun.config.devices import DeviceKind
 
 
 class Device(msgspec.Struct, frozen=True):

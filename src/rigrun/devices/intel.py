@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rigrun.base.errors import MachineError
-from rigrun.config.pipelines import ContainerSpec, EngineName
+from rigrun.config.containers import ContainerSpec, EngineName
 from rigrun.devices import drm
 from rigrun.devices.device import Device, Load
 from rigrun.devices.masking import by_mask, joined, narrow, renumber, unmasked

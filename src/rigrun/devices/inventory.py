@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rigrun.base.errors import MachineError
-from rigrun.config.values import DeviceKind
+from rigrun.config.devices import DeviceKind
 from rigrun.devices.device import Device
 from rigrun.devices.masking import unmasked
 from rigrun.devices.protocol import Vendor

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from rigrun.base.errors import MachineError
-from rigrun.config.pipelines import ContainerSpec, EngineName
+from rigrun.config.containers import ContainerSpec, EngineName
 from rigrun.devices.device import Device, Load
 from rigrun.devices.masking import by_mask, joined, narrow
 from rigrun.devices.protocol import Passthrough, TorchSupport

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from rigrun.config.pipelines import ContainerSpec, EngineName
+from rigrun.config.containers import ContainerSpec, EngineName
 from rigrun.devices.device import Device, Load
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rigrun.base import console, deadlines, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError
-from rigrun.config.values import DeviceKind
+from rigrun.config.devices import DeviceKind
 from rigrun.devices import leases
 from rigrun.devices.device import Device
 from rigrun.devices.inventory import take_stock

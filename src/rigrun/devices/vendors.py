@@ -1,28 +1,16 @@
 """The registry of vendors, and their facts by kind of device. The CPU has no vendor."""
 
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from rigrun.config.values import DeviceKind
+from rigrun.config.devices import DeviceKind
 from rigrun.devices import amd, intel, nvidia
 from rigrun.devices.device import Device, Load
 from rigrun.devices.protocol import Vendor
 
 VENDORS: dict[DeviceKind, Vendor] = {"cuda": nvidia, "rocm": amd, "xpu": intel}
 """In the order in which a run that names no device looks for them."""
-
-ALL_MASKS: frozenset[str] = frozenset(mask for vendor in VENDORS.values() for mask in vendor.MASKS)
-
-DEFAULT_ENV: Mapping[str, str] = {
-    **{name: value for vendor in VENDORS.values() for name, value in vendor.DEFAULT_ENV.items()},
-    # These two are for the agent, which cannot import this registry.
-    "RIGRUN_TORCH_MODULES": ",".join(sorted({vendor.TORCH.module for vendor in VENDORS.values()})),
-    "RIGRUN_SHAREABLE_FILES": ",".join(
-        p for vendor in VENDORS.values() for p in vendor.SHAREABLE_FILES
-    ),
-}
-"""For every test process, on any kind of device, unless the user has set them."""
 
 # Each of these frameworks takes most of a device at its first use, unless it is told not to.
 # A user who has set any of the other variables has decided the matter.
@@ -33,6 +21,21 @@ _THRIFT = {
     ),
     ("TF_FORCE_GPU_ALLOW_GROWTH", "true"): (),
 }
+
+
+def all_masks() -> frozenset[str]:
+    return frozenset(mask for vendor in VENDORS.values() for mask in vendor.MASKS)
+
+
+def default_env() -> dict[str, str]:
+    """For every test process, on any kind of device, unless the user has set them."""
+    vendors = VENDORS.values()
+    return {
+        **{name: value for vendor in vendors for name, value in vendor.DEFAULT_ENV.items()},
+        # These two are for the agent, which cannot import this registry.
+        "RIGRUN_TORCH_MODULES": ",".join(sorted({vendor.TORCH.module for vendor in vendors})),
+        "RIGRUN_SHAREABLE_FILES": ",".join(p for v in vendors for p in v.SHAREABLE_FILES),
+    }
 
 
 def thrift(kind: DeviceKind, decided: Collection[str]) -> dict[str, str]:

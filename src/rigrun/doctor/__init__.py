@@ -2,8 +2,8 @@
 
 from rigrun.base import console, text
 from rigrun.base.errors import MachineError
+from rigrun.config.devices import DeviceKind
 from rigrun.config.schema import Config
-from rigrun.config.values import DeviceKind
 from rigrun.doctor import machine, pipelines
 from rigrun.doctor.check import guarded
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from rigrun.agent.health import UNCHECKED
 from rigrun.base import commands, files, text
 from rigrun.base.errors import MachineError
+from rigrun.config.devices import DeviceKind
 from rigrun.config.schema import Config
-from rigrun.config.values import PYTHONS, DeviceKind
+from rigrun.config.values import PYTHONS
 from rigrun.devices import leases, vendors, waiting
 from rigrun.devices.device import Device
 from rigrun.devices.inventory import Inventory, take_stock

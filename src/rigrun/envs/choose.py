@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from rigrun.base.errors import MachineError, UsageError
+from rigrun.config.devices import DeviceKind
+from rigrun.config.environments import Torch
 from rigrun.config.flags import RunFlags
-from rigrun.config.schema import Config, Suite, Torch
-from rigrun.config.values import DeviceKind
+from rigrun.config.schema import Config, Suite
 from rigrun.envs import interpreters
 from rigrun.envs.interpreters import Interpreter
 from rigrun.envs.managed import Environment

@@ -12,7 +12,7 @@ import msgspec
 
 from rigrun.base import commands, text
 from rigrun.base.errors import MachineError
-from rigrun.config.values import DeviceKind
+from rigrun.config.devices import DeviceKind
 from rigrun.devices import vendors
 from rigrun.process.site import AGENT, Local, Site
 

@@ -11,8 +11,8 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from rigrun.base.errors import UsageError
-from rigrun.config.schema import Torch
-from rigrun.config.values import DeviceKind
+from rigrun.config.devices import DeviceKind
+from rigrun.config.environments import Torch
 from rigrun.devices.vendors import VENDORS
 
 # Linux wheels changed ABI during 2.6, whose builds differ among themselves.

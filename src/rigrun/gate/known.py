@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from rigrun.base import secrets
 from rigrun.base.wildcards import Wildcards
 from rigrun.config.decode import FORMAT, convert, read_toml
-from rigrun.config.values import Abi, DeviceKind, PythonVersion, Record
+from rigrun.config.devices import DeviceKind
+from rigrun.config.values import Abi, PythonVersion, Record
 from rigrun.model.case import Case, Excuse
 from rigrun.model.events import Header
 

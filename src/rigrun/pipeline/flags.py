@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import msgspec
 
 from rigrun.base.errors import UsageError
+from rigrun.config.containers import EngineName
 from rigrun.config.decode import INTERNAL
 from rigrun.config.flags import RunFlags, about
-from rigrun.config.pipelines import EngineName, Pipeline
+from rigrun.config.pipelines import Pipeline
 from rigrun.config.values import Duration
 
 PLACEHOLDERS = ("pipeline", "pr", "commit", "branch", "scopes", "root", "out", "scratch")

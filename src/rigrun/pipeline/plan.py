@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from rigrun.base import secrets
 from rigrun.base.errors import UsageError, unknown
 from rigrun.caches import store
-from rigrun.config.pipelines import Env, Pipeline, Upload
+from rigrun.config.devices import DeviceKind
+from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config, Suite
-from rigrun.config.values import Abi, DeviceKind
+from rigrun.config.upload import Upload
+from rigrun.config.values import Abi, Env
 from rigrun.containers.container import SCRATCH_PREFIX, new_scratch
 from rigrun.envs import interpreters
 from rigrun.pipeline import placeholders, rules, stages, trigger

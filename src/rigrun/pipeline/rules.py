@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator
 
 from rigrun.base import globs, text
-from rigrun.config.pipelines import Pipeline, Rules
+from rigrun.config.pipelines import Pipeline
+from rigrun.config.rules import Rules
 from rigrun.pipeline.trigger import Trigger
 
 

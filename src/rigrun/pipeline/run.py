@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from rigrun.base import console, deadlines, files
 from rigrun.base.deadlines import NEVER, Deadline
-from rigrun.config.pipelines import Pipeline, Upload
+from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config
+from rigrun.config.upload import Upload
 from rigrun.containers import container, engine
 from rigrun.devices import leases, status
 from rigrun.devices.inventory import take_stock

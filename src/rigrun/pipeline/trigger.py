@@ -11,7 +11,7 @@ from typing import Any
 
 from rigrun.base import commands, console
 from rigrun.base.errors import MachineError
-from rigrun.config.pipelines import EVENT_ALIASES
+from rigrun.config.rules import EVENT_ALIASES
 
 
 @dataclass(frozen=True)

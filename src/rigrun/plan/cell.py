@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rigrun.base.errors import UsageError
+from rigrun.config.devices import DeviceKind
 from rigrun.config.flags import RunFlags
 from rigrun.config.schema import Config, Suite
-from rigrun.config.values import DeviceKind
 from rigrun.devices.inventory import Inventory, take_stock
 from rigrun.devices.vendors import pin
 from rigrun.envs.choose import Managed, choose, verify

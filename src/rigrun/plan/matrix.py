@@ -9,9 +9,10 @@ from pathlib import Path
 
 from rigrun.base import console, files
 from rigrun.base.errors import UsageError, unknown
+from rigrun.config.devices import device_kinds
 from rigrun.config.load import pick
 from rigrun.config.schema import Config
-from rigrun.config.values import ABIS, DEVICE_KINDS, PYTHONS
+from rigrun.config.values import ABIS, PYTHONS
 
 _MOST_JOBS = 256
 
@@ -39,7 +40,7 @@ def show(
             "shard": f"{index}/{shards}",
         }
         for suite in chosen
-        for kind in _axis("device", device or suite.device or "cpu", DEVICE_KINDS)
+        for kind in _axis("device", device or suite.device or "cpu", device_kinds())
         for version, number, index in itertools.product(pythons, abis, range(1, shards + 1))
     ]
     if len(rows) > _MOST_JOBS:

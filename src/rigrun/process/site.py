@@ -12,7 +12,7 @@ from rigrun.agent import memory
 from rigrun.base import commands, secrets, text
 from rigrun.base.errors import MachineError
 from rigrun.devices.leases import Lease
-from rigrun.devices.vendors import ALL_MASKS
+from rigrun.devices.vendors import all_masks
 
 AGENT = Path(agent.__file__).with_name("__main__.py")
 CHORES = AGENT.with_name("chores.py")
@@ -102,7 +102,7 @@ class OnNode(Site):
 
     def for_process(self, env: Mapping[str, str]) -> Mapping[str, str]:
         """The cluster has set that node's mask, to other numbers. An empty mask still hides all."""
-        return {name: value for name, value in env.items() if not (value and name in ALL_MASKS)}
+        return {name: value for name, value in env.items() if not (value and name in all_masks())}
 
 
 @dataclass(frozen=True)

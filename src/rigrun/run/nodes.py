@@ -3,12 +3,11 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from rigrun.base import commands
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.cluster import CLUSTER
-from rigrun.config.values import DeviceKind
+from rigrun.config.devices import DeviceKind
 from rigrun.devices.inventory import take_stock
 from rigrun.plan.cell import Cell
 from rigrun.process.site import Local, Nodes
@@ -40,7 +39,7 @@ def _check(device: DeviceKind, least: int) -> None:
 
 if __name__ == "__main__":  # as `find` runs it on the other nodes
     try:
-        _check(cast(DeviceKind, sys.argv[1]), int(sys.argv[2]))
+        _check(sys.argv[1], int(sys.argv[2]))
     except MachineError as error:
         print(error)
         sys.exit(error.exit_code)

@@ -14,10 +14,10 @@ from rigrun.base import console, deadlines, files, secrets, text
 from rigrun.base.errors import RigrunError, UsageError
 from rigrun.cluster import CLUSTER
 from rigrun.cluster.protocol import Order, Task
+from rigrun.config.devices import device_kinds
 from rigrun.config.flags import RunFlags, options
 from rigrun.config.schema import Config, Suite
-from rigrun.config.values import DEVICE_KINDS
-from rigrun.devices.vendors import ALL_MASKS
+from rigrun.devices.vendors import all_masks
 from rigrun.gate import shards
 from rigrun.gate.judge import judge
 from rigrun.gate.policy import Policy
@@ -32,7 +32,7 @@ from rigrun.schedule.jobs import needs_of
 
 _OWN_FLAGS = ("suites", "slurm", "shards", "shard", "out", "dry_run", "update_baseline")
 # These describe the submitting machine, or are where it alone should report.
-_LEFT_BEHIND = (*ALL_MASKS, "GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT")
+_LEFT_BEHIND = ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT")
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Submission:
         if vague := [suite.name for suite in self.suites if not suite.device]:
             raise UsageError(
                 f"--slurm: suite {vague[0]} names no device, so a node without a GPU would pass"
-                f" on its CPU; add --device with one of {', '.join(DEVICE_KINDS)}"
+                f" on its CPU; add --device with one of {', '.join(device_kinds())}"
             )
         if not (suites := [suite for suite in self.suites if suite.device != "cpu"]):
             return 0
@@ -124,7 +124,11 @@ def run(submission: Submission, flow: Flow) -> None:
     with files.writing(folder):
         folder.mkdir(parents=True)
 
-    env = {name: value for name, value in os.environ.items() if name not in _LEFT_BEHIND}
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in (*all_masks(), *_LEFT_BEHIND)
+    }
     tasks: Mapping[int, Task] = {}
     stopped: BaseException | None = None
     try:

@@ -16,7 +16,7 @@ def shared(cell: Cell, devices: int, room: Capacity, cells: int) -> dict[str, st
         "PYTHONHASHSEED": "1" if cell.flags.shard else str(random.randrange(1, 2**32)),
         "PYTHONFAULTHANDLER": "1",
         "PYTHONUNBUFFERED": "1",
-        **vendors.DEFAULT_ENV,
+        **vendors.default_env(),
     }
     if cell.suite.nodes == 1:
         defaults["GLOO_SOCKET_IFNAME"] = "lo"

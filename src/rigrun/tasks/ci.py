@@ -5,10 +5,11 @@ from typing import Annotated
 from invoke import Collection
 
 from rigrun.base import console
+from rigrun.config.devices import device_kinds
 from rigrun.config.flags import about
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config
-from rigrun.config.values import ABIS, DEVICE_KINDS, PYTHONS, Positive, Record
+from rigrun.config.values import ABIS, PYTHONS, Positive, Record
 from rigrun.pipeline.flags import PipelineFlags, flags_of
 from rigrun.tasks.define import AnyTask, task
 
@@ -32,7 +33,7 @@ def collection(config: Config) -> Collection:
             origin = "bundled" if suite.bundled else "project"
             rows.append((suite.name, suite.runner, origin, suite.description))
         console.table(rows)
-        axes = ("|".join(map(str, axis)) for axis in (PYTHONS, DEVICE_KINDS, ABIS))
+        axes = ("|".join(map(str, axis)) for axis in (PYTHONS, device_kinds(), ABIS))
         console.say("\nnox sessions: SUITE, SUITE-PYTHON and SUITE-PYTHON(DEVICE-abiN)")
         console.say("  PYTHON {}, DEVICE {}, N {}\n".format(*axes))
         lines = [

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from rigrun.config.devices import DEVICE_CHOICES, DeviceKind
 from rigrun.config.flags import about
-from rigrun.config.values import DEVICE_CHOICES, DeviceKind, Duration, Positive, Record
+from rigrun.config.values import Duration, Positive, Record
 from rigrun.tasks.define import task
 
 

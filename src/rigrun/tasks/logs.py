@@ -6,7 +6,7 @@ from typing import Annotated
 from rigrun.base import console
 from rigrun.base.errors import UsageError
 from rigrun.config.flags import about
-from rigrun.config.pipelines import Upload
+from rigrun.config.upload import Upload
 from rigrun.config.values import Duration, Record
 from rigrun.tasks.define import task
 

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
+from rigrun.config.devices import DeviceKind
 from rigrun.config.flags import about
 from rigrun.config.load import load
-from rigrun.config.values import DeviceKind, Record
+from rigrun.config.values import Record
 from rigrun.tasks.define import task
 
 

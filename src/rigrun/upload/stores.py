@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from rigrun.base import files, text
 from rigrun.base.errors import MachineError, UsageError, unknown
-from rigrun.config.pipelines import Upload
+from rigrun.config.upload import Upload
 
 CHUNK = 8 << 20
 

@@ -12,7 +12,7 @@ from rigrun.agent.scrub import blot
 from rigrun.base import console, deadlines, globs, secrets, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError
-from rigrun.config.pipelines import Upload
+from rigrun.config.upload import Upload
 from rigrun.results import journal
 from rigrun.upload import stores
 
