@@ -29,6 +29,8 @@ class Header(BaseEvent, frozen=True, omit_defaults=False):
     interpreter: str = ""
     torch: str = ""
     abi: int | None = None
+    axes: dict[str, str] = {}
+    """The cell's combination of its suite's `matrix`."""
     shard: tuple[int, int] | None = None
     min_tests: int = 0
     allow_empty: bool = False
