@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from rigrun.config.devices import DeviceKind
+from rigrun.config.devices import DeviceKind, described
 from rigrun.devices import amd, intel, nvidia
 from rigrun.devices.device import Device, Load
 from rigrun.devices.protocol import Vendor
@@ -85,3 +85,11 @@ def built_for(version_keys: Collection[str]) -> DeviceKind:
     # A build that borrows another vendor's module, as ROCm does, may set that vendor's name too.
     borrowers = [kind for kind, torch in found.items() if torch.module != torch.version_key]
     return next(iter(borrowers or found), "cpu")
+
+
+def suits(kind: DeviceKind, version_keys: Collection[str]) -> bool:
+    """Whether a torch can serve a kind of device, given the names that are set in `torch.version`.
+
+    Any build serves the CPU, and a vendor from the configuration, whose support is a plug-in.
+    """
+    return kind in ("cpu", built_for(version_keys), *described())
