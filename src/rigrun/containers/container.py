@@ -177,6 +177,9 @@ def prepare(
     folders = [*folders, *(folders[0] / mount for mount in beside)]
     writable = _outermost([*folders, scratch, files.cache_dir() / "bytecode"])
     user = {"root": "0:0", "host": f"{os.getuid()}:{os.getgid()}"}.get(spec.user, spec.user)
+    keeps_id = spec.user == "host" and engine.rootless
+    if keeps_id and engine.docker_client:  # There, only the container's root is this user.
+        user, keeps_id = "0:0", False
     uid = user.partition(":")[0]
     tag = Tag(
         format=FORMAT,
@@ -200,9 +203,7 @@ def prepare(
         "label": f"{LABEL}={msgspec.json.encode(tag).decode()}",
         "pull": spec.pull,
         "user": user,
-        "userns": "keep-id"
-        if (engine.name, spec.user) == ("podman", "host") and os.getuid()
-        else "",
+        "userns": "keep-id" if keeps_id else "",
         "shm-size": "" if spec.ipc == "host" else spec.shm_size,  # The host's own is used then.
         "ipc": spec.ipc,
         "network": spec.network,

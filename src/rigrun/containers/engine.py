@@ -4,8 +4,10 @@ import json
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import get_args
+from functools import cached_property
+from typing import Any, get_args
 
 from rigrun.base import commands, text
 from rigrun.base.errors import MachineError, UsageError, unknown
@@ -17,9 +19,49 @@ ENGINES: tuple[EngineName, ...] = get_args(EngineName)
 
 @dataclass(frozen=True)
 class Engine:
-    """The command-line client of docker or podman."""
+    """The command-line client of docker or podman, and the engine behind it.
+
+    Asking what that engine is takes half a second, so it is done only when an option depends on it.
+    One that does not answer, which is no fault in a dry run, is taken for what its name says.
+    """
 
     name: EngineName
+    """The program. `docker` may be podman's shim, or a client of podman's service."""
+
+    @cached_property
+    def kind(self) -> EngineName:
+        """What runs the containers."""
+        if "host" in self._info:
+            return "podman"
+        parts = (self._report("version").get("Server") or {}).get("Components") or ()
+        if not parts:
+            return self.name
+        return "podman" if any("Podman" in part["Name"] for part in parts) else "docker"
+
+    @property
+    def rootless(self) -> bool:
+        """Whether root in a container is an ordinary user of this machine."""
+        if "host" in self._info:
+            return bool(self._info["host"]["security"]["rootless"])
+        if self._info.get("ServerVersion"):
+            return "name=rootless" in (self._info.get("SecurityOptions") or ())
+        return self.name == "podman" and os.geteuid() != 0
+
+    @property
+    def docker_client(self) -> bool:
+        """Whether the program is docker's own, which lacks `keep-id` and `keep-groups`."""
+        return self.name == "docker" and "host" not in self._info
+
+    @cached_property
+    def _info(self) -> dict[str, Any]:
+        """Only podman's own client gives a key `host`."""
+        return self._report("info")
+
+    def _report(self, topic: str) -> dict[str, Any]:
+        with suppress(MachineError, ValueError):
+            if isinstance(said := json.loads(self.ask(topic, "--format={{json .}}").stdout), dict):
+                return said
+        return {}
 
     def ask(
         self,
