@@ -4,6 +4,7 @@ name: distributed
 on:
   pull_request:
     types: [opened, synchronize, reopened, labeled, unlabeled]
+  merge_group:
   push:
     branches: [main]
 
@@ -19,7 +20,6 @@ jobs:
     runs-on: [self-hosted, linux]
     timeout-minutes: 270 # more than the pipeline's own limit, which keeps the reports
     env:
-      RIGRUN_CACHE_DIR: ${{ github.workspace }}/.rigrun-cache
       # Every job on the machine must see this one folder. If the runner is a container, mount it.
       RIGRUN_LOCK_DIR: /tmp/rigrun-locks
     steps:
@@ -27,10 +27,10 @@ jobs:
         with:
           fetch-depth: 0 # for the changed paths
           persist-credentials: false
-      - uses: actions/cache@v4
+      - uses: actions/cache/restore@v4
         with:
-          path: .rigrun-cache
-          key: rigrun-${{ github.job }}-${{ github.run_id }}
+          path: ~/.cache/rigrun/history
+          key: rigrun-${{ github.job }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: rigrun-${{ github.job }}-
       # Without exec, a cancellation would reach the shell and not rigrun.
       - run: exec ci/bootstrap invoke ci.distributed --device cuda
@@ -39,3 +39,9 @@ jobs:
         with:
           name: test-reports
           path: test-reports
+          overwrite: true
+      - uses: actions/cache/save@v4
+        if: always()
+        with:
+          path: ~/.cache/rigrun/history
+          key: rigrun-${{ github.job }}-${{ github.run_id }}-${{ github.run_attempt }}

@@ -14,7 +14,7 @@ distributed:
     RIGRUN_LOCK_DIR: /tmp/rigrun-locks
   cache:
     key: rigrun-$CI_JOB_NAME_SLUG
-    paths: [.rigrun-cache]
+    paths: [.rigrun-cache/history]
     when: always
   script:
     # Without exec, a cancellation would reach the shell and not rigrun.

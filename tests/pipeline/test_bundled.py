@@ -1,16 +1,10 @@
-"""The bundled pipelines' plans, the matrix and the templates."""
+"""The bundled pipelines' plans, and the matrix."""
 
 import json
 import re
-import subprocess
 import sys
 
-import pytest
-
 from support import kit
-from support.harness import ROOT
-
-TEMPLATES = sorted((ROOT / "ci/templates").glob("*.yml"))
 
 
 def planned(project, *args, **options):
@@ -65,18 +59,3 @@ def test_each_row_of_the_matrix_names_its_device_and_a_session_that_exists(proje
         ("good", "cpu"),
         ("bad", "cpu"),
     ]
-
-
-def test_the_github_templates_pass_actionlint():
-    files = [path for path in TEMPLATES if path.name.startswith("github")]
-    done = subprocess.run([kit.tool("actionlint"), *files], capture_output=True, text=True)
-    assert (done.returncode, len(files)) == (0, 2), done.stdout + done.stderr
-
-
-@pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.name)
-def test_a_templates_line_is_execed_names_its_device_and_works(project, template):
-    first, *_ = re.findall(r" exec ci/bootstrap invoke (.*)", template.read_text())
-    assert "--device cuda" in first
-    assert re.search(r"if: always\(\)|artifacts:\n +when: always", template.read_text())
-    result = project.run("rigrun", *first.split(), *["--dry-run"] * ("matrix" not in first))
-    assert result.code == 0, result

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rigrun.base import text
-from rigrun.gate import shards
+from rigrun.gate import expected, shards
 from rigrun.gate.judge import judge
 from rigrun.gate.policy import Policy
 from rigrun.gate.search import find
@@ -17,17 +17,25 @@ from rigrun.model.problem import Problem, decisive
 from rigrun.model.run import Run
 
 
-def gate(pattern: str, policy: Policy, foreign: Header, out: Path | None = None) -> Report:
+def gate(
+    pattern: str,
+    policy: Policy,
+    foreign: Header,
+    out: Path | None = None,
+    expect: Sequence[expected.Job] = (),
+) -> Report:
     """Judge a file, a folder or a glob.
 
     `foreign` stands for the cell that other tools' files came from, and has the limits on counts.
-    `out` is where the caller will write the merged report.
+    `out` is where the caller will write the merged report. `expect` are the jobs that must each
+    have left a report.
     """
     runs = find(pattern, out) or [Run(foreign, problems=[Problem(f"no report found at {pattern}")])]
     own = [run for run in runs if run.header.run]
     roots = [_with_its_parts(run, own) for run in own if run.header.root]
     cause = decisive(problem for root in roots for problem in root.problems)
     cells = shards.join([run for run in own if not run.header.root], cause)
+    cells += expected.absent(expect, cells)
     commands = [run for run in own if run.header.runner == "command"]
     others = [r for r in runs if not (r.header.run or any(_holds(c, r) for c in commands))]
     if others := [run for run in others if not _is_a_copy(run, others)]:

@@ -11,6 +11,7 @@ from rigrun.tasks.define import task
 
 class GateFlags(Record, frozen=True):
     path: Annotated[str, about("A JUnit file, a folder or a quoted glob.")]
+    expect: Annotated[str | None, about("What ci.matrix printed, or a file of it.")] = None
     known: Annotated[str | None, about("A file of known failures.")] = None
     min_tests: Annotated[Count, about("Fail if fewer tests were executed.")] = 0
     baseline: Annotated[str | None, about("The file of metric baselines.")] = None
@@ -23,7 +24,7 @@ class GateFlags(Record, frozen=True):
 @task(GateFlags, positional=["path"])
 def gate(flags: GateFlags) -> int:
     """Judge anyone's JUnit files: new, known, fixed, flaky and missing tests."""
-    from rigrun.gate import baselines, gather, known
+    from rigrun.gate import baselines, expected, gather, known
     from rigrun.gate.policy import Policy
     from rigrun.model.events import Header
     from rigrun.report import ending
@@ -44,7 +45,8 @@ def gate(flags: GateFlags) -> int:
         min_tests=flags.min_tests,
     )
     out = Path(flags.out) if flags.out else None
-    report = gather.gate(flags.path, policy, foreign, out)
+    expect = () if flags.expect is None else expected.read(flags.expect)
+    report = gather.gate(flags.path, policy, foreign, out, expect)
     if out:
         with journal.claimed(out):
             ending.write(report, out)
