@@ -196,6 +196,7 @@ class Listed(_Message, frozen=True):
     dist: str = "no"
     junit: str = ""
     junit_name: str = ""
+    junit_passing_output: bool = False
     seeds: tuple[str, ...] = ()
     """Arguments that repeat the seeds which rigrun chose."""
     serial: str = ""

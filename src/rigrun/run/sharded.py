@@ -32,7 +32,7 @@ from rigrun.schedule.jobs import needs_of
 
 _OWN_FLAGS = ("suites", "slurm", "shards", "shard", "out", "dry_run", "update_baseline")
 # These describe the submitting machine, or are where it alone should report.
-_LEFT_BEHIND = ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT")
+_LEFT_BEHIND = ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT", "BUILDKITE")
 
 
 @dataclass(frozen=True)
