@@ -15,8 +15,8 @@ def project(project, tmp_path):
 def test_every_cell_has_a_session_and_tags(project):
     sessions = json.loads(project.run("nox", "--list", "--json", "-t", "xpu-py3.12-abi0").output)
     assert {"own-3.12(xpu-abi0)", "attention-3.12(xpu-abi0)"} <= {s["session"] for s in sessions}
-    listing = project.run("nox", "--no-venv", "-l").output.split()
-    assert sum(word.startswith("attention-3.1") for word in listing) == 4 * (1 + 4 * 2)
+    listing = project.run("nox", "--no-venv", "-l", "-k", "attention").output.split()
+    assert sum(word.startswith("attention-3.1") for word in listing) == 5 * (1 + 4 * 2)
 
 
 def test_run_flags_come_out_of_the_arguments_and_the_rest_keep_their_boundaries(project):

@@ -11,6 +11,8 @@ from invoke import Argument, Exit, ParseError, Program
 from rigrun import tasks
 from rigrun.base import console, files
 from rigrun.base.errors import UsageError, unknown
+from rigrun.config.load import load
+from rigrun.tasks import ci, help
 
 
 class _Rigrun(Program):
@@ -50,8 +52,10 @@ class _Rigrun(Program):
 
     def print_help(self) -> None:
         """Leave out Invoke's own flags, which concern shell commands that rigrun never runs."""
-        print("Usage: rigrun TASK [FLAGS] [-- RUNNER_ARGS]\n       rigrun TASK --help\n")
-        self.list_tasks()
+        console.say(help.overview(ci.checked(load()), self.collection))
+
+    def print_task_help(self, name: str) -> None:
+        console.say(help.of_task(name, self.collection[name]))
 
     def print_version(self) -> None:
         print(f"rigrun {files.version()}")

@@ -1,24 +1,31 @@
 """The Nox front door. A noxfile calls `register()`, and gets a session for every cell."""
 
 import atexit
+import dataclasses
 import functools
 import itertools
+import os
+import re
 import sys
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import nox
 from msgspec.structs import replace
+from nox.manifest import Manifest
+from nox.sessions import SessionRunner
 
-from rigrun.base import console, deadlines
+from rigrun.base import console, deadlines, secrets
 from rigrun.base.errors import RigrunError, UsageError
 from rigrun.config import flags
-from rigrun.config.devices import DeviceKind, device_kinds
+from rigrun.config.devices import device_kinds
 from rigrun.config.load import load
+from rigrun.config.matrix import Axes
 from rigrun.config.schema import Config, Suite
-from rigrun.config.values import ABIS, PYTHONS, Abi
+from rigrun.config.values import ABIS, PYTHONS
 from rigrun.exits import perform
+from rigrun.plan import axes
+from rigrun.plan.choice import Choice
 
 if TYPE_CHECKING:  # `nox -l` should not wait for these imports.
     from rigrun.envs.choose import Managed
@@ -27,12 +34,19 @@ if TYPE_CHECKING:  # `nox -l` should not wait for these imports.
 
 __all__ = ["register"]
 
-_ours: dict[object, tuple[Suite, dict[str, Any]]] = {}
-"""The functions that `register` has given to nox, each with its suite and what its name fixes."""
+_Cells = dict[str, Callable[[], "Request"]]
+"""By name. A wrong flag is raised only when a request is made, so that it gets into the report."""
+
+_ours: dict[object, Choice] = {}
+"""The functions that `register` has given to nox, each with what its name settles."""
+_planned: dict[object, _Cells] = {}
+"""Each session asks for the cells of every other, so they are worked out once."""
 
 
 def register() -> None:
     """Add `SUITE`, `SUITE-3.X` and `SUITE-3.X(DEVICE-abiN)` for each configured or bundled suite.
+
+    With a `matrix`, each of these runs every combination, and each combination has sessions too.
 
     The names are literal. Under `nox.parametrize`, `SUITE-3.X` would select every device at once,
     `--no-venv` would drop the version, and a missing Python would be a skip that exits 0.
@@ -44,98 +58,161 @@ def register() -> None:
         raise SystemExit(1) from None
     if any(word.startswith(("--force-python", "--extra-python", "-P")) for word in sys.argv):
         nox.options.error_on_missing_interpreters = True  # Nox would skip the session, and exit 0.
-    for suite in config.suites.values():
-        _add(config, suite)
-        for python in PYTHONS:
-            _add(config, suite, python)
-            for device, abi in itertools.product(device_kinds(), ABIS):
-                _add(config, suite, python, device, abi)
+    for suite in sorted(config.suites.values(), key=lambda suite: suite.bundled):
+        for choice in _choices(suite):
+            _add(config, choice)
+            for combination in choice.narrowed():
+                _add(config, combination)
+    if config.own_suites:
+        _shorten_the_list()
 
 
-def _add(
-    config: Config,
-    suite: Suite,
-    python: str | None = None,
-    device: DeviceKind | None = None,
-    abi: Abi | None = None,
-) -> None:
-    fixed = {"python": python, "device": device, "abi": abi}
+def _choices(suite: Suite) -> Iterator[Choice]:
+    # A Python that is later than this rigrun has sessions as soon as one is asked for.
+    asked = re.findall(r"-(3\.[1-9]\d+)\b", " ".join([*sys.argv, os.environ.get("NOXSESSION", "")]))
+    abis = ABIS if suite.implied_abi else (None, *ABIS)
+    yield Choice(suite)
+    for python in dict.fromkeys([*PYTHONS, *asked]):
+        yield Choice(suite, python)
+        for device, abi in itertools.product(device_kinds(), abis):
+            yield Choice(suite, python, device, abi)
 
+
+def _add(config: Config, choice: Choice) -> None:
     def session(session: nox.Session) -> None:
-        code, cancelled = perform(lambda: _run(session, config, suite, fixed))
+        left_out: list[str] = []
+        code, cancelled = perform(lambda: _Call(session, config).run(left_out.append))
         if cancelled:
             raise SystemExit(code)  # Nox would go on to the next session.
         if code:
             session.error(f"exit code {code}")
+        if left_out:
+            session.skip(*left_out)
 
-    name, tags = suite.name, []
-    if python and device:
-        name += f"-{python}({device}-abi{abi})"
-        facets = (suite.name, *suite.tags)
-        tags = [*facets, device, f"py{python}", f"abi{abi}", f"{device}-py{python}-abi{abi}"]
-    elif python:
-        name += f"-{python}"
-        tags = [f"auto-py{python}"]
-    else:
-        session.__doc__ = suite.description or None
-    _ours[session] = suite, fixed
-    nox.session(name=name, tags=tags, python=False, default=False)(session)
+    session.__doc__ = choice.description
+    _ours[session] = choice
+    added: Any = nox.session(name=choice.name, tags=choice.tags, python=False, default=False)
+    added(session).allow_parallel = True  # As an argument, an older nox would refuse it.
 
 
-def _run(session: nox.Session, config: Config, suite: Suite, fixed: dict[str, Any]) -> int:
-    from rigrun.plan.cell import Request, output_root
-    from rigrun.run import suites, unreported
+def _shorten_the_list() -> None:
+    """Nox lists every session, selected or not, and offers no way to leave one out."""
+    whole = Manifest.list_all_sessions
 
-    # Nox tells a session none of these things in public.
-    options, manifest = session._runner.global_config, session._runner.manifest
-    before, after = _names(manifest._consumed), _names(manifest._queue)
-    no_venv = options.no_venv or options.force_venv_backend == "none"
-    if options.force_pythons or options.extra_pythons:
-        raise UsageError(f"a session's name chooses its Python, as in {suite.name}-3.12")
-    given = flags.split(session.posargs)
-    # On a cluster, each job runs this session again.
-    again = ["nox", "-f", options.noxfile, "-s", session.name]
-    if no_venv:
-        again.append("--no-venv")
+    def brief(manifest: Manifest) -> Iterator[tuple[SessionRunner, bool]]:
+        for runner, selected in whole(manifest):
+            choice = _ours.get(runner.func.func)
+            if selected or not choice or choice.always_listed:
+                yield runner, selected
 
-    def request_for(
-        name: str, suite: Suite, fixed: dict[str, Any], parent: Path | None = None
-    ) -> Request:
-        own = _with_fixed(given, fixed, name)
-        command = (*again, "--") if own.slurm else ()
-        managed: Managed = "never" if no_venv else "always"
-        return Request(
-            config, flags.apply(own, suite), own, managed, parent=parent, command=command
-        )
-
-    request = functools.partial(request_for, session.name, suite, fixed)
-    if given.dry_run:
-        suites.describe([request(output_root(given) if len(manifest) > 1 else None)])
-        return 0
-    if options.install_only:
-        return 0 if no_venv else _install(request())
-    if unreported.is_wanted(given, [suite]):
-        return unreported.run([request()])
-    if len(manifest) == 1:
-        return suites.execute([request()]).summary.exit_code
-
-    requests: dict[str, Callable[[], Request]] = {session.name: request}
-    # A session that is not ours may prepare the next, so only those up to it run at once.
-    for runner in manifest._queue if given.overlap and not given.slurm else ():
-        if runner.func.func not in _ours or runner.posargs != session.posargs:
-            break
-        name = runner.friendly_name
-        requests[name] = functools.partial(request_for, name, *_ours[runner.func.func])
-    code = _series().run([*before, *after], given, requests)
-    if not after or deadlines.cancelled() or (code and options.stop_on_first_error):
-        late = _series().end()
-        return code or late
-    return code
+    Manifest.list_all_sessions = brief  # type: ignore[method-assign,assignment]
 
 
-def _names(runners: Iterable[nox.sessions.SessionRunner]) -> list[str]:
-    """Of those that are rigrun's."""
-    return [runner.friendly_name for runner in runners if runner.func.func in _ours]
+class _Call:
+    """One session as nox runs it, among the others of the same command."""
+
+    def __init__(self, session: nox.Session, config: Config) -> None:
+        # Nox tells a session none of these things in public.
+        self._runner, self._config = session._runner, config
+        self._options, self._manifest = self._runner.global_config, self._runner.manifest
+        self._before, self._after = map(_of_ours, (self._manifest._consumed, self._manifest._queue))
+        self._no_venv = self._options.no_venv or self._options.force_venv_backend == "none"
+        self._parallel = getattr(self._options, "parallel_worker", False)
+
+    def run(self, skip: Callable[[str], None]) -> int:
+        """Returns the exit code."""
+        from rigrun.plan.cell import output_root
+        from rigrun.run import suites, unreported
+
+        choice = _ours[self._runner.func.func]
+        if self._options.force_pythons or self._options.extra_pythons:
+            raise UsageError(f"a session's name chooses its Python, as in {choice.suite.name}-3.12")
+        given, own = flags.split(self._runner.posargs), self._cells(self._runner)
+        everything = [name for r in (*self._before, *self._after) for name in self._cells(r)]
+        if not everything:
+            raise UsageError(f"--axis leaves out {choice.name}, so nothing would run")
+        if not own:
+            skip("--axis leaves it out")
+            return self._end_if_last(0)
+
+        alone = len(self._manifest) == len(own) == 1
+        root = output_root(given)
+        parent = None if alone and not self._parallel else root
+        requests = (dataclasses.replace(make(), parent=parent) for make in own.values())
+        if given.dry_run:
+            for request in requests:
+                suites.describe([request])
+            return 0
+        if self._options.install_only:
+            for request in () if self._no_venv else requests:
+                _install(request)
+            return 0
+        if unreported.is_wanted(given, [choice.suite]):
+            return unreported.run(list(requests))
+        if alone:
+            return suites.execute(list(requests)).summary.exit_code
+
+        # Under `nox -j` each session is a process of its own, so none can speak for the root.
+        folder = root / re.sub(r"[^\w.=]+", "-", choice.name).strip("-") if self._parallel else root
+        together = self._together(own) if given.overlap and not given.slurm else {}
+        return self._end_if_last(_series().run(everything, given, folder, own, together))
+
+    def _end_if_last(self, code: int) -> int:
+        if not self._after or deadlines.cancelled() or (code and self._options.stop_on_first_error):
+            late = _series().end()
+            return code or late
+        return code
+
+    def _together(self, own: _Cells) -> _Cells:
+        """A session that is not ours may prepare the next, so only those up to it run at once."""
+        cells = dict(own)
+        for runner in self._manifest._queue:
+            if runner.func.func not in _ours or runner.posargs != self._runner.posargs:
+                break
+            cells |= self._cells(runner)
+        return cells
+
+    def _cells(self, runner: SessionRunner) -> _Cells:
+        """Empty for the session of one combination, if `--axis` names others."""
+        if (key := (runner, *runner.posargs)) not in _planned:
+            _planned[key] = self._plan(runner)
+        return _planned[key]
+
+    def _plan(self, runner: SessionRunner) -> _Cells:
+        choice = _ours[runner.func.func]
+        try:
+            given = choice.applied_to(flags.split(runner.posargs))
+            selected = [_ours[r.func.func].suite for r in (*self._before, *self._after)]
+            found = choice.combinations(given, axes.parse(given.axis, selected))
+        except UsageError as error:
+            return {choice.name: functools.partial(_refuse, error)}
+        return {
+            replace(choice, axes=each).name: functools.partial(self._request, choice, given, each)
+            for each in found
+        }
+
+    def _request(self, choice: Choice, given: flags.RunFlags, combination: Axes) -> "Request":
+        from rigrun.plan.cell import Request
+
+        suite = axes.with_axes(choice.suite, combination)
+        secrets.learn_within(self._config.secrets, suite)
+        download = getattr(self._options, "download_python", None) or "auto"
+        given = replace(given, axis=axes.spell(suite, given), download_python=download)
+        managed: Managed = "never" if self._no_venv else "always"
+        # On a cluster, each job runs this session again.
+        again = ["nox", "-f", self._options.noxfile, "-s", choice.name]
+        if self._no_venv:
+            again.append("--no-venv")
+        command = (*again, "--") if given.slurm else ()
+        return Request(self._config, flags.apply(given, suite), given, managed, command=command)
+
+
+def _of_ours(runners: Iterable[SessionRunner]) -> Sequence[SessionRunner]:
+    return [runner for runner in runners if runner.func.func in _ours]
+
+
+def _refuse(error: UsageError) -> "Request":
+    raise error
 
 
 @functools.cache
@@ -147,18 +224,8 @@ def _series() -> "Series":
     return series
 
 
-def _with_fixed(given: flags.RunFlags, fixed: dict[str, Any], session: str) -> flags.RunFlags:
-    """The flags, with what the session's name settles."""
-    settled = {name: value for name, value in fixed.items() if value is not None}
-    for name, value in settled.items():
-        if getattr(given, name) not in (None, value):
-            raise UsageError(f"--{name} contradicts the session {session}; choose another")
-    return replace(given, **{"abi": 1 if given.abi is None else given.abi, **settled})
-
-
-def _install(request: "Request") -> int:
+def _install(request: "Request") -> None:
     from rigrun.plan.cell import make
 
     cell = make(request)
     console.say(f"{cell.name} is ready in {cell.interpreter.path}")
-    return 0

@@ -26,10 +26,6 @@ from support.suites import GOOD
         ('[suites.a]\nctest = { dir = "b", test = [] }', "suites.a.ctest: unknown key 'test'"),
         ("[suite.a]", "unknown key 'suite'; did you mean 'suites'?"),
         ('[suites."../a"]\npytest = []', "use letters, digits"),
-        (
-            GOOD + '[pipelines.p]\nsuites = ["kernel"]',
-            "unknown suite 'kernel'; did you mean 'kernels'?",
-        ),
         ("[suites.a]\npytest = [", "rigrun.toml: "),
         ("format = 2", "has format 2, and this rigrun reads 1"),
         ("a = " + "[" * 5000, "rigrun.toml: "),

@@ -136,6 +136,7 @@ class Project:
             MARK: str(base),
             "PATH": os.pathsep.join([str(self.bin), str(SCRIPTS), os.environ["PATH"]]),
             "VIRTUAL_ENV": sys.prefix,
+            "UV_PYTHON_INSTALL_MIRROR": (base / "no-index").as_uri(),
             "DOCKER_HOST": f"unix://{self.bin}/no-engine",
             "RIGRUN_CACHE_DIR": str(base / "cache"),
             "RIGRUN_LOCK_DIR": str(base / "locks"),

@@ -50,7 +50,7 @@ def _in_urls(text: str) -> Iterator[str]:
 
 def learn_within(names: Sequence[str], value: object, key: str = "") -> None:
     """Learn from every string in a record, table or list, as if its key were a variable's name."""
-    if isinstance(value, str | int):
+    if isinstance(value, str | int) and value is not False:
         learn(names, {key: str(value)})
     elif isinstance(value, Mapping):
         for name, item in value.items():

@@ -2,18 +2,18 @@
 
 import argparse
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, NoReturn, TypeVar, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, NoReturn, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import Meta
 
 from rigrun.base.errors import UsageError
 from rigrun.config.decode import INTERNAL, convert
-from rigrun.config.devices import DEVICE_CHOICES, DeviceKind
+from rigrun.config.devices import DeviceKind
 from rigrun.config.load import anchor
-from rigrun.config.schema import Suite
+from rigrun.config.schema import Suite, changed
 from rigrun.config.values import (
     Abi,
     Caching,
@@ -27,6 +27,7 @@ from rigrun.config.values import (
     PythonVersion,
     Record,
     Shard,
+    Words,
 )
 
 R = TypeVar("R", bound=Record)
@@ -36,65 +37,99 @@ _NARROWING = re.compile(r"-[lqsvx]*[km]|--deselect|--ignore")
 _COLLECT_ONLY = {"--collect-only", "--collectonly", "--co"}
 
 
-def about(description: str) -> Meta:
-    """The help text of a flag."""
-    return Meta(description=description)
+def about(description: str, value: str = "", *, heading: str | None = None) -> Meta:
+    """The help of a flag. `value` names its value, where neither its type nor its name does.
+
+    A `heading` starts a group of flags, which lasts until the next.
+    """
+    return Meta(description=description, title=heading, examples=[value] if value else None)
 
 
 class RunFlags(Record, frozen=True):
     """A flag that is given overrides the suite's key of the same name."""
 
     device: Annotated[
-        DeviceKind | None, about(f"{DEVICE_CHOICES}. Default: the accelerator here, else cpu.")
+        DeviceKind | None,
+        about("Default: the accelerator here, else cpu.", heading="Which cell"),
     ] = None
-    device_count: Annotated[DeviceCount | None, about("Devices that one job sees: N or all.")] = (
+    python: Annotated[PythonVersion | None, about("The Python version, such as 3.11.", "3.X")] = (
         None
     )
-    interpreter: Annotated[str | None, about("The Python to test with. Installs nothing.")] = None
-    python: Annotated[PythonVersion | None, about("The Python version, such as 3.11.")] = None
-    abi: Annotated[Abi | None, about("The C++ ABI that torch must have: 0 or 1.")] = None
-    torch: Annotated[
-        str | None, about("The torch to install: a version, a wheel, an index or nightly.")
+    abi: Annotated[Abi | None, about("The C++ ABI that torch must have.")] = None
+    axis: Annotated[
+        Words, about("Choose from the suite's matrix. May be repeated.", "NAME=VALUE")
+    ] = ()
+    interpreter: Annotated[
+        str | None, about("The Python to test with. Installs nothing.", "PATH")
     ] = None
-    torch_index: Annotated[str | None, about("The only index that torch may come from.")] = None
-    workers: Annotated[Positive | None, about("Workers in all. Default: suits the machine.")] = None
+    torch: Annotated[
+        str | None, about("The torch to install: a version, a wheel, an index or nightly.", "BUILD")
+    ] = None
+    torch_index: Annotated[str | None, about("The only index that torch may come from.", "URL")] = (
+        None
+    )
+
+    only: Annotated[
+        str | None,
+        about("Run only the test, or file, with exactly this id.", "ID", heading="Which tests"),
+    ] = None
+    last_failed: Annotated[bool, about("Run only the tests that failed last time.")] = False
+    exclude: Annotated[
+        str | None, about("A list of tests to leave out, or a skip_dict.", "FILE")
+    ] = None
+    resume: Annotated[bool, about("Go on with the unfinished run in the output folder.")] = False
+
+    workers: Annotated[
+        Positive | None,
+        about("Workers in all. Default: suits the machine.", heading="Workers and devices"),
+    ] = None
+    device_count: Annotated[DeviceCount | None, about("Devices that one job sees.")] = None
     ranks: Annotated[Positive | None, about("Run each test on this many ranks at once.")] = None
-    nodes: Annotated[Positive | None, about("Spread the ranks over this many Slurm nodes.")] = None
     share_devices: Annotated[bool, about("Let ranks share a device, over gloo.")] = False
-    timeout: Annotated[Duration | None, about("Limit for one test: 90, 90s, 50m or 2h.")] = None
+    isolate: Annotated[Isolation | None, about("A fresh worker for each file or test.")] = None
+    group: Annotated[Grouping | None, about("file keeps a file's tests together, in order.")] = None
+    fork: Annotated[Forking | None, about("With never, each worker collects anew.")] = None
+    caches: Annotated[Caching | None, about("Whether compiled kernels outlive the run.")] = None
+    overlap: Annotated[bool, about("Run the cells at once, sharing devices and cores.")] = False
+
+    timeout: Annotated[
+        Duration | None, about("Limit for one test: 90, 90s, 50m or 2h.", heading="Limits")
+    ] = None
     silence: Annotated[Duration | None, about("Limit for a test that prints nothing.")] = None
     suite_timeout: Annotated[Duration | None, about("Limit for a whole suite.")] = None
     wait: Annotated[Duration | None, about("How long to wait for leased devices.")] = None
     retries: Annotated[Count | None, about("Try a failed test again, in a fresh worker.")] = None
-    isolate: Annotated[Isolation | None, about("A fresh worker for each: none, file, test.")] = None
-    fork: Annotated[Forking | None, about("auto, or never: each worker collects anew.")] = None
-    caches: Annotated[Caching | None, about("keep compiled kernels for later runs, or fresh.")] = (
+    fail_fast: Annotated[bool, about("Start no further cell after one fails.")] = False
+
+    known: Annotated[str | None, about("A file of known failures.", "FILE", heading="Verdict")] = (
         None
     )
-    overlap: Annotated[bool, about("Run the suites at once, sharing devices and cores.")] = False
-    resume: Annotated[bool, about("Go on with the unfinished run in the output folder.")] = False
-    group: Annotated[Grouping | None, about("file keeps a file's tests together, in order.")] = None
-    shard: Annotated[Shard | None, about("Run part I of N, written I/N and counted from 1.")] = None
-    slurm: Annotated[bool, about("Run as a Slurm job array, and merge the reports.")] = False
-    shards: Annotated[Positive | None, about("With --slurm: how many jobs share the tests.")] = None
-    durations_file: Annotated[str | None, about("A durations.json to balance shards by.")] = None
-    only: Annotated[str | None, about("Run only the test, or file, with exactly this id.")] = None
-    last_failed: Annotated[bool, about("Run only the tests that failed last time.")] = False
-    exclude: Annotated[str | None, about("A list of tests to leave out, or a skip_dict.")] = None
-    known: Annotated[str | None, about("A file of known failures.")] = None
     min_tests: Annotated[Count | None, about("Fail if fewer tests are executed.")] = None
     allow_empty: Annotated[bool, about("An empty selection is skipped, and exits 0.")] = False
     max_skipped: Annotated[Count | None, about("Fail if more tests are skipped.")] = None
-    baseline: Annotated[str | None, about("The file of metric baselines.")] = None
+    baseline: Annotated[str | None, about("The file of metric baselines.", "FILE")] = None
     update_baseline: Annotated[bool, about("Store this run's metrics as the baseline.")] = False
-    fail_fast: Annotated[bool, about("Start no further suite after one fails.")] = False
-    out: Annotated[str | None, about("The folder for reports and logs.")] = None
+
+    shard: Annotated[
+        Shard | None, about("Run part I of N, counted from 1.", "I/N", heading="Several machines")
+    ] = None
+    durations_file: Annotated[str | None, about("A durations.json to balance shards by.")] = None
+    slurm: Annotated[bool, about("Run as a Slurm job array, and merge the reports.")] = False
+    shards: Annotated[Positive | None, about("With --slurm: how many jobs share the tests.")] = None
+    nodes: Annotated[Positive | None, about("Spread the ranks over this many Slurm nodes.")] = None
+
+    out: Annotated[
+        str | None, about("The folder for reports and logs.", "DIR", heading="Output")
+    ] = None
     dry_run: Annotated[bool, about("Print the plan, and run nothing.")] = False
     list: Annotated[bool, about("Print the selected ids, one a line, and run nothing.")] = False
+
     args: Annotated[tuple[str, ...], INTERNAL] = ()
     """What follows `--`, for the test runner."""
     in_foreground: Annotated[bool, INTERNAL] = False
     """Set by `rigrun debug`."""
+    download_python: Annotated[Literal["auto", "never", "always"] | None, INTERNAL] = None
+    """Nox's setting of that name, in a session."""
 
     def __post_init__(self) -> None:
         if self.shards and not self.slurm:
@@ -109,6 +144,11 @@ class Option(NamedTuple):
     name: str
     help: str
     switch: bool
+    repeated: bool
+    type: Any
+    value: str
+    heading: str | None
+    """These two are as `about` describes them."""
 
     @property
     def flag(self) -> str:
@@ -119,17 +159,34 @@ def options(kind: type[Record]) -> list[Option]:
     """The flags of a record whose fields are annotated with `about`."""
     hints = get_type_hints(kind, include_extras=True)
     return [
-        Option(field.name, description, switch=field.default is False)
+        Option(
+            field.name,
+            meta.description,
+            switch=field.default is False,
+            repeated=field.default == (),
+            type=field.type,
+            value="".join(meta.examples or ()),
+            heading=meta.title,
+        )
         for field in msgspec.structs.fields(kind)
-        if (description := hints[field.name].__metadata__[-1].description)
+        if (meta := hints[field.name].__metadata__[-1]).description
     ]
+
+
+def spell(flags: Record, without: Collection[str] = ()) -> Iterator[str]:
+    """The command line that gives these flags."""
+    for option in options(type(flags)):
+        given = getattr(flags, option.name)
+        for value in given if option.repeated else [given]:
+            if option.name not in without and value is not None and value is not False:
+                spelt = f"{value:f}" if isinstance(value, float) else value  # Never 1e-05.
+                yield option.flag if option.switch else f"{option.flag}={spelt}"
 
 
 def parse(kind: type[R], given: Mapping[str, object]) -> R:
     """Check the text that a parser found for each flag, and give it its type."""
-    types = {field.name: field.type for field in msgspec.structs.fields(kind)}
     values = {
-        option.name: convert(value, types[option.name], option.flag, strict=False)
+        option.name: convert(value, option.type, option.flag, strict=False)
         for option in options(kind)
         if (value := given.get(option.name)) is not None
     }
@@ -148,7 +205,8 @@ def split(arguments: Sequence[str]) -> RunFlags:
     cut = arguments.index("--") if "--" in arguments else len(arguments)
     parser = _Parser(add_help=False, allow_abbrev=False)
     for option in options(RunFlags):
-        parser.add_argument(option.flag, action="store_true" if option.switch else "store")
+        action = "store_true" if option.switch else "append" if option.repeated else "store"
+        parser.add_argument(option.flag, action=action)
     given, rest = parser.parse_known_args(arguments[:cut])
     flags = parse(RunFlags, vars(given))
     return with_args(flags, (*rest, *arguments[cut + 1 :]))
@@ -174,10 +232,7 @@ def apply(flags: RunFlags, suite: Suite) -> Suite:
         changes["exclude"] = (*suite.exclude, flags.exclude)
     if flags.min_tests is None and suite.pytest is not None and narrows(flags.args):
         changes["min_tests"] = 0
-    try:
-        return anchor(type(suite)(**msgspec.structs.asdict(suite) | changes), Path.cwd())
-    except ValueError as error:
-        raise UsageError(f"suite {suite.name}: {error}") from None
+    return anchor(changed(suite, **changes), Path.cwd())
 
 
 def narrows(args: Sequence[str]) -> bool:

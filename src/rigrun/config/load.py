@@ -12,6 +12,7 @@ from rigrun.base import files, secrets
 from rigrun.base.errors import UsageError, unknown
 from rigrun.config import devices
 from rigrun.config.decode import convert, read_toml
+from rigrun.config.defaults import beneath
 from rigrun.config.schema import Config, Suite
 
 # A name becomes a folder, a nox session and an invoke task, and is listed with commas.
@@ -28,24 +29,25 @@ def load(start: Path | None = None) -> Config:
     shipped = [*sorted(files.bundled().glob("suites/*/suite.toml"))]
     shipped.append(files.bundled() / "ci" / "pipelines.toml")
     layers = [*(_parse(file, read_toml(file), bundled=True) for file in shipped), own]
-    config = replace(
-        own,
-        suites={name: suite for layer in layers for name, suite in layer.suites.items()},
-        pipelines={name: line for layer in layers for name, line in layer.pipelines.items()},
-    )
+    suites = {name: suite for layer in layers for name, suite in layer.suites.items()}
+    pipelines = {name: line for layer in layers for name, line in layer.pipelines.items()}
+    mistakes = dict(own.mistakes)
     for name, pipeline in own.pipelines.items():
-        pick(config, pipeline.all_suites, where=f"{path}: pipelines.{name}.suites: ")
-    secrets.learn(config.secrets)
-    secrets.learn_within(config.secrets, own.suites)
-    return config
+        if absent := [suite for suite in pipeline.all_suites if suite.strip() not in suites]:
+            what = unknown("suite", absent[0], suites)
+            mistakes[name] = f"{path}: pipelines.{name}.suites: {what}"
+    sound = {name: line for name, line in pipelines.items() if name not in mistakes}
+    secrets.learn(own.secrets)
+    secrets.learn_within(own.secrets, own.suites)
+    return replace(own, suites=suites, pipelines=sound, mistakes=mistakes)
 
 
-def pick(config: Config, names: Iterable[str], where: str = "") -> list[Suite]:
+def pick(config: Config, names: Iterable[str]) -> list[Suite]:
     """The suites with exactly these names, each once."""
     chosen = dict.fromkeys(name.strip() for name in names)
     for name in chosen:
         if name not in config.suites:
-            raise UsageError(where + unknown("suite", name, config.suites))
+            raise UsageError(unknown("suite", name, config.suites))
     return [config.suites[name] for name in chosen]
 
 
@@ -86,24 +88,40 @@ def _prefix(path: Path) -> str:
 
 
 def _parse(path: Path, table: object, *, bundled: bool) -> Config:
-    config = convert(table, Config, path, _prefix(path))
-    for kind, names in (("suites", config.suites), ("pipelines", config.pipelines)):
-        for name in names:
-            if not _NAME.fullmatch(name):
-                raise UsageError(f"{path}: {kind}.{name}: use letters, digits, - and _ in a name")
-            if kind == "pipelines" and name in _RESERVED_PIPELINES:
-                raise UsageError(f"{path}: {kind}.{name}: ci.{name} is built in; rename it")
-    return replace(
-        config,
-        root=str(path.parent),
-        suites={
-            name: replace(
-                anchor(suite, path.parent), name=name, bundled=bundled, root=str(path.parent)
-            )
-            for name, suite in config.suites.items()
-        },
-        pipelines={name: replace(line, name=name) for name, line in config.pipelines.items()},
-    )
+    def part(keys: object) -> Config:
+        return convert(keys, Config, path, _prefix(path))
+
+    keys = dict(table) if isinstance(table, dict) else {}
+    if "defaults" in keys:
+        part({"defaults": keys["defaults"]})  # Otherwise a suite would get the blame.
+        if isinstance(suites := keys.get("suites"), dict):
+            keys["suites"] = {
+                name: beneath(suite, keys["defaults"]) if isinstance(suite, dict) else suite
+                for name, suite in suites.items()
+            }
+    written = keys.pop("pipelines") if isinstance(keys.get("pipelines"), dict) else {}
+    config = part(keys if isinstance(table, dict) else table)
+    suites, pipelines, mistakes = {}, {}, {}
+    for name, suite in config.suites.items():
+        _check_name(path, "suites", name)
+        suite = anchor(suite, path.parent)
+        suites[name] = replace(suite, name=name, bundled=bundled, root=str(path.parent))
+    for name in written:
+        try:
+            _check_name(path, "pipelines", name)
+            pipeline = part({"pipelines": {name: written[name]}}).pipelines[name]
+            pipelines[name] = replace(pipeline, name=name, bundled=bundled)
+        except UsageError as error:
+            mistakes[name] = str(error)
+    root = str(path.parent)
+    return replace(config, root=root, suites=suites, pipelines=pipelines, mistakes=mistakes)
+
+
+def _check_name(path: Path, kind: str, name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise UsageError(f"{path}: {kind}.{name}: use letters, digits, - and _ in a name")
+    if kind == "pipelines" and name in _RESERVED_PIPELINES:
+        raise UsageError(f"{path}: {kind}.{name}: ci.{name} is built in; rename it")
 
 
 def anchor(suite: Suite, folder: Path) -> Suite:

@@ -22,6 +22,7 @@ from rigrun.config.values import (
     Record,
     Values,
     Words,
+    check_variables,
 )
 
 ACTIONS = ("run", "pip", "download", "git", "source", "conda", "require", "sysctl")
@@ -81,6 +82,7 @@ class Step(Record, frozen=True):
                 raise ValueError(f"{key} belongs to a {' or '.join(actions)} step")
         if self.action in _DETAILS["to"] and self.to is None:
             raise ValueError(f"a {self.action} step needs `to`, the path to put it at")
+        check_variables(self.env)
         if self.action == "git" and self.pin is None:
             raise ValueError("a git step needs `pin`: a commit, tag or branch")
 
@@ -94,7 +96,7 @@ class Step(Record, frozen=True):
         if self.pip and "" in self.pip:
             firsts = (words[0] for words in self._pip_arguments())
             return all(word.startswith("-") and not _PIP_SOURCE.match(word) for word in firsts)
-        return bool(getattr(self, self.action) == "")
+        return getattr(self, self.action) in ("", ())
 
     @property
     def pip_words(self) -> list[str]:
@@ -129,6 +131,7 @@ class Input(Record, frozen=True):
     description: str = ""
     default: str = ""
     required: bool = False
+    split: bool = False
     choices: dict[str, Env] = {}
     requires: Words = ()
 
@@ -137,6 +140,7 @@ class Pipeline(Record, frozen=True):
     """A whole CI job: rules, a container, set-up, suites, upload and teardown."""
 
     name: Annotated[str, INTERNAL] = ""
+    bundled: Annotated[bool, INTERNAL] = False
     description: str = ""
 
     # What to run.
@@ -185,6 +189,8 @@ class Pipeline(Record, frozen=True):
         steps = [*self.setup, *(step for part in parts.values() for step in part.setup)]
         if self.managed and any(step.action in ("pip", "conda") for step in steps):
             raise ValueError("a pip or conda step misses a managed environment; use `requires`")
+        choices = (env for spec in self.inputs.values() for env in spec.choices.values())
+        check_variables(self.env, *choices, *(part.env for part in parts.values()))
         if any(step.action == "sysctl" for step in self.teardown):
             raise ValueError("sysctl belongs to set-up; it is restored without a teardown step")
 

@@ -1,24 +1,33 @@
 """The keys of rigrun.toml, and of the bundled suites. docs/configuration.md describes each."""
 
+import difflib
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
+
+from rigrun.base.errors import UsageError, unknown
 from rigrun.config.decode import FORMAT, INTERNAL
 from rigrun.config.devices import DeviceKind, DeviceTable
 from rigrun.config.environments import Torch
+from rigrun.config.matrix import Axes, Matrix, labelled
 from rigrun.config.pipelines import Pipeline
+from rigrun.config.placeholders import OF_A_CELL, OF_A_PIPELINE, PLACEHOLDER
 from rigrun.config.slurm import Slurm
 from rigrun.config.values import (
+    Abi,
     Argv,
     Caching,
     Count,
     DeviceCount,
     Duration,
+    Env,
     Forking,
     Grouping,
     Isolation,
     Positive,
     Record,
+    check_variables,
 )
 
 RUNNERS = ("pytest", "ctest", "gtest", "command")
@@ -47,7 +56,7 @@ class Suite(Record, frozen=True):
     bundled: Annotated[bool, INTERNAL] = False
     root: Annotated[str, INTERNAL] = "."
     """The folder of the file that defines it."""
-    axes: Annotated[dict[str, str], INTERNAL] = {}
+    axes: Annotated[Axes, INTERNAL] = {}
     """One combination of its `matrix`, once that has been chosen."""
     description: str = ""
     tags: tuple[str, ...] = ()
@@ -58,7 +67,8 @@ class Suite(Record, frozen=True):
     gtest: GTest | None = None
     command: Argv | None = None
     cwd: str = "."
-    env: dict[str, str | int] = {}
+    env: Env = {}
+    matrix: Matrix = Matrix({})
     exclude: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
 
@@ -104,6 +114,8 @@ class Suite(Record, frozen=True):
     def __post_init__(self) -> None:
         if sum(getattr(self, runner) is not None for runner in RUNNERS) != 1:
             raise ValueError(f"set exactly one of {', '.join(RUNNERS)}")
+        if self.command == ():
+            raise ValueError("its command is empty")
         if self.command is None and (self.junit or self.expect or self.files):
             raise ValueError("junit, expect and files belong to a command suite")
         if self.ranks and self.runner in ("ctest", "gtest"):
@@ -116,10 +128,53 @@ class Suite(Record, frozen=True):
             re.compile(self.expect or "")
         except re.error as error:
             raise ValueError(f"expect is not a regular expression: {error}") from None
+        check_variables(self.env)
+        if self.matrix.axes and not self.axes:
+            self._check_placeholders()
+
+    def _check_placeholders(self) -> None:
+        """With a misspelt one, every cell would run the same tests under another name."""
+        used = set(PLACEHOLDER.findall(repr(msgspec.structs.astuple(self))))
+        strangers = used - {*self.matrix.axes, *OF_A_CELL, *OF_A_PIPELINE}
+        for axis in self.matrix.axes.keys() - {"torch", *used}:
+            for near in difflib.get_close_matches(axis, strangers, n=1, cutoff=0.75):
+                raise ValueError(unknown("placeholder", f"{{{near}}}", [f"{{{axis}}}"]))
+
+    @property
+    def label(self) -> str:
+        """Its name, and its combination if it has one."""
+        return labelled(self.name, self.axes)
+
+    @property
+    def torch_axis(self) -> str | None:
+        """The build of torch that its combination asks for."""
+        return self.matrix.value("torch", self.axes["torch"]) if "torch" in self.axes else None
+
+    @property
+    def implied_abi(self) -> Abi | None:
+        """Of a managed environment, where none is named. A build that it chooses has its own."""
+        return None if self.lock or "torch" in self.matrix.axes else 1
 
     @property
     def runner(self) -> str:
         return next(runner for runner in RUNNERS if getattr(self, runner) is not None)
+
+
+def changed(suite: Suite, **keys: Any) -> Suite:
+    """The suite with other values for these keys, checked again."""
+    try:
+        return Suite(**msgspec.structs.asdict(suite) | keys)
+    except ValueError as error:
+        raise UsageError(f"suite {suite.name}: {error}") from None
+
+
+Defaults = msgspec.defstruct(
+    "Defaults",
+    [(field.name, field.type, None) for field in msgspec.structs.fields(Suite)],
+    bases=(Record,),
+    frozen=True,
+)
+"""The `[defaults]` table: a suite's keys, each checked by itself."""
 
 
 class Config(Record, frozen=True):
@@ -131,5 +186,17 @@ class Config(Record, frozen=True):
     torch: Torch = Torch()
     slurm: Slurm = Slurm()
     devices: dict[str, DeviceTable] = {}
+    defaults: Defaults | None = None  # type: ignore[valid-type]
     suites: dict[str, Suite] = {}
     pipelines: dict[str, Pipeline] = {}
+    mistakes: Annotated[dict[str, str], INTERNAL] = {}
+    """What is wrong with each pipeline that could not be read. It stops nothing else."""
+
+    @property
+    def own_suites(self) -> list[Suite]:
+        return [suite for suite in self.suites.values() if not suite.bundled]
+
+    def pipeline(self, name: str) -> Pipeline:
+        if name not in self.pipelines:
+            raise UsageError(self.mistakes.get(name) or unknown("pipeline", name, self.pipelines))
+        return self.pipelines[name]

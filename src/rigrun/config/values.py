@@ -19,7 +19,8 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 DeviceCount = Positive | Literal["all"]
 Words = tuple[str, ...]
 Values = dict[str, str | int]
-Env = Values
+Env = dict[str, str | int | bool]
+"""Variables to set. `false` unsets one."""
 Argv = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 PythonVersion = Annotated[str, msgspec.Meta(pattern=r"^3\.\d+$")]
 
@@ -31,6 +32,16 @@ _DURATION = re.compile(r"(?:([\d.]+)\s*h)?\s*(?:([\d.]+)\s*m)?\s*(?:([\d.]+)\s*s
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A table in a user's file."""
+
+
+def variables(env: Env) -> dict[str, str | None]:
+    """As text, with None for each that is to be unset."""
+    return {name: None if value is False else str(value) for name, value in env.items()}
+
+
+def check_variables(*tables: Env) -> None:
+    for name in (name for env in tables for name, value in env.items() if value is True):
+        raise ValueError(f'env.{name}: false unsets a variable; to set it, write "true" or 1')
 
 
 class Parsed:

@@ -84,9 +84,12 @@ def load(path: str | None) -> Baselines:
 
 
 def setting(header: Header) -> str:
-    """Two suites may run one test under different variables, so each has its own values."""
+    """Two suites or combinations may run one test differently, so each has its own values."""
     where = f"{header.model or 'unknown device'}, torch {header.torch or 'none'}"
-    return f"{header.suite} on {where}" if header.suite else where
+    # `where` has torch's version, and the order of the axes in a matrix may change.
+    axes = ", ".join(f"{k}={value}" for k, value in sorted(header.axes.items()) if k != "torch")
+    suite = f"{header.suite} ({axes})" if axes else header.suite
+    return f"{suite} on {where}" if suite else where
 
 
 def compare(run: Run, baselines: Baselines) -> Iterator[Comparison]:

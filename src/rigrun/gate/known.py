@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from rigrun.base import secrets
 from rigrun.base.wildcards import Wildcards
+from rigrun.config import matrix
 from rigrun.config.decode import FORMAT, convert, read_toml
 from rigrun.config.devices import DeviceKind
 from rigrun.config.values import Abi, PythonVersion, Record
@@ -18,6 +19,7 @@ from rigrun.model.case import Case, Excuse
 from rigrun.model.events import Header
 
 Words = Annotated[str, msgspec.Meta(pattern=r"\S")]
+AxisValue = str | int | bool
 
 
 class Entry(Record, frozen=True):
@@ -33,8 +35,13 @@ class Entry(Record, frozen=True):
     python: PythonVersion | tuple[PythonVersion, ...] = ()
     abi: Abi | None = None
     torch: str | tuple[str, ...] = ()
+    axes: dict[str, AxisValue | tuple[AxisValue, ...]] = {}
 
     def applies_to(self, cell: Header) -> bool:
+        for axis, wanted in self.axes.items():
+            choices = wanted if isinstance(wanted, tuple) else (wanted,)
+            if cell.axes.get(axis) not in [matrix.as_text(choice) for choice in choices]:
+                return False
         scopes = ((self.device, cell.device), (self.python, cell.python), (self.torch, cell.torch))
         return self.abi in (None, cell.abi) and all(_within(*scope) for scope in scopes)
 

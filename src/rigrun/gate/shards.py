@@ -14,11 +14,11 @@ from rigrun.model.run import Run
 def join(runs: Sequence[Run], cause: Problem | None) -> list[Run]:
     """One run for each cell. `cause`, such as a failed set-up, would explain a missing shard."""
     # A shard that found no device or interpreter could not learn its cell's full name.
-    named = {r.header.suite: r.header.cell for r in runs if r.header.shard and r.header.interpreter}
+    named = {r.header.label: r.header.cell for r in runs if r.header.shard and r.header.interpreter}
     cells: dict[str, list[Run]] = {}
     for run in runs:
         header = run.header
-        cell = header.cell if header.interpreter else named.get(header.suite, header.cell)
+        cell = header.cell if header.interpreter else named.get(header.label, header.cell)
         cells.setdefault(cell if header.shard else header.run, []).append(run)
     return [_whole(parts, cause) if parts[0].header.shard else parts[0] for parts in cells.values()]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from rigrun.config.matrix import labelled
 from rigrun.model.case import Case, Demand, Excuse
 from rigrun.model.event import BaseEvent
 from rigrun.model.problem import Problem
@@ -45,6 +46,11 @@ class Header(BaseEvent, frozen=True, omit_defaults=False):
     """The journal is that of a flow of several cells, each of which has a journal of its own."""
     flow: str = ""
     """The `run` of the flow that this cell is part of."""
+
+    @property
+    def label(self) -> str:
+        """Its suite's name, and its combination if it has one."""
+        return labelled(self.suite, self.axes)
 
 
 class Origin(BaseEvent, frozen=True):

@@ -13,6 +13,7 @@ from rigrun.pipeline.flags import PipelineFlags
 from rigrun.pipeline.plan import Plan, make
 from rigrun.pipeline.run import run_unreported
 from rigrun.run import unreported
+from rigrun.run.suites import first_of
 
 
 def debug_in(config: Config, pipeline: Pipeline, suite: Suite, flags: PipelineFlags) -> int:
@@ -34,8 +35,7 @@ def debug_in(config: Config, pipeline: Pipeline, suite: Suite, flags: PipelineFl
 def _only(suite: Suite, plan: Plan) -> Plan:
     """The plan with the first cell of this suite, and no other."""
     for stage in plan.stages:
-        for cell in stage.suites:
-            if stage.originals[cell.name] == suite.name:
-                only = dataclasses.replace(stage, suites=(cell,))
-                return dataclasses.replace(plan, stages=(only,), notes=())
+        if cells := [cell for cell in stage.suites if stage.originals[cell.name] == suite.name]:
+            only = dataclasses.replace(stage, suites=(first_of(cells),))
+            return dataclasses.replace(plan, stages=(only,), notes=())
     raise UsageError(f"{plan.name} does not run {suite.name} with this --ut or --variant")

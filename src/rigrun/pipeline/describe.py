@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rigrun.base import text
 from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import Step
+from rigrun.config.values import variables
 from rigrun.containers import container, engine
 from rigrun.devices.inventory import take_stock
 from rigrun.devices.leases import Lease
@@ -75,13 +76,13 @@ def _steps(phase: str, listed: Sequence[Step]) -> Iterator[str]:
             yield from _rows(phase, steps.left_out(step))
             continue
         where = f" in {step.cwd}" if step.cwd != "." else ""
-        env = f" with {_assignments(step.env)}" if step.env else ""
+        env = f" with {_assignments(variables(step.env))}" if step.env else ""
         limit = f", for up to {text.duration(step.timeout)}" if step.timeout else ""
         yield from _rows(phase, steps.describe(step) + where + env + limit)
 
 
-def _assignments(env: Mapping[str, object]) -> str:
-    return " ".join(f"{name}={value}" for name, value in env.items())
+def _assignments(env: Mapping[str, str | None]) -> str:
+    return " ".join(cells.assignments(env))
 
 
 def _rows(label: str, *values: str) -> Iterator[str]:

@@ -10,28 +10,44 @@ from rigrun.config.containers import EngineName
 from rigrun.config.decode import INTERNAL
 from rigrun.config.flags import RunFlags, about
 from rigrun.config.pipelines import Pipeline
+from rigrun.config.placeholders import OF_A_PIPELINE
 from rigrun.config.values import Duration
-
-PLACEHOLDERS = ("pipeline", "pr", "commit", "branch", "scopes", "root", "out", "scratch")
 
 
 class PipelineFlags(RunFlags, frozen=True):
     """The flags that every pipeline has."""
 
-    image: Annotated[str | None, about("The image to run in; none means the host.")] = None
-    engine: Annotated[EngineName | None, about("docker or podman.")] = None
-    upload: Annotated[str | None, about("Where the reports go; none means nowhere.")] = None
-    ut: Annotated[str | None, about("Scopes (or suites), with commas between; or all.")] = None
-    variant: Annotated[str | None, about("Variants, with commas between; or all.")] = None
-    base: Annotated[str | None, about("The commit that changed paths are counted from.")] = None
+    image: Annotated[
+        str | None, about("The image to run in; none means the host.", heading="Pipeline")
+    ] = None
+    engine: Annotated[EngineName | None, about("Default: the first that answers.")] = None
+    upload: Annotated[str | None, about("Where the reports go; none means nowhere.", "ADDRESS")] = (
+        None
+    )
+    ut: Annotated[
+        str | None, about("Scopes (or suites), with commas between; or all.", "NAMES")
+    ] = None
+    variant: Annotated[str | None, about("Variants, with commas between; or all.", "NAMES")] = None
+    base: Annotated[
+        str | None, about("The commit that changed paths are counted from.", "COMMIT")
+    ] = None
     force: Annotated[bool, about("Run whatever the rules say.")] = False
     pipeline_timeout: Annotated[Duration | None, about("Limit for the whole pipeline.")] = None
     step_timeout: Annotated[Duration | None, about("Limit for a set-up or teardown step.")] = None
 
 
 _OF_INVOKE = ("context", "self", "help")
-_TAKEN = (*PipelineFlags.__struct_fields__, *PLACEHOLDERS, *_OF_INVOKE, *keyword.kwlist)
-_YIELDING = ("allow_empty", "caches", "fork", "list", "overlap", "resume")
+_TAKEN = (*PipelineFlags.__struct_fields__, *OF_A_PIPELINE, *_OF_INVOKE, *keyword.kwlist)
+_YIELDING = (
+    "allow_empty",
+    "axis",
+    "caches",
+    "download_python",
+    "fork",
+    "list",
+    "overlap",
+    "resume",
+)
 """Run flags whose names a released configuration may have for inputs. The input then wins."""
 
 
@@ -52,7 +68,9 @@ def flags_of(pipeline: Pipeline) -> type[PipelineFlags]:
             )
         default = f" Default: {spec.default}." if spec.default else ""
         description = (spec.description or f"Fills {{{name}}}.") + default
-        fields.append((field_of(name), Annotated[str | None, about(description)], None))
+        value = "|".join(spec.choices) or ("ARGS" if spec.split else "")
+        meta = about(description, value, heading="Inputs")
+        fields.append((field_of(name), Annotated[str | None, meta], None))
     kind = msgspec.defstruct("Flags", fields, bases=(PipelineFlags,), frozen=True)
     assert issubclass(kind, PipelineFlags)
     return kind

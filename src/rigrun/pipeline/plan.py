@@ -1,6 +1,7 @@
 """From a pipeline, its flags and its trigger to a plan with nothing left to decide."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +13,14 @@ from rigrun.base.errors import UsageError, unknown
 from rigrun.caches import store
 from rigrun.config.devices import DeviceKind
 from rigrun.config.pipelines import Pipeline
+from rigrun.config.placeholders import Several, fill
 from rigrun.config.schema import Config, Suite
 from rigrun.config.upload import Upload
-from rigrun.config.values import Abi, Env
+from rigrun.config.values import Env, variables
 from rigrun.containers.container import SCRATCH_PREFIX, new_scratch
 from rigrun.envs import interpreters
 from rigrun.pipeline import placeholders, rules, stages, trigger
 from rigrun.pipeline.flags import PipelineFlags, field_of
-from rigrun.pipeline.placeholders import fill
 from rigrun.pipeline.stages import Stage
 from rigrun.plan.cell import Request
 from rigrun.process.site import Site
@@ -44,7 +45,7 @@ class Plan:
     trigger: trigger.Trigger
     out: Path
     scratch: Path
-    env: Mapping[str, str]
+    env: Mapping[str, str | None]
     stages: tuple[Stage, ...]
     upload: Upload
     skipped: str
@@ -89,7 +90,7 @@ class Plan:
     @property
     def setting(self) -> object:
         """What its suites depend on, besides what each cell knows of."""
-        return [suite.name for suite in self.suites], self.env, self.pipeline.container.image
+        return [suite.label for suite in self.suites], self.env, self.pipeline.container.image
 
     def batches(self) -> list[list[Stage]]:
         """The stages that may run at once. One with a set-up has the machine to itself."""
@@ -103,6 +104,8 @@ class Plan:
 
     def request(self, stage: Stage, suite: Suite, site: Site) -> Request:
         flags, steps = stage.flags, (*self.pipeline.setup, *stage.setup)
+        if self.pipeline.managed and flags.abi is None:
+            flags = replace(flags, abi=suite.implied_abi)
         if any(step.action in ("pip", "conda") and not step.idle for step in steps):
             # A managed environment would lack what set-up has provided.
             python = flags.interpreter or site.python or interpreters.active(site).path
@@ -122,7 +125,6 @@ def make(config: Config, pipeline: Pipeline, flags: PipelineFlags, out: Path) ->
     """Nothing is started or written. Wrong usage is found even if a rule skips the pipeline."""
     cause, scratch = trigger.read(Path(config.root), flags.base), new_scratch()
     flags = replace(flags, out=str(out), python=flags.python or pipeline.python)
-    flags = replace(flags, abi=_abi(pipeline, flags))
     selection = stages.select(pipeline, flags, cause)
     values = values_of(config, pipeline, flags, cause, selection.scopes, scratch)
     upload = _upload(pipeline, flags, values)
@@ -159,7 +161,7 @@ def values_of(
     scratch: Path,
 ) -> dict[str, str]:
     """The value of each placeholder but `{out}`."""
-    abi = _abi(pipeline, flags)
+    abi = 1 if pipeline.managed and flags.abi is None else flags.abi  # as in a nox session
     return {
         **placeholders.of_trigger(cause),
         **_inputs(pipeline, flags),
@@ -171,10 +173,6 @@ def values_of(
     }
 
 
-def _abi(pipeline: Pipeline, flags: PipelineFlags) -> Abi | None:
-    return 1 if pipeline.managed and flags.abi is None else flags.abi  # as in a nox session
-
-
 def _requirements(pipeline: Pipeline, flags: PipelineFlags, values: Mapping[str, str]) -> list[str]:
     """What the inputs add to the managed environment."""
     given = (spec for name, spec in pipeline.inputs.items() if values[name])
@@ -184,14 +182,14 @@ def _requirements(pipeline: Pipeline, flags: PipelineFlags, values: Mapping[str,
     return requires
 
 
-def _environment(pipeline: Pipeline, values: Mapping[str, str], out: Path) -> dict[str, str]:
+def _environment(pipeline: Pipeline, values: Mapping[str, str], out: Path) -> dict[str, str | None]:
     env: Env = {name: f"{values['scratch']}/{folder}" for name, folder in _CACHES.items()}
     env |= {f"RIGRUN_{key.upper()}": values[key] for key in ("pipeline", "pr", "commit", "branch")}
     env |= {"RIGRUN_REPORTS": str(out), "RIGRUN_PIPELINE_SCRATCH": values["scratch"]}
     for name, spec in pipeline.inputs.items():
         env[f"RIGRUN_INPUT_{name.upper()}"] = values[name]
         env |= spec.choices.get(values[name], {})
-    return {name: str(value) for name, value in (env | pipeline.env).items()}
+    return variables(env | pipeline.env)
 
 
 def _inputs(pipeline: Pipeline, flags: PipelineFlags) -> dict[str, str]:
@@ -203,6 +201,11 @@ def _inputs(pipeline: Pipeline, flags: PipelineFlags) -> dict[str, str]:
         if value and spec.choices and value not in spec.choices:
             raise UsageError(f"{flag}: {unknown('value', value, spec.choices)}")
         values[name] = value or (f"<{name}>" if spec.required else "")
+        if spec.split:
+            try:
+                values[name] = Several(shlex.split(values[name]), values[name])
+            except ValueError as error:
+                raise UsageError(f"{flag}: {str(error).lower()} in {value!r}") from None
     return values
 
 

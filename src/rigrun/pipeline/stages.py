@@ -10,11 +10,13 @@ from rigrun.base.errors import UsageError, unknown
 from rigrun.config.flags import apply
 from rigrun.config.load import pick
 from rigrun.config.pipelines import Part, Pipeline, Step
-from rigrun.config.schema import Config, Suite
+from rigrun.config.placeholders import fill
+from rigrun.config.schema import Config, Suite, changed
+from rigrun.config.values import variables
 from rigrun.pipeline import rules
 from rigrun.pipeline.flags import PipelineFlags
-from rigrun.pipeline.placeholders import fill
 from rigrun.pipeline.trigger import Trigger
+from rigrun.plan import axes
 from rigrun.plan.cell import escape
 
 
@@ -38,7 +40,7 @@ class Stage:
 
     name: str
     setup: tuple[Step, ...]
-    env: Mapping[str, str]
+    env: Mapping[str, str | None]
     suites: tuple[Suite, ...]
     originals: Mapping[str, str]
     """What the configuration calls each suite, by its name here."""
@@ -102,11 +104,12 @@ def cross(
     # A cell fills these words again, and its `{out}` is not the pipeline's.
     literal = {key: escape(value) for key, value in values.items()}
     for_suites = {key: value for key, value in literal.items() if key != "out"}
+    wanted = axes.parse(flags.axis, pick(config, (s for p in scopes.values() for s in p.suites)))
     seen: dict[str, tuple[str, str, str]] = {}
     for label in selection.variants:
         variant = pipeline.variants[label] if label else Part(selection.plain)
         for name, scope in scopes.items():
-            env = {key: str(value) for key, value in (scope.env | variant.env).items()}
+            env = scope.env | variant.env
             suites, originals = [], {}
             for suite in pick(config, filter(variant.repeats, scope.suites)):
                 parts = (suite.name, _distinction(pipeline, scope, suite.name), label)
@@ -119,22 +122,22 @@ def cross(
                         )
                     continue
                 seen[cell], originals[cell] = parts, suite.name
-                changes: dict[str, Any] = {
-                    "name": cell,
-                    "device": suite.device or pipeline.device,
-                    "requires": (*suite.requires, *requires),
-                    "pytest": fill(suite.pytest, for_suites),
-                    "command": fill(suite.command, for_suites),
-                    "env": fill(suite.env, for_suites) | fill(env, literal),
-                }
-                # Without the scope's and the variant's arguments, which waive no `min_tests`.
-                suites.append(apply(flags, replace(suite, **changes)))
+                suite = replace(suite, name=cell, device=suite.device or pipeline.device)
+                for each in axes.of_suite(suite, flags, wanted):
+                    changes: dict[str, Any] = {
+                        "requires": (*each.requires, *requires),
+                        "pytest": fill(each.pytest, for_suites),
+                        "command": fill(each.command, for_suites),
+                        "env": fill(each.env, for_suites) | fill(env, literal),
+                    }
+                    # Without the scope's and the variant's arguments, which waive no `min_tests`.
+                    suites.append(apply(flags, changed(each, **changes)))
             if suites:
                 args = (*fill((*scope.args, *variant.args), literal), *flags.args)
                 yield Stage(
                     name=" ".join(filter(None, (name, label))),
                     setup=fill((*scope.setup, *variant.setup), values),
-                    env=fill(env, values),
+                    env=variables(fill(env, values)),
                     suites=tuple(suites),
                     originals=originals,
                     flags=replace(flags, args=args, variant=label or None),

@@ -114,6 +114,8 @@ class Steps:
                 undo.enter_context(sysctl.changed(name, str(value)))
             return
         site, python = self._place(step)
+        unset = dict.fromkeys(name for name, value in step.env.items() if value is False)
+        site = dataclasses.replace(site, env={**site.env, **unset})
         with files.writing(self.plan.out):  # An earlier step may have emptied the workspace.
             self.plan.out.mkdir(parents=True, exist_ok=True)
         log = self.logs.new(f"{phase}-{step.name or step.action}")
@@ -166,7 +168,7 @@ class Steps:
 
     def _command(self, step: Step, python: str) -> Command:
         cwd = os.path.normpath(self.plan.root / step.cwd)
-        env = {name: str(value) for name, value in step.env.items()}
+        env = {name: str(value) for name, value in step.env.items() if value is not False}
         if isinstance(step.run, str):  # In a variable, the script stays off the process list.
             argv = ["bash", "-eo", "pipefail", "-c", 'eval "$RIGRUN_SCRIPT"']
             env["RIGRUN_SCRIPT"] = step.run

@@ -3,7 +3,7 @@
 import os
 import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +11,10 @@ from pathlib import Path
 from rigrun.base.errors import UsageError
 from rigrun.config.devices import DeviceKind
 from rigrun.config.flags import RunFlags
+from rigrun.config.matrix import labelled
+from rigrun.config.placeholders import OF_A_CELL, Several
 from rigrun.config.schema import Config, Suite
+from rigrun.config.values import variables
 from rigrun.devices.inventory import Inventory, take_stock
 from rigrun.devices.vendors import pin
 from rigrun.envs.choose import Managed, choose, verify
@@ -26,11 +29,13 @@ from rigrun.schedule.jobs import needs_of
 LISTED_FILES = "{listed_files}"
 """An argument that stands for the files which the suite's `skip_dict` lists name."""
 
-_PLACEHOLDER = r"\{(?:out|torch|device|device_count|listed_files)\}"
+_PLACEHOLDER = rf"\{{(?:{'|'.join(OF_A_CELL)})\}}"
 
 
 def escape(value: str) -> str:
     """`value` in a form that `Cell.fill` gives back as it is."""
+    if isinstance(value, Several):
+        return Several(map(escape, value.words), escape(str(value)))
     return re.sub(_PLACEHOLDER, r"{\g<0>}", value)
 
 
@@ -53,7 +58,7 @@ class Request:
 
     def name(self, device: str | None, python: str | None, abi: int | None) -> str:
         parts = (self.suite.name, python, device, None if abi is None else f"abi{abi}")
-        return "-".join(filter(None, parts))
+        return labelled("-".join(filter(None, parts)), self.suite.axes)
 
     def junit(self) -> str:
         """The file that a `--junitxml` among the arguments names, as far as that can be told now.
@@ -103,8 +108,13 @@ class Cell:
     @property
     def env(self) -> dict[str, str]:
         """The variables that the tests inherit, and the suite's own."""
-        own = {name: self.fill(str(value)) for name, value in self.suite.env.items()}
-        return self.site.inherited_env() | own
+        return _over(self.site.inherited_env(), self.own_env)
+
+    @property
+    def own_env(self) -> dict[str, str | None]:
+        """The suite's variables. None unsets one."""
+        own = variables(self.suite.env)
+        return {name: value and self.fill(value) for name, value in own.items()}
 
     def wants(self, test: Test) -> bool:
         """Both lists are always asked, since each remembers which of its entries have matched."""
@@ -136,9 +146,9 @@ def make(request: Request) -> Cell:
     suite, flags, site = request.suite, request.flags, request.site
     if isinstance(site, Local) and not Path(suite.cwd).is_dir():
         raise UsageError(f"suite {suite.name}: cwd: {suite.cwd} is not a folder")
-    seconds = durations.read(flags.durations_file, suite.name)
+    seconds = durations.read(flags.durations_file, suite.label, suite.name)
     inventory = inventory_for(request)
-    env = site.inherited_env() | {name: str(value) for name, value in suite.env.items()}
+    env = _over(site.inherited_env(), variables(suite.env))
     args = (*(suite.pytest or ()), *flags.args)
     setting = name_lists.Setting(Path(suite.cwd).absolute(), inventory.kind, env, args)
     exclude = name_lists.read(suite.exclude, setting)
@@ -169,6 +179,10 @@ def make(request: Request) -> Cell:
         free_mib=site.memory_mib(interpreter.path),
         notices=tuple(notices),
     )
+
+
+def _over(inherited: Mapping[str, str], own: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**inherited, **own}.items() if value is not None}
 
 
 def inventory_for(request: Request) -> Inventory:

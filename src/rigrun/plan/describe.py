@@ -1,11 +1,12 @@
 """A cell's plan in words, for `--dry-run`."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from rigrun.base import text
 from rigrun.base.errors import MachineError
 from rigrun.config.schema import Suite
+from rigrun.config.values import variables
 from rigrun.devices.inventory import Inventory
 from rigrun.envs.choose import choose
 from rigrun.envs.managed import Environment
@@ -46,7 +47,7 @@ def describe(request: Request) -> Iterator[str]:
         "devices": devices,
         "workers": f"{room.workers}, each with {text.plural(job.ranks or 1, 'rank')}"
         + (f" and {text.plural(job.devices, 'device')}" if inventory.devices else ""),
-        "env": shlex.join(f"{key}={value}" for key, value in suite.env.items()),
+        "env": shlex.join(assignments(variables(suite.env))),
         "limits": ", ".join(f"{text.duration(s)} for {what}" for what, s in limits.items() if s),
         "exclude": ", ".join(suite.exclude),
         "known": suite.known,
@@ -55,6 +56,11 @@ def describe(request: Request) -> Iterator[str]:
     }
     yield name
     yield from (f"  {label:8} {value}" for label, value in rows.items() if value)
+
+
+def assignments(env: Mapping[str, str | None]) -> list[str]:
+    """As the `env` command would take them."""
+    return [f"--unset={k}" if value is None else f"{k}={value}" for k, value in env.items()]
 
 
 def _runner_words(suite: Suite) -> Iterable[str]:

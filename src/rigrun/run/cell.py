@@ -17,6 +17,7 @@ from rigrun.gate.summary import Report
 from rigrun.model.events import Event, Header, Note, Selected
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
+from rigrun.plan import axes
 from rigrun.plan import cell as planning
 from rigrun.plan.cell import Cell, Request
 from rigrun.process.site import Local
@@ -120,6 +121,7 @@ def header_of(request: Request, cell: Cell | None) -> Header:
         device=suite.device or "",
         python=flags.python or "",
         abi=flags.abi,
+        axes=suite.axes,
         shard=flags.shard.pair if flags.shard else None,
         min_tests=suite.min_tests,
         allow_empty=suite.allow_empty,
@@ -151,8 +153,11 @@ def _command(request: Request, cell: Cell) -> tuple[str, ...]:
     """The flags that decide what a test sees, and none that only select or report."""
     flags = request.flags
     words = [*(request.command or ("rigrun", "run", cell.suite.name)), "--device", cell.device]
-    if isinstance(request.site, Local):
+    if flags.torch and cell.suite.torch_axis:  # The matrix need not have this build.
+        words += ["--python", cell.interpreter.minor, "--torch", flags.torch]
+    elif isinstance(request.site, Local):
         words += ["--interpreter", cell.interpreter.path]
+    words += [word for value in axes.spell(cell.suite, flags) for word in ("--axis", value)]
     for name in ("device_count", "ranks", "abi", "fork", "timeout", "silence"):
         if (value := getattr(flags, name)) is not None:
             words += [f"--{name.replace('_', '-')}", str(value)]

@@ -45,12 +45,12 @@ class Flow:
 
     def run_cell(self, request: Request, pool: Pool | None = None) -> Report | None:
         own = self.adopt(request)
-        return self.run(request.suite.name, lambda: run_cell(own, self._afterwards, pool))
+        return self.run(request.suite.label, lambda: run_cell(own, self._afterwards, pool))
 
     def run_cells(self, requests: Sequence[Request], *, together: bool) -> list[Report | None]:
         if not together or len(requests) < 2:
             return [self.run_cell(request) for request in requests]
-        actions = {request.suite.name: partial(self.run_cell, request) for request in requests}
+        actions = {request.suite.label: partial(self.run_cell, request) for request in requests}
         return list(self.overlap(actions).values())
 
     def overlap(

@@ -3,16 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 from rigrun.base import deadlines, text
 from rigrun.config.flags import RunFlags
 from rigrun.gate.summary import Report
 from rigrun.model.events import Planned
 from rigrun.model.problem import decisive
-from rigrun.plan.cell import Request, output_root
+from rigrun.plan.cell import Request
 from rigrun.run import flow, suites
 from rigrun.run.flow import Flow
 from rigrun.supervisor.pool import Pool
+
+Cells = Mapping[str, Callable[[], Request]]
 
 
 class Series:
@@ -22,47 +25,43 @@ class Series:
         self._flow: Flow | None = None
         self._held = ExitStack()
         self._planned: set[str] = set()
-        self._reports: dict[str, Report] = {}
-        self._ahead: dict[str, Report | None] = {}
-        """Of the sessions that have run before nox has come to them."""
+        self._reports: dict[str, Report | None] = {}
+        """Of each cell that has had its turn. None if it yielded no report."""
 
     def run(
-        self, names: Sequence[str], flags: RunFlags, requests: Mapping[str, Callable[[], Request]]
+        self, names: Sequence[str], flags: RunFlags, root: Path, own: Cells, together: Cells
     ) -> int:
-        """Run the first session in `requests`, one of `names`, and return its exit code.
+        """Run a session's `own` cells, which are among `names`, and return its exit code.
 
-        The others run at the same time. When their turn comes, they only give their exit codes.
+        Those in `together` run at the same time. A cell runs once, however many sessions have it.
         """
-        several, name = self._joined(names, flags), next(iter(requests))
+        several, cells = self._joined(names, flags, root), {**own, **together}
 
         def run_one(name: str, pool: Pool | None = None) -> Report | None:
-            return several.run(
-                name, lambda: suites.execute([several.adopt(requests[name]())], pool)
-            )
+            return several.run(name, lambda: suites.execute([several.adopt(cells[name]())], pool))
 
-        if name in self._ahead:
-            pass
-        elif len(requests) > 1:
-            self._ahead = several.overlap({each: partial(run_one, each) for each in requests})
-        else:
-            self._ahead = {name: run_one(name)}
-        if not (report := self._ahead.pop(name)):
-            return several.cause.exit_code if several.cause else 1
-        self._reports[name] = report
-        return report.summary.exit_code
+        if len(waiting := [name for name in together if name not in self._reports]) > 1:
+            self._reports |= several.overlap({name: partial(run_one, name) for name in waiting})
+        for name in own:
+            if name not in self._reports:
+                self._reports[name] = run_one(name)
+        unreported = several.cause.exit_code if several.cause else 1
+        reports = (self._reports[name] for name in own)
+        return next(filter(None, (r.summary.exit_code if r else unreported for r in reports)), 0)
 
-    def _joined(self, names: Sequence[str], flags: RunFlags) -> Flow:
+    def _joined(self, names: Sequence[str], flags: RunFlags, root: Path) -> Flow:
         """`session.notify` can add to `names` at any time, even when the flow has ended."""
         earlier = {} if self._flow else self._reports
         if not self._flow:
-            root, title = output_root(flags), text.sample(names, 3, ",")
+            title = text.sample(list(dict.fromkeys(names)), 3, ",")
             self._flow = self._held.enter_context(flow.start(title, flags, root, root / "nox"))
             self._planned = set()
-        if added := tuple(name for name in names if name not in self._planned):
+        if added := tuple(name for name in dict.fromkeys(names) if name not in self._planned):
             self._planned.update(added)
             self._flow.journal.write(Planned(added))
         for name, report in earlier.items():
-            self._flow.add(name, report.parts)
+            if report:
+                self._flow.add(name, report.parts)
         return self._flow
 
     def end(self) -> int:

@@ -5,11 +5,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from rigrun.base import console
+from rigrun.base import console, secrets
 from rigrun.config.flags import RunFlags, apply
 from rigrun.config.schema import Config, Suite
 from rigrun.gate.summary import Report
 from rigrun.model.events import Planned
+from rigrun.plan import axes
 from rigrun.plan.cell import Request, output_root
 from rigrun.plan.describe import describe as describe_cell
 from rigrun.run import flow, sharded, unreported
@@ -21,6 +22,10 @@ def run_suites(
     config: Config, suites: Sequence[Suite], flags: RunFlags, command: tuple[str, ...] = ()
 ) -> int:
     """Returns the exit code. `command` is as a `Request` describes it."""
+    suites = axes.expand(suites, flags)
+    if flags.in_foreground:
+        suites = [first_of(suites)]
+    secrets.learn_within(config.secrets, suites)
     requests = [Request(config, apply(flags, suite), flags, command=command) for suite in suites]
     if flags.dry_run:
         describe(requests)
@@ -28,6 +33,13 @@ def run_suites(
     if unreported.is_wanted(flags, suites):
         return unreported.run(requests)
     return execute(requests).summary.exit_code
+
+
+def first_of(combinations: Sequence[Suite]) -> Suite:
+    """A debugger is opened on one cell."""
+    if len(combinations) > 1:
+        console.say(f"note: this is {combinations[0].label}; --axis chooses another", "yellow")
+    return combinations[0]
 
 
 def describe(requests: Sequence[Request]) -> None:
@@ -50,7 +62,7 @@ def execute(requests: Sequence[Request], pool: Pool | None = None) -> Report:
     name, folder, fallback = _place(requests)
     with flow.start(name, flags, folder, fallback) as several:
         with several.journal.blaming():
-            several.journal.write(Planned(tuple(request.suite.name for request in requests)))
+            several.journal.write(Planned(tuple(request.suite.label for request in requests)))
             if flags.slurm:
                 sharded.run(_submission(requests, name), several)
             else:
@@ -65,10 +77,14 @@ def _place(requests: Sequence[Request]) -> tuple[str, Path, Path]:
         name = first.name(first.suite.device, flags.python, flags.abi)
         return name, first.folder(name), first.folder(name)
     root = output_root(flags)
-    return ",".join(request.suite.name for request in requests), root, root / "run"
+    return _names(requests), root, root / "run"
+
+
+def _names(requests: Sequence[Request]) -> str:
+    return ",".join(dict.fromkeys(request.suite.name for request in requests))
 
 
 def _submission(requests: Sequence[Request], name: str) -> sharded.Submission:
     first, suites = requests[0], [request.suite for request in requests]
-    command = first.command or ("rigrun", "run", ",".join(suite.name for suite in suites))
+    command = first.command or ("rigrun", "run", _names(requests))
     return sharded.Submission(first.config, name, suites, first.flags, command)

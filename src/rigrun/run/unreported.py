@@ -101,7 +101,7 @@ class Visit:
             else:
                 console.say(f"{suite.name} was not asked: it is a {suite.runner} suite", "yellow")
         except RigrunError as error:
-            self.blame(Problem.of(error).causing(f"{suite.name}: {error}"))
+            self.blame(Problem.of(error).causing(f"{suite.label}: {error}"))
         deadlines.check()
 
     def _plan(self, request: Request) -> Cell:
@@ -124,10 +124,10 @@ class Visit:
         broken = [case for case in (*found.cases, *events.run(0).cases) if case.bad]
         for case in broken:
             console.quote(text.clip(case.detail or case.output, 6000))
-            self.blame(Problem(f"{cell.suite.name}: {case.id}: {text.first_line(case.message)}"))
+            self.blame(Problem(f"{cell.suite.label}: {case.id}: {text.first_line(case.message)}"))
         may_be_empty = found.elsewhere or (cell.suite.allow_empty and not found.cases)
         if not (found.tests or broken or may_be_empty):
-            self.blame(Problem(f"{cell.suite.name}: the selection is empty"))
+            self.blame(Problem(f"{cell.suite.label}: the selection is empty"))
 
     def _debug(self, request: Request) -> None:
         question = questions.subject(request.suite, request.flags.args)

@@ -35,4 +35,4 @@ def shared(cell: Cell, devices: int, room: Capacity, cells: int) -> dict[str, st
     if cell.suite.threads or capacity.THREADS not in inherited:
         env |= capacity.thread_limits(cell.suite, room, devices, cells)
     env |= {"RIGRUN_DEVICE": cell.device, "RIGRUN_OUT": str(cell.out)}
-    return env | {name: cell.fill(str(value)) for name, value in cell.suite.env.items()}
+    return env | cell.own_env

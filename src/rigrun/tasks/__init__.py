@@ -31,14 +31,14 @@ def collection(module: str | None = None) -> Collection:
 
 def _ours() -> Collection:
     try:
-        config = load()
-        pipelines = ci.collection(config)
+        config = ci.checked(load())
+        pipelines, debugging = ci.collection(config), debug.task_for(config)
     except RigrunError as error:
         raise Exit(console.inert(f"rigrun: {error}"), error.exit_code) from None
     return Collection(
         running.pytest,
         running.run,
-        debug.task_for(config),
+        debugging,
         project.init,
         project.doctor,
         ci=pipelines,

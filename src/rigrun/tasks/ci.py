@@ -1,56 +1,76 @@
 """`ci.list`, `ci.matrix`, and `ci.NAME` for each pipeline."""
 
-from typing import Annotated
+import sys
 
 from invoke import Collection
+from msgspec.structs import replace
 
 from rigrun.base import console
+from rigrun.base.errors import UsageError
 from rigrun.config.devices import device_kinds
-from rigrun.config.flags import about
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config
-from rigrun.config.values import ABIS, PYTHONS, Positive, Record
+from rigrun.config.values import ABIS, PYTHONS, Record
 from rigrun.pipeline.flags import PipelineFlags, flags_of
+from rigrun.plan.matrix import MatrixFlags, show
 from rigrun.tasks.define import AnyTask, task
-
-
-class MatrixFlags(Record, frozen=True):
-    """Each takes several values with commas between."""
-
-    suites: Annotated[str | None, about("Default: the project's own, else the bundled.")] = None
-    python: Annotated[str | None, about("Versions, or all. Default: this one.")] = None
-    device: Annotated[str | None, about("Kinds, or all. Default: the suite's, else cpu.")] = None
-    abi: Annotated[str, about("0, 1 or all (1).")] = "1"
-    shards: Annotated[Positive, about("Jobs for each cell (1).")] = 1
 
 
 def collection(config: Config) -> Collection:
     @task(Record, name="list")
-    def list_(_flags: Record) -> None:
-        """Show the suites and pipelines."""
-        rows = [("SUITE", "RUNNER", "FROM", "CHECKS")]
-        for suite in sorted(config.suites.values(), key=lambda suite: suite.bundled):
-            origin = "bundled" if suite.bundled else "project"
-            rows.append((suite.name, suite.runner, origin, suite.description))
-        console.table(rows)
-        axes = ("|".join(map(str, axis)) for axis in (PYTHONS, device_kinds(), ABIS))
-        console.say("\nnox sessions: SUITE, SUITE-PYTHON and SUITE-PYTHON(DEVICE-abiN)")
-        console.say("  PYTHON {}, DEVICE {}, N {}\n".format(*axes))
+    def list_(_flags: Record) -> int:
+        """Show the suites and pipelines, and any mistake in them."""
+        _show_suites(config)
         lines = [
-            (f"ci.{tasks.transform(pipeline.name)}", ", ".join(pipeline.all_suites))
-            for pipeline in config.pipelines.values()
+            (task_name(pipeline.name), ", ".join(pipeline.all_suites))
+            for pipeline in sorted(config.pipelines.values(), key=lambda line: line.bundled)
         ]
         console.table([("PIPELINE", "SUITES"), *lines])
+        for mistake in config.mistakes.values():
+            console.error(mistake)
+        return UsageError.exit_code if config.mistakes else 0
 
     @task(MatrixFlags)
     def matrix(flags: MatrixFlags) -> None:
         """Print cells as a GitHub Actions matrix."""
-        from rigrun.plan.matrix import show
-
-        show(config, flags.suites, flags.python, flags.device, flags.abi, flags.shards)
+        show(config, flags)
 
     tasks = Collection(list_, matrix, *(_task_of(config, p) for p in config.pipelines.values()))
+    for name, mistake in config.mistakes.items():
+        if task_name(name) in sys.argv and task_name(name) not in ("ci.list", "ci.matrix"):
+            raise UsageError(mistake)  # Invoke would stumble over the pipeline's flags first.
     return tasks
+
+
+def checked(config: Config) -> Config:
+    """With the pipelines whose inputs cannot be flags counted among the mistakes."""
+    mistakes = dict(config.mistakes)
+    for name, pipeline in config.pipelines.items():
+        try:
+            flags_of(pipeline)
+        except UsageError as error:
+            mistakes[name] = str(error)
+    sound = {name: line for name, line in config.pipelines.items() if name not in mistakes}
+    return replace(config, pipelines=sound, mistakes=mistakes)
+
+
+def task_name(pipeline: str) -> str:
+    """As Invoke spells it."""
+    return f"ci.{Collection().transform(pipeline)}"
+
+
+def _show_suites(config: Config) -> None:
+    rows = [("SUITE", "RUNNER", "FROM", "CHECKS")]
+    for suite in sorted(config.suites.values(), key=lambda suite: suite.bundled):
+        origin = "bundled" if suite.bundled else "project"
+        axes = (f"{axis}={'|'.join(values)}" for axis, values in suite.matrix.axes.items())
+        rows.append(
+            (suite.name, suite.runner, origin, " ".join([suite.description, *axes]).strip())
+        )
+    console.table(rows)
+    built_in = ("|".join(map(str, axis)) for axis in (PYTHONS, device_kinds(), ABIS))
+    console.say("\nnox sessions: SUITE, SUITE-PYTHON and SUITE-PYTHON(DEVICE-abiN)")
+    console.say("  PYTHON {}, DEVICE {}, N {}\n".format(*built_in))
 
 
 def _task_of(config: Config, pipeline: Pipeline) -> AnyTask:

@@ -11,19 +11,25 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import replace
 
-from rigrun.base.errors import UsageError, unknown
+from rigrun.base.errors import UsageError
 from rigrun.config.flags import RunFlags, about, options
 from rigrun.config.load import pick
 from rigrun.config.schema import Config
-from rigrun.pipeline.flags import PipelineFlags, flags_of
+from rigrun.pipeline.flags import flags_of
 from rigrun.tasks.define import AnyTask, task
 from rigrun.tasks.running import plain_suite
 
 _PIPELINE = "Run in this pipeline's container and env, after its set-up. Its flags then apply too."
 _OWN_FLAGS: list[tuple[str, Any, None]] = [
     # Not `suite`, which a pipeline may have as an input.
-    ("suite_name", Annotated[str | None, about("Default: what pytest finds here.")], None),
-    ("pipeline", Annotated[str | None, about(_PIPELINE)], None),
+    (
+        "suite_name",
+        Annotated[
+            str | None, about("Default: what pytest finds here.", "SUITE", heading="Debugging")
+        ],
+        None,
+    ),
+    ("pipeline", Annotated[str | None, about(_PIPELINE, "NAME")], None),
 ]
 
 
@@ -38,15 +44,14 @@ def task_for(config: Config) -> AnyTask:
             from rigrun.run.suites import run_suites
 
             return run_suites(config, [suite], flags)
-        if not isinstance(flags, PipelineFlags):
-            raise UsageError(unknown("pipeline", flags.pipeline, config.pipelines))
         from rigrun.pipeline.debug import debug_in
 
-        return debug_in(config, config.pipelines[name], suite, flags)
+        return debug_in(config, config.pipeline(flags.pipeline), suite, flags)
 
     words = _words_after("debug")
     name = _value_of("--pipeline", words)
-    pipeline = config.pipelines.get(name)
+    # Invoke would stumble over the flags of a pipeline that has a mistake, and not name that.
+    pipeline = config.pipeline(name) if name in config.mistakes else config.pipelines.get(name)
     base = flags_of(pipeline) if pipeline else RunFlags
     kind: Any = msgspec.defstruct("DebugFlags", _OWN_FLAGS, bases=(base,), frozen=True)
     switches = {option.flag for option in options(kind) if option.switch}

@@ -20,7 +20,11 @@ from rigrun.exits import perform
 
 R = TypeVar("R", bound=Record)
 
-AnyTask = Task[Callable[..., None]]
+
+class AnyTask(Task[Callable[..., None]]):
+    """An Invoke task that remembers the record of its flags, for `rigrun TASK --help`."""
+
+    kind: type[Record] = Record
 
 
 def task(
@@ -45,7 +49,12 @@ def task(
         body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         body.__doc__, body.__name__ = action.__doc__, name or action.__name__
         helps = {option.name: option.help for option in options}
-        return Task(body, positional=list(positional), auto_shortflags=False, help=helps)
+        repeated = [option.name for option in options if option.repeated]
+        made = AnyTask(
+            body, positional=list(positional), iterable=repeated, auto_shortflags=False, help=helps
+        )
+        made.kind = kind
+        return made
 
     return decorate
 

@@ -12,8 +12,13 @@ const COUNTED = ["passed", "failed", "errored", "skipped"];
 const present = (counts) => COUNTED.filter((outcome) => counts[outcome]);
 const inWords = (counts) =>
   present(counts).map((outcome) => `${grouped(counts[outcome])} ${outcome}`).join(", ") || "no tests";
-const platform = ({ device, python, abi }) =>
-  [device, python && `Python ${python.split(".", 2).join(".")}`, abi !== null && `ABI ${abi}`].filter(Boolean);
+const platform = ({ device, python, abi, axes }) =>
+  [
+    device,
+    python && `Python ${python.split(".", 2).join(".")}`,
+    abi !== null && `ABI ${abi}`,
+    ...Object.entries(axes).map(([axis, value]) => `${axis}=${value}`),
+  ].filter(Boolean);
 
 function verdict(summary, cells, tests, sections) {
   const known = tests.filter((test) => test.story.finding === "known").length;
