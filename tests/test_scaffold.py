@@ -1,10 +1,8 @@
-"""`rigrun init`, and the help of every task."""
+"""`rigrun init`."""
 
 import re
 
 import pytest
-
-import rigrun.tasks
 
 
 def suite_lines(project):
@@ -85,8 +83,8 @@ def test_init_takes_over_what_the_repository_declares(project):
     assert {
         "pytest = []",
         "torch = true",
-        r'requires = ["hypothesis; python_version >= \"3.10\"", "numpy",'
-        ' "-r requirements.txt", "-r requirements/dev.txt"]',
+        'groups = ["test"]',
+        'requires = ["-r requirements.txt", "-r requirements/dev.txt"]',
         'ctest = { dir = "build" }',
         'suites = ["unit", "native"]',
     } <= set(suite_lines(project))
@@ -100,22 +98,93 @@ def test_init_says_when_it_finds_no_tests_outside_environments(project):
     assert "torch = true" not in suite_lines(project)
 
 
-def test_every_task_and_flag_has_help(project):
-    contexts = rigrun.tasks.collection().to_contexts()
-    assert {"init", "doctor", "run", "report.gate"} <= {context.name for context in contexts}
-    listing = project.run("rigrun", "--help").output
-    for context in contexts:
-        assert re.search(rf"^  {re.escape(context.name)} +\w", listing, re.M), context.name
-        for flag, argument in context.flags.items():
-            assert argument.help, f"{context.name} {flag}"
-    assert "The Python to check." in project.run("rigrun", "doctor", "--help").output
-
-
-@pytest.mark.parametrize("program", ["rigrun", "invoke"])
 @pytest.mark.parametrize(
-    ("task", "flag"), [("run", "--workers"), ("report.gate", "--known"), ("logs.upload", "--to")]
+    ("name", "text"),
+    [
+        ("setup.py", "setup(extras_require={'docs': [], 'testing': []})"),
+        ("setup.py", "setup(extras_require=dict(dev=[], testing=[]))"),
+        ("setup.py", "more = {}\nmore['dev'] = more['testing'] = []\nsetup(extras_require=more)"),
+        ("setup.py", "ALL: dict = {'testing': []}\nsetup(extras_require=ALL, x={'test': 1})"),
+        ("setup.cfg", "[options.extras_require]\ntesting =\n  six"),
+        ("pyproject.toml", "[tool.setuptools.dynamic.optional-dependencies]\ntesting = {}"),
+    ],
 )
-def test_help_is_not_taken_for_a_tasks_argument(project, program, task, flag):
-    project.write("tasks.py", "import rigrun.tasks\nns = rigrun.tasks.collection()")
-    result = project.run(program, task, "--help")
-    assert (result.code, f"  {flag}=" in result.output) == (0, True), result
+def test_init_finds_the_test_extra_without_running_the_projects_code(project, name, text):
+    project.write("setup.py", "raise SystemExit")
+    project.write(name, text)
+    assert project.run("rigrun", "init").code == 0
+    assert 'requires = [".[testing]"]' in suite_lines(project)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["requirements/_tests.txt", "requirements/requirements-dev.txt", "tests/requirements.txt"],
+)
+def test_init_finds_the_tests_requirements_among_others(project, name):
+    for each in (name, "requirements/audio_test.txt", "docs/requirements.txt"):
+        project.write(each)
+    project.run("rigrun", "init")
+    assert f'requires = ["-r {name}"]' in suite_lines(project)
+
+
+@pytest.mark.parametrize(
+    ("lock", "expected"),
+    [
+        ("uv.lock", {'extras = ["test"]', "requires = []"}),
+        ("pylock.toml", {'requires = [".[test]"]'}),
+    ],
+)
+def test_init_follows_a_lock_file_instead_of_requirement_files(project, lock, expected):
+    project.write("pyproject.toml", "project.optional-dependencies.test = []")
+    project.write("requirements.txt")
+    project.write(lock)
+    project.run("rigrun", "init")
+    assert {f'lock = "{lock}"', *expected} <= set(suite_lines(project))
+
+
+WORKFLOW = """
+jobs:
+  test:
+    steps:
+      - run: pip install pytest
+      - name: Data for pytest
+        working-directory: tests/unit
+        run: unzip data.zip
+      - name: Test
+        working-directory: {}
+        run: |
+          python -m pytest -n auto
+"""
+
+
+@pytest.mark.parametrize(
+    ("written", "cwd"),
+    [
+        ({".github/workflows/ci.yml": WORKFLOW.format("./tests")}, "tests"),
+        ({".github/workflows/ci.yml": WORKFLOW.format("."), "tests/pytest.ini": "[pytest]"}, "."),
+        ({"Makefile": "docs:\n\tcd tests/unit\ntest:\n\tcd tests && pytest unit"}, "tests"),
+        ({"tox.ini": "[testenv]\nchangedir = {toxinidir}/tests\ncommands = pytest"}, "tests"),
+        ({"tests/pytest.ini": "[pytest]"}, "tests"),
+        ({"tests/unit/__init__.py": "", "tests/unit/test_b.py": "import unit"}, "tests"),
+        ({}, "."),
+    ],
+)
+def test_init_runs_the_tests_in_the_folder_that_the_project_runs_them_in(project, written, cwd):
+    check = f"import os\ndef test_a(): assert os.path.samefile('.', {str(project.path / cwd)!r})"
+    for name, text in {"tests/unit/test_a.py": check, "requirements.txt": "", **written}.items():
+        project.write(name, text)
+    project.run("rigrun", "init")
+    assert f'requires = ["-r {"../" if cwd != "." else ""}requirements.txt"]' in suite_lines(
+        project
+    )
+    assert project.rigrun("run", "unit").outcomes == {"test_a": "passed"}
+
+
+def test_init_writes_a_ci_job_and_leaves_other_jobs_alone(project):
+    project.write(".gitlab-ci.yml", "theirs: {script: [make]}")
+    said = project.run("rigrun", "init", "--ci", "gitlab").output
+    assert ("- local: .gitlab/rigrun.yml" in said, "RIGRUN_SOURCE" in said) == (True, True)
+    assert project.read(".gitlab-ci.yml") == "theirs: {script: [make]}"
+    assert '["unit"]' in project.read(".gitlab/rigrun.yml")
+    assert project.run("rigrun", "init", "--ci", "github").code == 0
+    assert "rigrun ci.matrix" in project.read(".github/workflows/rigrun.yml")

@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[2]
 SCRIPTS = Path(sys.executable).parent
 MARK = "RIGRUN_TEST_PROJECT"
 SETTINGS = ("CI", "GITHUB_", "GITLAB_", "RIGRUN_", "PYTEST_", "XML_LOG_DIR", "OMP_", "SLURM_")
+SETTINGS += ("BUILDKITE", "NOX")
 # No credential or engine of the machine's may lead a test anywhere else.
 FOREIGN = ("AWS_", "GOOGLE_", "AZURE_", "DOCKER_", "CONTAINER", "CONDA_", "PR_ID", "BRANCH")
 
@@ -136,6 +137,7 @@ class Project:
             MARK: str(base),
             "PATH": os.pathsep.join([str(self.bin), str(SCRIPTS), os.environ["PATH"]]),
             "VIRTUAL_ENV": sys.prefix,
+            "UV_PYTHON_DOWNLOADS": "never",
             "UV_PYTHON_INSTALL_MIRROR": (base / "no-index").as_uri(),
             "DOCKER_HOST": f"unix://{self.bin}/no-engine",
             "RIGRUN_CACHE_DIR": str(base / "cache"),

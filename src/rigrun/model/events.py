@@ -109,6 +109,8 @@ class Described(BaseEvent, frozen=True):
     """From `record_testsuite_property`."""
     args: tuple[str, ...] = ()
     """What the runner must be given to run alike again, such as a seed."""
+    passing_output: bool = False
+    """Whether JUnit files are to hold the output of tests that did not fail."""
 
 
 class Observed(BaseEvent, frozen=True):

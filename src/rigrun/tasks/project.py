@@ -1,7 +1,7 @@
 """`rigrun init` and `rigrun doctor`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from rigrun.config.devices import DeviceKind
 from rigrun.config.flags import about
@@ -10,12 +10,18 @@ from rigrun.config.values import Record
 from rigrun.tasks.define import task
 
 
-@task(Record)
-def init(_flags: Record) -> None:
-    """Write rigrun.toml, noxfile.py and tasks.py for this repository. Overwrites nothing."""
+class InitFlags(Record, frozen=True):
+    ci: Annotated[
+        Literal["github", "gitlab"] | None, about("Also write a CI job for this service.")
+    ] = None
+
+
+@task(InitFlags)
+def init(flags: InitFlags) -> None:
+    """Write rigrun.toml, noxfile.py and tasks.py. Overwrites nothing."""
     from rigrun import scaffold
 
-    scaffold.init(Path.cwd())
+    scaffold.init(Path.cwd(), flags.ci)
 
 
 class DoctorFlags(Record, frozen=True):

@@ -1,0 +1,103 @@
+"""What a project says that its tests need. Its files are read, and none of them is run."""
+
+import ast
+import configparser
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rigrun.config.decode import read_toml
+from rigrun.scaffold.layout import PROJECT_FILES, text_of
+
+Keys = dict[str, object]
+
+_FOR_TESTS = ("test", "tests", "testing", "dev", "devel", "develop")
+"""What extras, groups and requirement files for tests are called, the likeliest first."""
+_LOCKS = ("uv.lock", "pylock.toml", "pylock.*.toml")
+_IMPORTS_TORCH = re.compile(r"^(import|from) torch\b", re.MULTILINE)
+_NEEDS_TORCH = re.compile(r"""(^\s*|["'])torch\s*($|["'<>=~!;@\[])""", re.MULTILINE)
+_MOST_FILES_READ = 200
+
+
+def keys(root: Path, project: Path, cwd: Path, tests: Sequence[Path]) -> Keys:
+    """A suite's keys. `project` has the project's own files, and the tests run in `cwd`."""
+    pyproject = read_toml(path) if (path := project / "pyproject.toml").is_file() else {}
+    installable = (project / "setup.py").exists() or {"project", "build-system"} & pyproject.keys()
+    extra = _likeliest({*_extras(project, pyproject)})
+    group = _likeliest(table(pyproject, "dependency-groups"))
+    lock = next((path for name in _LOCKS for path in sorted(project.glob(name))), None)
+    listed = [] if lock else _requirement_files(project)
+    declared = [*(project / name for name in PROJECT_FILES), *project.glob("requirements/*.txt")]
+
+    found: Keys = {}
+    if any(_NEEDS_TORCH.search(text_of(path)) for path in (*declared, *listed)) or any(
+        _IMPORTS_TORCH.search(text_of(path)) for path in tests[:_MOST_FILES_READ]
+    ):
+        found["torch"] = True
+    requires = [f"-r {os.path.relpath(path, cwd)}" for path in listed]
+    if lock:
+        found["lock"] = os.path.relpath(lock, root)
+    if lock and lock.name == "uv.lock":  # It has the project, and knows its extras.
+        found |= {"extras": [extra]} if extra else {}
+    elif installable:
+        requires.insert(0, os.path.relpath(project, cwd) + (f"[{extra}]" if extra else ""))
+    if group:
+        found["groups"] = [group]
+    return found | {"requires": requires}
+
+
+def _likeliest(names: Collection[str]) -> str | None:
+    return next((name for name in _FOR_TESTS if name in names), None)
+
+
+def _extras(project: Path, pyproject: dict[str, Any]) -> Iterator[str]:
+    yield from table(pyproject, "project", "optional-dependencies")
+    yield from table(pyproject, "tool", "setuptools", "dynamic", "optional-dependencies")
+    yield from table(pyproject, "tool", "poetry", "extras")
+    with suppress(configparser.Error):
+        (parser := configparser.RawConfigParser()).read_string(text_of(project / "setup.cfg"))
+        yield from parser.options("options.extras_require")
+    with suppress(SyntaxError, ValueError):
+        yield from _extras_in(ast.parse(text_of(project / "setup.py")))
+
+
+def _extras_in(setup: ast.Module) -> Iterator[str]:
+    """The keys of `extras_require`: where it is written out, or put together in a variable."""
+    nodes = list(ast.walk(setup))
+    given = [n.value for n in nodes if isinstance(n, ast.keyword) and n.arg == "extras_require"]
+    variables = {"extras_require", *(value.id for value in given if isinstance(value, ast.Name))}
+    for node in nodes:
+        match node:
+            case ast.Assign([ast.Name(name)], value) if name in variables:
+                given.append(value)
+            case ast.AnnAssign(ast.Name(name), _, ast.expr() as value) if name in variables:
+                given.append(value)
+            case ast.Subscript(ast.Name(name), ast.Constant(str(key))) if name in variables:
+                yield key
+    for value in given:
+        match value:
+            case ast.Dict(names):
+                yield from (str(key.value) for key in names if isinstance(key, ast.Constant))
+            case ast.Call(ast.Name("dict"), _, keywords):
+                yield from (keyword.arg for keyword in keywords if keyword.arg)
+
+
+def _requirement_files(project: Path) -> list[Path]:
+    """The project's own, and the one for its tests, such as `requirements/_tests.txt`."""
+    by_purpose: dict[str, Path] = {}
+    for pattern in ("*requirements*.txt", "requirements/*.txt", "*/requirements*.txt"):
+        for path in sorted(project.glob(pattern)):
+            words = re.findall(r"[a-z0-9]+", str(path.relative_to(project).with_suffix("")).lower())
+            purpose = "-".join(dict.fromkeys(word for word in words if word != "requirements"))
+            by_purpose.setdefault(purpose, path)
+    return [by_purpose[name] for name in ("", _likeliest(by_purpose)) if name in by_purpose]
+
+
+def table(parent: dict[str, Any], *path: str) -> dict[str, Any]:
+    """The table at this path, or an empty one."""
+    for key in path:
+        parent = found if isinstance(found := parent.get(key), dict) else {}
+    return parent
