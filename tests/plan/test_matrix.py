@@ -108,10 +108,12 @@ def test_a_wrong_matrix_is_named(project, matrix, says):
 def test_a_named_value_may_be_several_arguments_or_none(project):
     kinds = "{ core = ['a b', '--log={device}'], bare = [], word = 'x y' }"
     code = "import sys; print(sys.argv[1:], file=open('ran', 'a'))"
-    command = json.dumps(["python", "-c", code, "{kind}"])
+    command = json.dumps(["python", "-c", code, "{kind}", "{{kind}}"])
     project.write("rigrun.toml", f"[suites.k]\ncommand = {command}\nmatrix.kind = {kinds}")
     assert project.rigrun("run", "k").code == 0
-    assert project.lines("ran") == ["['a b', '--log=cpu']", "[]", "['x y']"]
+    assert project.lines("ran") == [
+        str([*w, "{kind}"]) for w in (["a b", "--log=cpu"], [], ["x y"])
+    ]
 
 
 @pytest.mark.parametrize(

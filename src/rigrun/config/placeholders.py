@@ -30,26 +30,34 @@ class Several(str):
         return self
 
 
-def fill(value: T, values: Mapping[str, str]) -> T:
-    """Fill every string in a record, table or list. Other braces stay as they are."""
+def fill(value: T, values: Mapping[str, str], *, escapes: bool = False) -> T:
+    """Fill every string in a record, table or list. Other braces stay as they are.
+
+    With `escapes`, `{{name}}` is the text `{name}`.
+    """
+
+    def one(match: re.Match[str]) -> str:
+        name, start, end = match[1], *match.span()
+        doubled = match.string[start - 1 : start] == "{" and match.string[end : end + 1] == "}"
+        return name if escapes and doubled and name in values else values.get(name, match[0])
+
+    def arguments(item: object) -> Iterable[object]:
+        whole = PLACEHOLDER.fullmatch(item) if isinstance(item, str) else None
+        given = values.get(whole[1]) if whole else None
+        return given.words if isinstance(given, Several) else [fill(item, values, escapes=escapes)]
+
     filled: Any = value
     if isinstance(value, str):
-        filled = PLACEHOLDER.sub(lambda match: f"{values.get(match[1], match[0])}", value)
+        filled = str(PLACEHOLDER.sub(one, value))
     elif isinstance(value, tuple):
-        filled = tuple(word for item in value for word in _arguments(item, values))
+        filled = tuple(word for item in value for word in arguments(item))
     elif isinstance(value, dict):
-        filled = {key: fill(item, values) for key, item in value.items()}
+        filled = {key: fill(item, values, escapes=escapes) for key, item in value.items()}
     elif isinstance(value, Struct):
-        fields = fill(asdict(value), values)
+        fields = fill(asdict(value), values, escapes=escapes)
         if isinstance(value, Step) and isinstance(value.run, str):
             del fields["run"]  # In a script, a branch's name would become shell syntax.
         if isinstance(value, Step):  # An empty word takes its option with it.
             fields["pip"] = fill(value.pip, {name: given or "" for name, given in values.items()})
         filled = replace(value, **fields)
     return cast(T, filled)
-
-
-def _arguments(item: object, values: Mapping[str, str]) -> Iterable[object]:
-    whole = PLACEHOLDER.fullmatch(item) if isinstance(item, str) else None
-    value = values.get(whole[1]) if whole else None
-    return value.words if isinstance(value, Several) else [fill(item, values)]

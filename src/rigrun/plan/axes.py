@@ -80,6 +80,6 @@ def with_axes(suite: Suite, axes: Axes) -> Suite:
     values = {axis: suite.matrix.value(axis, name) for axis, name in axes.items()}
     variables = {f"RIGRUN_AXIS_{axis.upper()}": str(value) for axis, value in values.items()}
     values.pop("torch", None)  # `{torch}` is the package's folder.
-    keys = fill(asdict(suite), values)
+    keys = fill(asdict(suite), values, escapes=True)
     keys |= {"axes": axes, "env": variables | keys["env"], "torch": suite.torch or "torch" in axes}
     return changed(suite, **keys)
