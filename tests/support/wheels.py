@@ -4,37 +4,54 @@ import json
 import os
 import sys
 import zipfile
+from hashlib import sha256
+from pathlib import Path
 
 PYTHON = f"3.{sys.version_info.minor}"
 SESSION = f"own-{PYTHON}"
 SHOW = (
-    "import json, os, sys, torch; abi = os.environ['_GLIBCXX_USE_CXX11_ABI'];"
+    "import json, os, sys, torch; abi = os.getenv('_GLIBCXX_USE_CXX11_ABI');"
     "json.dump([sys.prefix, torch.__version__, abi, sys.argv[1:]], open('seen', 'w'))"
 )
 
 
-def wheel(folder, version, abi=1, name="torch"):
+def wheel(folder, version, abi=1, name="torch", needs=(), cuda=None):
     folder.mkdir(parents=True, exist_ok=True)
     tag = f"cp{PYTHON.replace('.', '')}-none-linux_{os.uname().machine}"
     path, info = folder / f"{name}-{version}-{tag}.whl", f"{name}-{version}.dist-info"
     with zipfile.ZipFile(path, "w") as archive:
         source = f"from .version import __version__\nclass _C: _GLIBCXX_USE_CXX11_ABI = {abi}"
         archive.writestr(f"{name}/__init__.py", source)
-        archive.writestr(f"{name}/version.py", f"__version__ = {version!r}")
-        archive.writestr(
-            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"
-        )
+        archive.writestr(f"{name}/version.py", f"__version__ = {version!r}\ncuda = {cuda!r}")
+        fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+        fields += [f"Requires-Dist: {need}" for need in needs]
+        archive.writestr(f"{info}/METADATA", "\n".join(fields))
         archive.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}")
-        archive.writestr(f"{info}/RECORD", "")
+        archive.writestr(f"{info}/RECORD", "".join(f"{n},,\n" for n in archive.namelist()))
     return path
 
 
 def index(folder, *builds):
-    paths = [wheel(folder / "torch", *build) for build in builds]
-    (folder / "torch/index.html").write_text(
-        "".join(f'<a href="{p.name}">{p.name}</a>' for p in paths)
-    )
+    for build in builds:
+        publish(folder, "torch", build[0], abi=(*build, 1)[1])
     return folder.as_uri()
+
+
+def publish(folder, name, version, *needs, **facts):
+    """Add a wheel to the index in `folder`, and return the index's URL."""
+    page = wheel(folder / name, version, name=name, needs=needs, **facts).with_name("index.html")
+    links = (
+        f'<a href="{path.name}#sha256={sha256(path.read_bytes()).hexdigest()}">{path.name}</a>'
+        for path in page.parent.glob("*.whl")
+    )
+    page.write_text("".join(links))
+    return folder.as_uri()
+
+
+def installed(prefix):
+    """The packages of an environment, and their versions."""
+    found = Path(prefix).glob("lib/*/site-packages/*.dist-info")
+    return dict(path.stem.split("-") for path in found)
 
 
 def configure(project, *keys):

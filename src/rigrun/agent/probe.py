@@ -20,6 +20,7 @@ def main(_args: list[str]) -> int:
         "path": sys.executable,
         "version": ".".join(map(str, sys.version_info[:3])),
         "pytest": pytest is not None,
+        "pytest_version": _pytest_version(),
         "torch": str(build.get("__version__", "unknown" if torch else "")),
         "torch_dir": str(torch or ""),
         "torch_version_keys": [key for key, value in build.items() if value and key[0] != "_"],
@@ -30,6 +31,11 @@ def main(_args: list[str]) -> int:
     }
     print("\n" + json.dumps(facts), flush=True)  # own line: sitecustomize or torch may print
     return 0
+
+
+def _pytest_version() -> str:
+    internals = _folder("_pytest")
+    return str(_constants(internals / "_version.py").get("version", "")) if internals else ""
 
 
 def _packages() -> list[str]:

@@ -1,26 +1,39 @@
 """Decide which interpreter a cell runs in, and check that it is the one that was asked for."""
 
+import os
 import shutil
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast, get_args
 
-from rigrun.base.errors import MachineError, UsageError
+from rigrun.base.errors import MachineError, UsageError, unknown
 from rigrun.config.devices import DeviceKind
 from rigrun.config.environments import Torch
 from rigrun.config.flags import RunFlags
 from rigrun.config.schema import Config, Suite
-from rigrun.envs import interpreters
-from rigrun.envs.interpreters import Interpreter
+from rigrun.devices import vendors
+from rigrun.devices.inventory import Inventory
+from rigrun.envs import interpreters, lock_notes
+from rigrun.envs.interpreters import Download, Interpreter
 from rigrun.envs.managed import Environment
 from rigrun.process.site import Local, Site
 
 Managed = Literal["always", "never", "if needed"]
 
+_DOWNLOAD = "NOX_DOWNLOAD_PYTHON"
+_OLDEST_PYTEST = 7
+
 
 def choose(
-    config: Config, suite: Suite, flags: RunFlags, device: DeviceKind, site: Site, managed: Managed
+    config: Config,
+    suite: Suite,
+    flags: RunFlags,
+    inventory: Inventory | DeviceKind,
+    site: Site,
+    managed: Managed,
 ) -> Interpreter | Environment:
     """An interpreter that is there, or an environment that may have to be built."""
+    if isinstance(inventory, str):
+        inventory = Inventory(inventory)
     here = isinstance(site, Local)
     picks_torch = bool(flags.torch or flags.torch_index)
     if flags.interpreter or not here or managed == "never":
@@ -36,22 +49,57 @@ def choose(
     if managed == "if needed" or not python:
         found = interpreters.active(site)
         python = python or found.minor
-        lacks_torch = suite.bundled and not found.torch
-        if managed == "if needed" and python == found.minor and not (lacks_torch or picks_torch):
+        as_it_is = managed == "if needed" and python == found.minor and not picks_torch
+        if as_it_is and _has_its_torch(found, suite):
             return found
-    from rigrun.envs.torch import sources  # It imports packaging, which other runs can spare.
+    return _environment(config, suite, flags, inventory, python)
 
-    build = flags.torch or config.torch.build
-    if build and not flags.torch and build.endswith(".whl") and "://" not in build:
+
+def _has_its_torch(found: Interpreter, suite: Suite) -> bool:
+    if not (axis := suite.torch_axis):
+        return bool(found.torch) or not suite.bundled
+    from rigrun.envs import torch
+
+    return torch.is_version(axis, found.torch)
+
+
+def _environment(
+    config: Config, suite: Suite, flags: RunFlags, inventory: Inventory, python: str
+) -> Environment:
+    from rigrun.envs import torch
+    from rigrun.envs.locks import Lock
+    from rigrun.envs.project import Project
+
+    project = Project(Path(suite.root).absolute(), suite.groups, suite.extras)
+    if not project.exists:
+        project = Project(Path(suite.cwd).absolute(), suite.groups, suite.extras)
+    lock = Lock.at(Path(suite.lock), project) if suite.lock else None
+
+    asked = flags.torch or suite.torch_axis
+    build = asked or (lock and lock.versions.get("torch")) or config.torch.build or ""
+    if torch.is_wheel(build) and "://" not in build and not flags.torch:
         build = str(Path(config.root, build))
-    torch = Torch(build, flags.torch_index or config.torch.index, config.torch.cpu_index)
-    abi = 1 if flags.abi is None else flags.abi
+    choice = Torch(build, flags.torch_index or config.torch.index, config.torch.cpu_index)
+    picked = flags.torch_index or asked or ""
+    abi = suite.implied_abi if flags.abi is None else flags.abi
     return Environment(
         python,
-        sources(torch, device, python, abi) if suite.torch or picks_torch else [],
+        torch.sources(choice, inventory, python, abi) if suite.torch or picked else [],
         [*suite.requires, *(["pytest"] if suite.pytest is not None or suite.bundled else [])],
         Path(suite.cwd),
+        project,
+        lock,
+        over_lock=picked if lock else "",
+        download=_download(flags),
     )
+
+
+def _download(flags: RunFlags) -> Download:
+    """Under nox, its own setting. Otherwise the variable that nox would read."""
+    setting = flags.download_python or os.environ.get(_DOWNLOAD) or "auto"
+    if setting not in get_args(Download):
+        raise UsageError(f"{_DOWNLOAD}: {unknown('value', setting, get_args(Download))}")
+    return cast("Download", setting)
 
 
 def locate(python: str, site: Site) -> str:
@@ -63,7 +111,22 @@ def locate(python: str, site: Site) -> str:
     return str(Path(found).absolute())
 
 
-def verify(found: Interpreter, suite: Suite, flags: RunFlags, device: DeviceKind) -> None:
+def prepare(
+    chosen: Interpreter | Environment, suite: Suite, flags: RunFlags, device: DeviceKind
+) -> tuple[Interpreter, list[str]]:
+    """The interpreter, built if need be and checked, and what the user should know of it."""
+    managed = isinstance(chosen, Environment)
+    found, notice = chosen.ensure() if isinstance(chosen, Environment) else (chosen, "")
+    verify(found, suite, flags, device, managed=managed)
+    notices = [notice, lock_notes.note(suite, found, managed=managed)]
+    if found.torch and not vendors.suits(device, found.torch_version_keys):
+        notices.append(f"torch {found.torch} was not built for {device}")
+    return found, [notice for notice in notices if notice]
+
+
+def verify(
+    found: Interpreter, suite: Suite, flags: RunFlags, device: DeviceKind, *, managed: bool = False
+) -> None:
     """A run under another Python, ABI or torch than it claims is a false green."""
     if flags.python not in (None, found.minor):
         raise MachineError(
@@ -71,14 +134,34 @@ def verify(found: Interpreter, suite: Suite, flags: RunFlags, device: DeviceKind
         )
     if suite.torch and not found.torch:
         raise MachineError(f"suite {suite.name} needs torch, which {found.path} does not have")
+    if suite.torch_axis:
+        _verify_axis(found, suite.torch_axis, managed=managed)
     if suite.pytest is not None and not found.pytest:
         raise MachineError(
             f"{found.path} has no pytest; install it, or choose another --interpreter"
+        )
+    major = found.pytest_version.partition(".")[0]
+    # A checkout of pytest that has no tags calls itself 0.1.
+    if suite.pytest is not None and major.isdigit() and 0 < int(major) < _OLDEST_PYTEST:
+        raise MachineError(
+            f"rigrun needs pytest {_OLDEST_PYTEST} or later, and {found.path} has"
+            f" {found.pytest_version}; upgrade it, or choose another --interpreter"
         )
     if found.torch and flags.abi not in (None, found.abi):
         raise MachineError(
             f"C++ ABI {flags.abi} was asked for, but torch {found.torch} in {found.path}"
             f" has ABI {'unknown' if found.abi is None else found.abi}; choose another torch or ABI"
         )
-    if suite.torch and device not in ("cpu", found.torch_device):
+    if suite.torch and not vendors.suits(device, found.torch_version_keys):
         raise MachineError(f"torch {found.torch} in {found.path} was not built for {device}")
+
+
+def _verify_axis(found: Interpreter, axis: str, *, managed: bool) -> None:
+    """uv's settings can override a version, so that is checked even where rigrun installed it."""
+    from rigrun.envs import torch
+
+    if (not managed or torch.versions_of(axis)) and not torch.could_be(axis, found.torch):
+        raise MachineError(
+            f"this cell is for torch {axis}, but {found.path} has torch {found.torch};"
+            " choose another with --axis, or let a nox session install it"
+        )

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -16,6 +17,9 @@ from rigrun.config.devices import DeviceKind
 from rigrun.devices import vendors
 from rigrun.process.site import AGENT, Local, Site
 
+Download = Literal["auto", "never", "always"]
+"""When to download a Python, in the words of nox's `--download-python`."""
+
 
 class Interpreter(msgspec.Struct, frozen=True):
     """A Python and what it has installed, as `agent.probe` reports it."""
@@ -23,6 +27,7 @@ class Interpreter(msgspec.Struct, frozen=True):
     path: str
     version: str
     pytest: bool = False
+    pytest_version: str = ""
     torch: str = ""
     torch_dir: str = ""
     torch_version_keys: tuple[str, ...] = ()
@@ -83,6 +88,18 @@ def find(minor: str) -> Interpreter:
         f"Python {minor} was not found on PATH or in pyenv, uv or conda;"
         f" install it, for example with `uv python install {minor}`"
     )
+
+
+def base(minor: str, download: Download) -> Interpreter | None:
+    """The Python to build an environment from. None, if uv is to download one."""
+    if int(minor.partition(".")[2]) < 10:
+        raise MachineError(f"Python {minor} is too old; the tests need Python 3.10 or later")
+    try:
+        return None if download == "always" else find(minor)
+    except MachineError as error:
+        if download == "never":
+            raise MachineError(f"{error}, or allow that with NOX_DOWNLOAD_PYTHON=auto") from None
+        return None
 
 
 def _candidates(minor: str) -> Iterator[str]:

@@ -11,23 +11,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rigrun.base import commands, console, deadlines, files
+from rigrun.base import console, deadlines, files
 from rigrun.base.errors import MachineError
 from rigrun.envs import interpreters
-from rigrun.envs.interpreters import Interpreter
+from rigrun.envs.interpreters import Download, Interpreter
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # These import packaging, which a run without a managed environment can spare.
+    from rigrun.envs.locks import Lock
+    from rigrun.envs.project import Project
     from rigrun.envs.torch import Source
 
 _READY = ".rigrun-ready"
 """Written last, so an environment without it was interrupted. Holds the notice, if any."""
 _UNUSED_DAYS = 30
-_INSTALL_SECONDS = 3600
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _PATH = r"(?:\.|[\w.-]*/)"
 _LOCAL_LINE = re.compile(rf"^[ \t]*((?:-e[ \t]*[\w./]|{_PATH})[^\s:;]*)\s*(?:#.*)?$", re.MULTILINE)
 _ARCHIVE = re.compile(r"\.(whl|zip|tar\.gz)(\[.*\])?$")
-_OTHER_INDEXES = re.compile(r"(PIP|UV)_(EXTRA_INDEX_URL|INDEX(_URL)?|DEFAULT_INDEX|FIND_LINKS)")
 
 
 @dataclass(frozen=True)
@@ -40,18 +39,43 @@ class Environment:
     requirements: Sequence[str]
     cwd: Path
     """What the requirements' paths are relative to."""
+    project: "Project"
+    lock: "Lock | None" = None
+    over_lock: str = ""
+    """The build of torch that was asked for, if it outranks the lock file's."""
+    download: Download = "auto"
 
     @property
     def folder(self) -> Path:
-        needs = [self.python, *self.torch, *sorted(map(tuple, self._arguments()))]
+        needs: list[object] = [self.python, *self.torch, *sorted(map(tuple, self._arguments()))]
+        if self.lock:
+            needs += [self.lock, self.over_lock]
+        if self.download == "always":
+            needs.append(self.download)
         digest = hashlib.sha256(repr(needs).encode())
         for path in self._defining_files():
             with suppress(OSError):
                 digest.update(path.read_bytes())
         return files.cache_dir() / "envs" / f"py{self.python}-{digest.hexdigest()[:12]}"
 
+    @property
+    def contents(self) -> list[str]:
+        """What it is made of, in words."""
+        locked = [self.lock.path.name] if self.lock else []
+        torch = [" ".join((source.requirement, *source.options)) for source in self.torch[:1]]
+        groups = [f"group {group}" for group in self.project.groups]
+        extras = [f"extra {extra}" for extra in self.project.extras]
+        if self.lock and not self.over_lock and "torch" in self.lock.versions:
+            torch = []
+        return [*locked, *torch, *groups, *extras, *self.requirements]
+
+    @property
+    def _unlocked(self) -> "Project":
+        return self.lock.unlocked if self.lock else self.project
+
     def _arguments(self) -> Iterator[list[str]]:
         """A project folder is installed editable, or the tests would run against a stale copy."""
+        yield from self._unlocked.arguments()
         for requirement in self.requirements:
             yield (arguments := self._argument(requirement))
             if arguments[0] == "-r" and "://" not in arguments[1]:
@@ -68,11 +92,19 @@ class Environment:
         return [*option.split(), os.path.normpath(self.cwd / target)]
 
     def _defining_files(self) -> Iterator[Path]:
+        from rigrun.envs.project import PROJECT_FILES
+
+        if self.lock:
+            yield self.lock.path
+            for folder in (self.project.folder, self.lock.path.parent, *self.lock.folders):
+                yield from (folder / name for name in PROJECT_FILES)
         for *option, target in self._arguments():
             if "://" in target:
                 continue
             if option == ["-e"]:
-                yield from (Path(target.partition("[")[0], name) for name in _PROJECT_FILES)
+                yield from (Path(target.partition("[")[0], name) for name in PROJECT_FILES)
+            elif option == ["--group"]:
+                yield self.project.file
             elif option:
                 yield from _with_includes(Path(target), set())
             elif target.startswith("/"):
@@ -85,7 +117,7 @@ class Environment:
             return found
         from filelock import FileLock, Timeout
 
-        base = interpreters.find(self.python)
+        base = interpreters.base(self.python, self.download)
         with files.writing(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
             lock = FileLock(f"{folder}.lock")
@@ -105,47 +137,18 @@ class Environment:
                 lock.release()
         return interpreters.probe(str(folder / "bin/python")), (folder / _READY).read_text()
 
-    def _build(self, base: Interpreter, folder: Path) -> None:
+    def _build(self, base: Interpreter | None, folder: Path) -> None:
+        from rigrun.envs.install import Installation, create
+
         console.say(f"building a Python {self.python} environment in {folder}")
         _prune(folder.parent)
         shutil.rmtree(folder, ignore_errors=True)
-        self._uv("venv", "--no-project", "--python", base.path, str(folder))
-        install = ("pip", "install", "--python", str(folder / "bin/python"))
+        uv = create(folder, self.cwd, base.path if base else None, self.python)
         wanted = [argument for arguments in self._arguments() for argument in arguments]
-        source = self._install_torch(install) if self.torch else None
-        if wanted:
-            console.say(f"installing {' '.join(wanted)}")
-            # torch is named again, so that no other requirement replaces the chosen build.
-            self._uv(*install, *wanted, *([*source.options, source.requirement] if source else []))
-        (folder / _READY).write_text(source.notice if source else "")
-
-    def _install_torch(self, install: Sequence[str]) -> "Source":
-        for source in self.torch:
-            console.say(f"installing {' '.join((source.requirement, *source.options))}")
-            request = (*install, *source.options, source.requirement)
-            try:
-                if source.origin:
-                    only = ("--no-config", "--no-deps", "--default-index", source.origin)
-                    self._uv(*request, *only, isolated=True)
-                self._uv(*request)
-                break
-            except MachineError:
-                if source is self.torch[-1]:
-                    raise
-        return source
-
-    def _uv(self, *args: str, isolated: bool = False) -> None:
-        from uv import find_uv_bin
-
-        env = dict(os.environ)
-        if isolated:
-            env = {name: value for name, value in env.items() if not _OTHER_INDEXES.fullmatch(name)}
-        else:  # uv does not read pip's settings, in which most CI machines name their mirror.
-            for pips, uvs in (("INDEX_URL", "DEFAULT_INDEX"), ("FIND_LINKS", "FIND_LINKS")):
-                if (value := env.get(f"PIP_{pips}")) and "UV_INDEX_URL" not in env:
-                    env.setdefault(f"UV_{uvs}", ",".join(value.split()))
-        argv = [find_uv_bin(), *args]
-        commands.ask(argv, timeout=_INSTALL_SECONDS, env=env, cwd=self.cwd)
+        installation = Installation(uv, self.torch, wanted, self.lock, self.over_lock)
+        notices = installation.run()
+        installation.check_extras(self._unlocked)
+        (folder / _READY).write_text("; ".join(notices))
 
 
 def _with_includes(path: Path, seen: set[Path]) -> Iterator[Path]:

@@ -1,0 +1,247 @@
+"""Fill a new environment: first from the lock file, then with torch, then with all the rest."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.utils import canonicalize_name
+
+from rigrun.base import console, files, text
+from rigrun.base.errors import MachineError, UsageError
+from rigrun.envs import interpreters, torch
+from rigrun.envs.locks import Lock
+from rigrun.envs.project import Project, check_names
+from rigrun.envs.torch import Source
+from rigrun.envs.uv import Uv, blaming_the_user
+
+_EXTENSIONS = ("torchvision", "torchaudio")
+"""These are linked against one build of torch, and fail to load beside any other."""
+_COMPANIONS = re.compile(
+    r"torch(vision|audio|codec|ao|text|rec|tune|-tensorrt)?|(pytorch-)?triton(-rocm|-xpu)?"
+    r"|xformers|fbgemm-gpu(-genai)?"
+)
+"""The packages that PyTorch's indexes have in a build for each kind of device."""
+_PART_OF_TORCH = re.compile(
+    r"torch|(pytorch-)?triton(-rocm|-xpu)?|cuda-(toolkit|bindings)"
+    r"|nvidia-(cu(blas|da|dnn|fft|file|rand|solver|sparse)|nccl|nv(jitlink|shmem|tx)).*"
+)
+"""What a build of torch brings with it, in versions of its own, if it needs them at all."""
+
+
+class _Unavailable(MachineError):
+    """torch cannot be had from one source. The next may have it."""
+
+
+class _Mismatch(UsageError):
+    """One source of torch has no extension to go with it. The next may have both."""
+
+
+def create(folder: Path, cwd: Path, base: str | None, minor: str) -> Uv:
+    """Make an empty environment. Without a `base`, uv downloads one, if its settings allow that."""
+    uv = Uv(folder, cwd).with_pips_settings()
+    try:
+        own = [] if base else ["--managed-python"]
+        uv.run("venv", "--no-project", "--python", base or minor, *own, str(folder))
+    except MachineError as error:
+        if base:
+            raise
+        raise MachineError(
+            f"Python {minor} was not found, and uv could not download it; install it with uv,"
+            f" pyenv or conda, for example with `uv python install {minor}`\n{error}"
+        ) from None
+    return uv
+
+
+@dataclass
+class Installation:
+    """Installs what an environment needs. No step moves what an earlier one has settled."""
+
+    uv: Uv
+    sources: Sequence[Source]
+    """Of torch, best first."""
+    wanted: list[str]
+    """The arguments of `uv pip install` for all else."""
+    lock: Lock | None = None
+    over_lock: str = ""
+    _notices: list[str] = field(default_factory=list)
+
+    def run(self) -> list[str]:
+        """Returns what the user should know of the result."""
+        if self.lock:
+            self._follow(self.lock)
+        if not self.sources:
+            self._add_the_rest(self.uv)
+        for source in self.sources:
+            before = self._installed()
+            try:
+                self._install_with(source)
+                return [*self._notices, *filter(None, [source.notice])]
+            except (_Unavailable, _Mismatch) as error:
+                if source is self.sources[-1]:
+                    raise
+                console.say(f"trying the next source of torch: {text.first_line(str(error))}")
+            if added := [name for name in self._installed() if name not in before]:
+                self.uv.run("pip", "uninstall", self.uv.python, *added)
+        return self._notices
+
+    def _follow(self, lock: Lock) -> None:
+        console.say(f"installing from {lock.path}")
+        locked = lock.plan(self.uv, interpreters.probe(f"{self.uv.folder}/bin/python").version)
+        without: list[str] = []
+        if self.over_lock and not torch.is_version(self.over_lock, locked.get("torch", "")):
+            without = [n for n in locked if _COMPANIONS.fullmatch(n) or _PART_OF_TORCH.fullmatch(n)]
+            self.wanted += (name for name in without if not _PART_OF_TORCH.fullmatch(name))
+            if "torch" in locked:
+                self._notices.append(
+                    f"torch {locked['torch']} of {lock.path.name} is replaced, as asked, and so are"
+                    " its companions and what it needs in other versions; all else is as locked"
+                )
+        elif "torch" in locked:
+            self.sources = []
+        lock.install(self.uv, without)
+        # A copy of a project's folder would go stale with the next edit.
+        for package in self._installed().values():
+            folder, editable = _folder_of(package)
+            if folder and not editable:
+                self.uv.install("--no-deps", "--reinstall", "-e", str(folder))
+
+    def _install_with(self, source: Source) -> None:
+        """torch comes first, since a package that is built without isolation may import it."""
+        uv = self.uv
+        if source.driver:
+            uv = replace(uv, env={**uv.env, "UV_CUDA_DRIVER_VERSION": source.driver})
+        console.say(f"installing {' '.join((source.requirement, *source.options))}")
+        request = [source.requirement, *source.options]
+        if self.lock and not self.over_lock:
+            request += self._keep_locked(self.lock)
+        try:
+            if source.origin:
+                self._install_from_index(source, request)
+            else:
+                uv.install(*request)
+        except MachineError as error:
+            raise _Unavailable(str(error)) from None
+        self._add_the_rest(uv, source)
+
+    def _install_from_index(self, source: Source, request: list[str]) -> None:
+        self.uv.with_only(source.origin).install(*request, "--no-deps", *_prerelease(source))
+        self._add_companions(source, request)
+        try:
+            self.uv.install(*request, *self._keep_companions())
+        except MachineError:  # A vendor's torch may need a runtime that only its own index has.
+            self.uv.install(*request, *self._keep_companions(), "--index", source.origin)
+
+    def _add_companions(self, source: Source, request: list[str]) -> None:
+        """Install from torch's index those companions that `request` will need, and nothing else.
+
+        uv would take any name from the first index that has it, and PyTorch's has old copies of
+        common packages. So uv only plans with that index, and the plan's companions are installed.
+        """
+        index = ("--index", source.origin)
+        both = (*index, "--index-strategy=unsafe-first-match", *_prerelease(source))
+        for name, version in self.uv.plan("pip", "install", *request, *both).items():
+            if not (version and _COMPANIONS.fullmatch(name)):
+                continue
+            pin = (f"{name}=={version}", "--no-deps")
+            if name not in ("torch", *_EXTENSIONS):
+                self.uv.install(*pin, *both)
+                continue
+            try:
+                self.uv.with_only(source.origin).install(*pin)
+            except MachineError as error:
+                raise _Mismatch(
+                    f"{name} must come from the same build as torch, and torch's index has none"
+                    f" that fits; choose another index or torch\n{error}"
+                ) from None
+
+    def _add_the_rest(self, uv: Uv, source: Source | None = None) -> None:
+        if not self.wanted:
+            return
+        console.say(f"installing {' '.join(self.wanted)}")
+        # torch is named again, so that no other requirement replaces the chosen build.
+        request = [*self.wanted, *([source.requirement, *source.options] if source else [])]
+        if self.lock:
+            request += self._keep_locked(self.lock)
+        if source and source.origin:
+            self._add_companions(source, request)
+            request += self._keep_companions()
+        if self.lock:
+            with blaming_the_user(f"what the suite requires does not fit {self.lock.path}:"):
+                uv.plan("pip", "install", *request)
+        before = self._installed()
+        uv.install(*request)
+        self._check_extensions(before)
+
+    def _keep_locked(self, lock: Lock) -> list[str]:
+        """What is installed stays, and what is added takes the lock file's version, if any."""
+        pins = lock.versions
+        if self.over_lock:
+            pins = {n: v for n, v in pins.items() if not _COMPANIONS.fullmatch(n)}
+        for name, package in self._installed().items():
+            pins[name] = "" if _folder_of(package)[0] else package.version
+        return self._constraints("locked", {n: v for n, v in pins.items() if v})
+
+    def _keep_companions(self) -> list[str]:
+        pins = {n: p.version for n, p in self._installed().items() if _COMPANIONS.fullmatch(n)}
+        return self._constraints("torch", pins)
+
+    def _constraints(self, name: str, versions: dict[str, str]) -> list[str]:
+        path = self.uv.folder / f"{name}-constraints.txt"
+        with files.replacing(path) as file:
+            file.writelines(f"{package}=={version}\n" for package, version in versions.items())
+        return ["--constraints", path.as_uri()]  # uv would split a path at its spaces.
+
+    def _installed(self) -> dict[str, metadata.Distribution]:
+        folders = self.uv.folder.glob("lib/*/site-packages/*.dist-info")
+        return {canonicalize_name(p.name): p for p in map(metadata.PathDistribution, folders)}
+
+    def _check_extensions(self, trusted: Collection[str]) -> None:
+        """Those from the lock file, from torch's own index, or named by file or URL are trusted."""
+        installed = self._installed()
+        for name in _EXTENSIONS if "torch" in installed else ():
+            extension = installed.get(name)
+            if not extension or name in trusted or extension.read_text("direct_url.json"):
+                continue
+            pairs = zip(_builds(installed["torch"]), _builds(extension), strict=True)
+            if not any(ours == theirs for ours, theirs in pairs):
+                raise _Mismatch(
+                    f"{name} {extension.version} is not from the same build as torch"
+                    f" {installed['torch'].version}, and would not load; name a matching wheel"
+                    " in `requires`, or take both from one --torch-index"
+                )
+
+    def check_extras(self, project: Project) -> None:
+        for package in self._installed().values():
+            folder, _ = _folder_of(package)
+            if folder and folder.resolve() == project.folder.resolve():
+                provided = package.metadata.get_all("Provides-Extra") or []
+                check_names("extra", project.extras, provided, project.folder)
+
+
+def _prerelease(source: Source) -> tuple[str, ...]:
+    return ("--prerelease=allow",) if source.prerelease else ()
+
+
+def _folder_of(package: metadata.Distribution) -> tuple[Path | None, bool]:
+    """The project that it was installed from, if any, and whether it is editable."""
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    if "dir_info" not in origin:
+        return None, False
+    return Path(unquote(urlsplit(origin["url"]).path)), bool(origin["dir_info"].get("editable"))
+
+
+def _builds(package: metadata.Distribution) -> Iterator[str]:
+    """What it was built for, as its wheel's version says, and as its own version.py does.
+
+    The default index allows no label such as `+cu130` in the first.
+    """
+    module = Path(str(package.locate_file(f"{package.name.lower()}/version.py")))
+    code = module.read_text(errors="replace") if module.is_file() else ""
+    told = re.search(r"^__version__\b.*", code, re.MULTILINE)
+    for version in (package.version, told[0] if told else package.version):
+        label = re.search(r"\+(cpu|xpu|cu\d+|rocm\d+)?", version)
+        yield label[0] if label else ""
