@@ -194,6 +194,14 @@ def test_the_grid_sets_suites_against_device_python_and_abi(browser, tmp_path):
     assert page.texts("#matches") == ["2 of 4"]
 
 
+def test_the_grid_has_a_column_for_each_combination(browser, tmp_path):
+    case = Case("a", "", "a", "passed")
+    cells = [cell([case], cell=f"k-{v}", device="cpu", axes={"dtype": v}) for v in ("fp16", MARKUP)]
+    page = opened(browser, combine("nightly", [cell.parts[0] for cell in cells]), tmp_path)
+    titles, _ = page.each("#grid tr", "[...node.cells].map((cell) => cell.textContent)")
+    assert titles == ["Suite", f"cpu · dtype={MARKUP}", "cpu · dtype=fp16"]
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_the_timeline_shows_when_each_device_and_worker_was_idle(browser, tmp_path, scheme):
     cases = [
