@@ -117,6 +117,8 @@ def _misspelling(data: object, kind: inspect.Type, key: str) -> tuple[str, str] 
             return key, unknown("value", data, choices())
         case inspect.Metadata(type=inner), _:
             inside = [(data, inner, key)]
+        case inspect.UnionType(types=options), str() if inspect.StrType() in options:
+            pass  # Any text will do, beside such choices as `false`.
         case inspect.UnionType(types=options), _:
             inside = [(data, option, key) for option in options]
         case inspect.StructType(fields=fields), dict():

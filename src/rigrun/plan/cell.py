@@ -17,9 +17,8 @@ from rigrun.config.schema import Config, Suite
 from rigrun.config.values import variables
 from rigrun.devices.inventory import Inventory, take_stock
 from rigrun.devices.vendors import pin
-from rigrun.envs.choose import Managed, choose, verify
+from rigrun.envs.choose import Managed, choose, prepare
 from rigrun.envs.interpreters import Interpreter
-from rigrun.envs.managed import Environment
 from rigrun.model.case import Test
 from rigrun.plan import name_lists
 from rigrun.process.site import Local, Site
@@ -153,12 +152,8 @@ def make(request: Request) -> Cell:
     setting = name_lists.Setting(Path(suite.cwd).absolute(), inventory.kind, env, args)
     exclude = name_lists.read(suite.exclude, setting)
     include = name_lists.read(suite.include, setting, to_keep=True)
-    chosen = choose(request.config, suite, flags, inventory.kind, site, request.managed)
-    interpreter, notice = chosen.ensure() if isinstance(chosen, Environment) else (chosen, "")
-    verify(interpreter, suite, flags, inventory.kind)
-    notices = [notice] if notice else []
-    if interpreter.torch and inventory.kind not in ("cpu", interpreter.torch_device):
-        notices.append(f"torch {interpreter.torch} was not built for {inventory.kind}")
+    chosen = choose(request.config, suite, flags, inventory, site, request.managed)
+    interpreter, notices = prepare(chosen, suite, flags, inventory.kind)
     for name, value in pin(inventory.kind, ()).items():
         if suite.env.get(name, value) != value:
             notices.append(f"the suite's {name} is ignored, because rigrun pins each worker")

@@ -28,11 +28,11 @@ def describe(request: Request) -> Iterator[str]:
     python, where = flags.python, "the container's"
     abi: int | None = flags.abi
     if isinstance(request.site, Local):
-        chosen = choose(request.config, suite, flags, inventory.kind, request.site, request.managed)
+        chosen = choose(request.config, suite, flags, inventory, request.site, request.managed)
         if isinstance(chosen, Environment):
-            needs = [*(source.requirement for source in chosen.torch[:1]), *chosen.requirements]
-            python, where = chosen.python, f"{chosen.folder}, managed, with {', '.join(needs)}"
-            abi = 1 if abi is None and suite.torch else abi
+            needs = ", ".join(chosen.contents)
+            python, where = chosen.python, f"{chosen.folder}, managed, with {needs}"
+            abi = suite.implied_abi if abi is None and suite.torch else abi
         else:
             python, where = chosen.minor, f"{chosen.path}, torch {chosen.torch or 'not installed'}"
             abi = chosen.abi if abi is None and suite.torch else abi
