@@ -163,3 +163,14 @@ def test_what_cannot_be_honoured_is_refused_by_file_and_line(tmp_path, name, sou
     (tmp_path / name).write_text(source)
     with pytest.raises(UsageError, match=f"{name}:2: "):
         name_lists.read([str(tmp_path / name)])
+
+
+def test_a_listed_file_that_is_gone_is_one_error_and_the_others_run(project):
+    project.write("rigrun.toml", '[suites.s]\npytest = ["{listed_files}"]\nexclude = ["skips.py"]')
+    project.write("skips.py", 'skip_dict = {"test_a.py": None, "old/test_gone.py": None}')
+    project.write("test_a.py", "def test_it(): ...")
+    result = project.rigrun("run", "s")
+    assert (result.code, result.counts["passed"]) == (1, 1), result
+    assert result.found("new") == ["old/test_gone.py"]
+    project.write("gone.txt", "old/test_gone.py")
+    assert project.rigrun("run", "s", "--exclude", "gone.txt").code == 0

@@ -131,9 +131,18 @@ class Cell:
         pattern = rf"\{{({_PLACEHOLDER})\}}|{_PLACEHOLDER}"
         return re.sub(pattern, lambda match: match[1] or values.get(match[0][1:-1], match[0]), word)
 
+    def absent_files(self) -> list[str]:
+        """Those of `{listed_files}` that are not there, for which pytest would refuse them all."""
+        if LISTED_FILES not in (self.suite.pytest or ()) or not isinstance(self.site, Local):
+            return []
+        keys = self.exclude.files | self.include.files
+        absent = [key for key in keys if not Path(self.suite.cwd, key.partition("::")[0]).exists()]
+        return absent if len(absent) < len(keys) else []  # Given no file, it would search for some.
+
     def expand(self, words: Iterable[str], *, program: bool = True) -> list[str]:
         """An argument list, filled in. As the `program`, `python` is the interpreter under test."""
-        listed = list(self.exclude.files | self.include.files)
+        absent = self.absent_files()
+        listed = [key for key in self.exclude.files | self.include.files if key not in absent]
         argv = [part for w in words for part in (listed if w == LISTED_FILES else [self.fill(w)])]
         if program and argv[0] in ("python", "python3"):
             argv[0] = self.interpreter.path

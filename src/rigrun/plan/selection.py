@@ -44,6 +44,9 @@ def select(
         cell.exclude.locate(Path(root) if root else None)
         cell.include.locate(Path(root) if root else None)
     tests = [test for test in collected if cell.wants(test)]
+    why = "a skip_dict names this file, and it does not exist"
+    absent = (Test(file, "", file, file) for file in cell.absent_files())
+    uncollected = [*uncollected, *(t.case("errored", why, phase="collection") for t in absent)]
     # What a broken file holds is unknown, so only a list that names it whole leaves it out.
     cases = [
         case
