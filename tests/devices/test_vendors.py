@@ -1,22 +1,12 @@
 """Discovery and masks, against stand-ins for the vendors' tools."""
 
-import re
-
 import pytest
 
 from rigrun.base.errors import MachineError
 from rigrun.devices.inventory import take_stock
 from support import standins
-from support.devices import record, seen
+from support.devices import listed, record, seen
 from support.standins import uuid
-
-
-def listed(project, **env):
-    """Each visible device's spelling and UUID."""
-    result = project.run("rigrun", "devices.list", env=env)
-    assert result.code == 0, result
-    rows = [re.split(r"  +", line) for line in result.output.splitlines()[1:]]
-    return [(row[0].partition(":")[2], row[3]) for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +50,7 @@ def test_an_inherited_rocr_mask_is_left_alone(project):
     assert (env["ROCR_VISIBLE_DEVICES"], env["mask"], env["RIGRUN_LEASES"]) == (
         "GPU-feed0",
         "0",
-        "amd0",
+        "amd-0000:00:00.0-0",
     )
 
 

@@ -1,8 +1,11 @@
 """Test files that record and hold the devices that they are given."""
 
 import json
+import re
 
-from support.harness import wait_for
+import pytest
+
+from support.harness import ROOT, wait_for
 
 RECORD = """
 import json, os, time, pytest
@@ -22,6 +25,27 @@ def test_hold():
     open("holding", "w").close()
     while not os.path.exists("release"): time.sleep(0.05)
 """
+
+
+def capture(name):
+    """A vendor tool's real output. It is kept beside the project, since it is other people's."""
+    path = ROOT.parent / "shared/captures" / name
+    if not path.exists():
+        pytest.skip(f"needs {path}")
+    return path.read_text()
+
+
+def table(project, *flags, **env):
+    """The rows of `devices.list`, as their cells."""
+    result = project.run("rigrun", "devices.list", *flags, env=env)
+    assert result.code == 0, result
+    rows = (line for line in result.output.splitlines() if re.match(r"\w+:\S", line))
+    return [re.split(r"  +", row) for row in rows]
+
+
+def listed(project, *flags, **env):
+    """Each visible device's spelling and UUID."""
+    return [(row[0].partition(":")[2], row[3]) for row in table(project, *flags, **env)]
 
 
 def record(project, count=4, seconds=0.0, variable="CUDA_VISIBLE_DEVICES"):

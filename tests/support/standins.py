@@ -2,15 +2,20 @@
 
 import json
 import shlex
+import sys
 
 
-def tool(project, name, answers):
+def tool(project, name, answers, status=0):
     """A program that prints the answer whose pattern matches its arguments, and else fails."""
+    script(project, name, _cases(answers, status))
+
+
+def _cases(answers, status=0):
     cases = "".join(
         f"{pattern.replace(' ', '?')}) printf '%s\\n' {shlex.quote(_text(answer))};;\n"
         for pattern, answer in answers.items()
     )
-    script(project, name, f'case "$*" in\n{cases}*) exit 2;;\nesac')
+    return f'case "$*" in\n{cases}*) exit 2;;\nesac\nexit {status}'
 
 
 def script(project, name, body):
@@ -28,14 +33,55 @@ def uuid(index):
     return f"GPU-{index}a{index}b0000-1111-2222-3333-444444444444"
 
 
-def nvidia(project, count, used=None, slices=(), apps=""):
-    """`used` maps an index to its memory.used cell. `slices` are MIG UUIDs of the last card."""
-    used = used or {}
-    rows = [f"{i}, {uuid(i)}, NVIDIA H100, 81559, {used.get(i, 4)}, 580.1" for i in range(count)]
-    listed = [f"GPU {i}: NVIDIA H100 (UUID: {uuid(i)})" for i in range(count)]
-    listed += [f"  MIG 3g.40gb     Device  {i}: (UUID: {name})" for i, name in enumerate(slices)]
-    answers = {"--query-gpu=*": "\n".join(rows), "-L": "\n".join(listed), "--query-compute*": apps}
-    tool(project, "nvidia-smi", answers)
+def nvidia(project, count, used=None, slices=(), apps="", modes=None, lost=None, status=0):
+    """Three arguments map a card's index to something: `used` to its memory.used cell, `modes` to
+    its compute mode, and `lost` to the line that stands in its place. `slices` are MIG UUIDs of
+    the last card, of which the second has a process.
+    """
+    used, modes, lost = used or {}, modes or {}, lost or {}
+
+    def lines(line):
+        return "\n".join(lost.get(i) or line(i) for i in range(count))
+
+    answers = {
+        "--query-gpu=index,compute_mode*": lines(lambda i: f"{i}, {modes.get(i, 'Default')}"),
+        "--query-gpu=*": lines(
+            lambda i: f"{i}, {uuid(i)}, NVIDIA H100, 81559, {used.get(i, 4)}, 580.1"
+        ),
+        "-L": lines(lambda i: f"GPU {i}: NVIDIA H100 (UUID: {uuid(i)})")
+        + "".join(f"\n  MIG 3g.40gb     Device  {i}: (UUID: {n})" for i, n in enumerate(slices)),
+        "-q": _REPORT.format(
+            uuid=uuid(count - 1),
+            slices="".join(_SLICE.format(i=i, used=26 + 30000 * i) for i in range(len(slices))),
+        ),
+        "--query-compute*": apps,
+    }
+    tool(project, "nvidia-smi", answers, status)
+
+
+_REPORT = """GPU 00000000:00:09.0
+{slices}    GPU UUID                      : {uuid}
+    FB Memory Usage
+        Total                     : 81559 MiB
+        Used                      : 59 MiB
+    Processes
+        GPU instance ID           : 1
+        Compute instance ID       : 0
+        Process ID                : 4242
+            Name                  : trainer
+            Used GPU Memory       : 30000 MiB
+"""
+_SLICE = """    MIG Device
+        Index                     : {i}
+        GPU Instance ID           : {i}
+        Compute Instance ID       : 0
+        FB Memory Usage
+            Total                 : 40448 MiB
+            Used                  : {used} MiB
+        BAR1 Memory
+            Total                 : 24739 MiB
+            Used                  : 0 MiB
+"""
 
 
 def measured_nvidia(project, count=1):
@@ -117,50 +163,76 @@ def torch_imports(project):
     return sum(line.startswith("import") for line in project.lines("torch.log"))
 
 
-def amd(project, *, wrapped):
-    """Three cards, whose HIP order is gpu 2, 0, 1. Old versions have no `gpu_data` and no `-e`."""
+def amd(project, *, wrapped, listed=None, banner=""):
+    """Three cards, whose HIP order is gpu 2, 0, 1. Old versions have no `gpu_data` and no `-e`.
+
+    `listed` gives a card's keys that are to differ. `banner` comes before each answer.
+    """
 
     def table(row):
         rows = [{"gpu": gpu, **row(gpu)} for gpu in range(3)]
-        return {"gpu_data": rows} if wrapped else rows
+        return banner + json.dumps({"gpu_data": rows} if wrapped else rows, indent=4)
 
-    def listed(gpu):
-        return {"bdf": f"0000:0{gpu}:00.0", "uuid": f"amd{gpu}", "node_id": 2 + (gpu + 1) % 3}
+    def brief(gpu):
+        row = {"bdf": f"0000:0{gpu}:00.0", "uuid": f"amd{gpu}", "node_id": 2 + (gpu + 1) % 3}
+        return row | {"partition_id": 0} | (listed(gpu) if listed else {})
+
+    def enumerated(gpu):
+        nodes = {"render": f"renderD{128 + gpu}", "card": f"card{gpu}"}
+        return nodes | {"hip_id": (gpu + 1) % 3, "hip_uuid": f"GPU-feed{gpu}"} | brief(gpu)
 
     def memory(gpu):
         used = {"value": 283, "unit": "MB"} if gpu else "N/A"
         return {"mem_usage": {"total_vram": {"value": 196592, "unit": "MB"}, "used_vram": used}}
 
     answers = {
-        "list --json": table(listed),
+        "list --json": table(brief),
         "static --json": table(lambda _: {"asic": {"market_name": "Instinct MI300X"}}),
         "metric --mem-usage --json": table(memory),
     }
     if wrapped:
-        answers["list -e --json"] = table(
-            lambda gpu: listed(gpu) | {"hip_id": (gpu + 1) % 3, "hip_uuid": f"GPU-feed{gpu}"}
-        )
+        answers["list -e --json"] = table(enumerated)
     tool(project, "amd-smi", answers)
 
 
-def intel(project, cards, tiles):
+def intel(project, cards, tiles, *, integrated=False, version=1, used=None, broken=None):
+    """Like the real one, it lists by PCI address, obeys the mask, and counts the rest from 0.
+
+    `used` is each tile's MiB. The card with the index `broken` is in survivability mode.
+    """
+    found = [("Intel Max 1550", f"0000:{i}9:00.0", f"intel{i}") for i in range(cards)]
+    if integrated:
+        found.insert(0, ("Intel Iris Xe", "0000:00:02.0", "integrated"))
     rows = [
-        {
-            "device_id": i,
-            "device_name": "Intel Max 1550",
-            "pci_bdf_address": f"0000:{i}9:00.0",
-            "uuid": f"intel{i}",
-        }
-        for i in range(cards)
+        {"device_id": i, "device_name": name, "pci_bdf_address": bus, "uuid": uuid}
+        | ({"device_state": "survivability mode"} if i == broken else {})
+        for i, (name, bus, uuid) in enumerate(found)
     ]
-    answers = {
-        "discovery -j": {"device_list": rows or None},
-        "discovery -d *": {
-            "number_of_tiles": str(tiles),
-            "memory_physical_size_byte": str(128 << 30),
-        },
-        "stats -d *": {
-            "device_level": [{"metrics_type": "XPUM_STATS_MEMORY_USED", "value": 100.0}]
-        },
-    }
-    tool(project, "xpu-smi", answers)
+    used = used or [50.0] * tiles
+    if version == 1:
+        metric = {"metrics_type": "XPUM_STATS_MEMORY_USED"}
+        each = [{"tile_id": i, "data_list": [metric | {"value": n}]} for i, n in enumerate(used)]
+        stats = {"tile_level": each} if tiles > 1 else {"device_level": each[0]["data_list"]}
+    else:
+        stats = {"memory": {"used_mib": {f"tile_{i}": {"current": n} for i, n in enumerate(used)}}}
+    cell = str if version == 1 else int
+    details = {"number_of_tiles": cell(tiles), "memory_physical_size_byte": cell(128 << 30)}
+    answers = {"discovery -j": {"device_list": rows or None}}
+    if integrated:
+        answers["discovery -d 0 -j"] = details | {"number_of_tiles": cell(1)}
+    answers |= {"discovery -d *": details, "stats -d *": stats}
+    masked = f"exec {shlex.quote(sys.executable)} -c {shlex.quote(_MASKED_XPU_SMI)}"
+    script(
+        project,
+        "xpu-smi",
+        f'[ "$ZE_AFFINITY_MASK" -a "$*" = "discovery -j" ] && {masked}'
+        f" {shlex.quote(json.dumps(rows))}\n{_cases(answers)}",
+    )
+
+
+_MASKED_XPU_SMI = """
+import json, os, sys
+named = [entry.partition(".")[0] for entry in os.environ["ZE_AFFINITY_MASK"].split(",")]
+rows = [row for row in json.loads(sys.argv[1]) if str(row["device_id"]) in named]
+print(json.dumps({"device_list": [r | {"device_id": i} for i, r in enumerate(rows)] or None}))
+"""

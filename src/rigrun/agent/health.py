@@ -1,6 +1,6 @@
 """Check that the one visible device computes. Exits 0 if it does, or `UNCHECKED`.
 
-The vendor's module chooses the arguments: `libcuda`, or `torch MODULE VERSION_KEY`.
+The vendor's module chooses the arguments: `libcuda`, or `torch MODULE VERSION_KEY PLUGIN`.
 """
 
 import importlib
@@ -20,11 +20,13 @@ def main(args: list[str]) -> int:
     os._exit(0 if checked else UNCHECKED)
 
 
-def _through_torch(device: str, version_key: str) -> bool:
+def _through_torch(device: str, version_key: str, plugin: str) -> bool:
     if not importlib.util.find_spec("torch"):
         return False
     torch = importlib.import_module("torch")
-    if not getattr(torch.version, version_key, None):
+    if plugin:
+        importlib.import_module(plugin)
+    elif not getattr(torch.version, version_key, None):
         return False
     if torch.ones(_WORDS, device=device).sum().item() != _WORDS:
         raise SystemExit("a sum on the device came out wrong")

@@ -1,20 +1,23 @@
 """AMD GPUs, through amd-smi."""
 
+import re
+import shutil
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from rigrun.base.errors import MachineError
-from rigrun.config.containers import ContainerSpec, EngineName
+from rigrun.base import text
+from rigrun.config.containers import ContainerSpec
 from rigrun.devices import drm
 from rigrun.devices.device import Device, Load
-from rigrun.devices.masking import by_mask, joined, narrow, renumber, unmasked
-from rigrun.devices.protocol import Passthrough, TorchSupport
-from rigrun.devices.tools import ask_json, number, optional, unreadable
+from rigrun.devices.masking import by_mask, joined, narrow, renumber, seen_inside
+from rigrun.devices.protocol import Engine, Passthrough, Sighting, TorchSupport
+from rigrun.devices.tools import Tool, number, optional
 
 TOOL = "amd-smi"
+TOOL_ADVICE = "ROCm's package amd-smi-lib puts it in /opt/rocm/bin"
+TELLS_MEMORY = True
 MASKS: tuple[str, ...] = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-DRIVER_FILE = ""  # No file tells: /dev/kfd exists on any laptop with Radeon graphics.
 DEVICE_FILES: tuple[str, ...] = ("/dev/kfd",)
 SHAREABLE_FILES: tuple[str, ...] = ()
 OUT_OF_MEMORY = r"hipErrorOutOfMemory|HSA_\w*OUT_OF_\w*MEMORY|HIP\w+_ALLOC_FAILED"
@@ -28,32 +31,53 @@ HIDE_FROM_CONTAINER: dict[str, str] = {}
 
 Row = dict[str, Any]
 
+_SMI = Tool(TOOL, MASKS)
+_MOST_FOR_BUILT_IN_GRAPHICS = 4 << 30
+"""Bytes of video memory. /dev/kfd exists on any laptop with Radeon graphics."""
+
+
+def sighting() -> Sighting | None:
+    kfd, older_tool = drm.DEV / "kfd", shutil.which("rocm-smi")
+    if not kfd.exists():
+        return Sighting(older_tool, certain=False) if older_tool else None
+    for node, folder in drm.cards(["amdgpu"]).items():
+        if (number(drm.read(folder / "mem_info_vram_total")) or 0) > _MOST_FOR_BUILT_IN_GRAPHICS:
+            return Sighting(str(node), certain=True)
+    return Sighting(str(kfd), certain=bool(older_tool))
+
 
 def discover(env: Mapping[str, str]) -> list[Device]:
-    rows = optional(lambda: _table("list", "-e")) or _table("list")  # -e adds the HIP index
-    static = optional(lambda: _table("static")) or {}
-    metric = optional(lambda: _table("metric", "--mem-usage")) or {}
+    # -e adds the HIP index and the device files.
+    rows, warning = optional(lambda: _table("list", "-e")) or _table("list")
+    static, static_warning = optional(lambda: _table("static")) or ({}, "")
+    metric, _ = optional(lambda: _table("metric", "--mem-usage")) or ({}, "")
+    said = text.head(warning or static_warning, 600)
+    note = said and f"{TOOL} said: {said}"
     order = sorted(rows, key=lambda gpu: _hip_order(rows[gpu]))
-    devices = renumber([_device(rows[g], static.get(g, {}), metric.get(g, {})) for g in order])
-    uuids = {str(rows[g].get("hip_uuid")): d for g, d in zip(order, devices, strict=True)}
+    devices = renumber(
+        [_device(rows, g, static.get(g, {}), metric.get(g, {}), note) for g in order]
+    )
+    named = [str(rows[gpu].get("hip_uuid")) for gpu in order]
+    counts = Counter(named)
+    uuids = {name: d for name, d in zip(named, devices, strict=True) if counts[name] == 1}
 
     # ROCr hides devices first. The HIP mask, or else the CUDA one, indexes what remains.
     devices = renumber(narrow(devices, env, MASKS[0], uuids | by_mask(devices)))
-    left = {device.uuid for device in devices}
-    uuids = {name: device for name, device in uuids.items() if device.uuid in left}
+    left = {device.key for device in devices}
+    uuids = {name: device for name, device in uuids.items() if device.key in left}
     variable = MASKS[1] if MASKS[1] in env else MASKS[2]
     return narrow(devices, env, variable, uuids | by_mask(devices))
 
 
-def _table(*args: str) -> dict[int, Row]:
-    """A command's rows by `gpu`. They are a bare array before version 26."""
-    data = ask_json(TOOL, *args, "--json")
+def _table(*args: str) -> tuple[dict[int, Row], str]:
+    """A command's rows by `gpu`, and its warning. They are a bare array before version 26."""
+    data, warning = _SMI.ask_json(*args, "--json")
     rows = data.get("gpu_data") if isinstance(data, dict) else data
     if not isinstance(rows, list) or not all(
         isinstance(row, dict) and "gpu" in row for row in rows
     ):
-        raise unreadable(TOOL, data)
-    return {row["gpu"]: row for row in rows}
+        raise _SMI.unreadable(data)
+    return {row["gpu"]: row for row in rows}, warning
 
 
 def _hip_order(row: Row) -> int:
@@ -62,18 +86,49 @@ def _hip_order(row: Row) -> int:
     return next((value for value in known if value is not None), 0)
 
 
-def _device(listed: Row, static: Row, metric: Row) -> Device:
-    uuid = listed.get("uuid", "N/A")
+def _device(rows: Mapping[int, Row], gpu: int, static: Row, metric: Row, note: str) -> Device:
+    row, key = rows[gpu], _key(rows, gpu)
+    model = _word(static, "asic", "market_name") or _word(static, "board", "product_name")
     return Device(
         kind="rocm",
         mask="",
-        uuid=f"amd-{listed.get('bdf', listed['gpu'])}" if uuid == "N/A" else uuid,
-        model=_dig(static, "asic", "market_name") or "AMD GPU",
+        uuid=_word(row, "uuid") or key,
+        model=model or "AMD GPU",
         total_mib=number(_dig(metric, "mem_usage", "total_vram", "value")),  # MB means MiB
         used_mib=number(_dig(metric, "mem_usage", "used_vram", "value")),
-        driver=_dig(static, "driver", "version") or "",
-        bus=listed.get("bdf", ""),
+        driver=_word(static, "driver", "version"),
+        bus=_word(row, "bdf"),
+        note=note,
+        key=key,
+        partition=_partition(rows, gpu),
+        nodes=_nodes(row),
     )
+
+
+def _key(rows: Mapping[int, Row], gpu: int) -> str:
+    """Two cards, or the partitions of one, can have the same UUID."""
+    return f"amd-{_word(rows[gpu], 'bdf').lower() or gpu}-{_partition(rows, gpu)}"
+
+
+def _partition(rows: Mapping[int, Row], gpu: int) -> int:
+    """Partitions may share a PCI address, and some versions do not tell their numbers."""
+    bus = _word(rows[gpu], "bdf")
+    siblings = [other for other, row in rows.items() if bus and _word(row, "bdf") == bus]
+    return number(rows[gpu].get("partition_id")) or (siblings.index(gpu) if siblings else 0)
+
+
+def _nodes(row: Row) -> tuple[str, ...]:
+    """Versions without `list -e` name only the kernel's node, which knows its render node."""
+    if render := _word(row, "render"):
+        return tuple(filter(None, (render, _word(row, "card"))))
+    properties = drm.SYS / f"class/kfd/kfd/topology/nodes/{number(row.get('node_id'))}/properties"
+    minors = re.findall(r"^drm_render_minor ([1-9]\d*)", drm.read(properties), re.MULTILINE)
+    return tuple(f"renderD{minor}" for minor in minors)
+
+
+def _word(data: Row, *keys: str) -> str:
+    value = _dig(data, *keys)
+    return "" if value in (None, "N/A") else str(value)
 
 
 def _dig(data: Any, *keys: str) -> Any:
@@ -89,16 +144,13 @@ def pin(devices: Sequence[Device]) -> dict[str, str]:
 
 
 def measure(devices: Sequence[Device]) -> dict[Device, Load]:
-    used = {found.uuid: found.used_mib for found in discover({})}
-    return {device: Load(used.get(device.uuid)) for device in devices}
+    used = {found.key: found.used_mib for found in discover({})}
+    return {device: Load(used.get(device.key)) for device in devices}
 
 
 def users(device: Device) -> list[str]:
-    try:
-        gpus = [gpu for gpu, row in _table("list").items() if row.get("bdf") == device.bus]
-        rows = _table("process")
-    except MachineError:
-        return []
+    (listed, _), (rows, _) = _table("list"), _table("process")
+    gpus = (gpu for gpu in listed if _key(listed, gpu) == device.key)
     lists = (rows.get(gpu, {}).get("process_list", []) for gpu in gpus)
     found = (_dig(entry, "process_info") for entries in lists for entry in entries)
     return [
@@ -106,7 +158,7 @@ def users(device: Device) -> list[str]:
     ]
 
 
-def pass_through(devices: Sequence[Device], engine: EngineName, spec: ContainerSpec) -> Passthrough:
-    options = drm.options(devices, Path("/dev/kfd"))
-    inside = drm.seen_inside(devices, discover(unmasked(MASKS)), privileged=spec.privileged)
-    return Passthrough(options, pin(inside), inside)
+def pass_through(devices: Sequence[Device], engine: Engine, spec: ContainerSpec) -> Passthrough:
+    files = [drm.DEV / "kfd", *(file for device in devices for file in drm.files(device))]
+    inside = seen_inside(devices, discover({}), privileged=spec.privileged)
+    return Passthrough((), pin(inside), inside, files)

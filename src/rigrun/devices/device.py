@@ -8,7 +8,7 @@ from rigrun.config.devices import DeviceKind
 
 
 class Device(msgspec.Struct, frozen=True):
-    """What a job can be pinned to and a run can lease: a card, a tile of one, or a MIG slice."""
+    """What a job can be pinned to and a run can lease: a card, or a part of one."""
 
     kind: DeviceKind
     mask: str
@@ -24,11 +24,28 @@ class Device(msgspec.Struct, frozen=True):
     """Which tiles of the card `uuid` it covers, if that card has several."""
     fault: str = ""
     """Why the vendor's tool says that it cannot be used."""
+    note: str = ""
+    """What the vendor's tool warned of while it listed it."""
+    key: str = ""
+    """What tells it from the machine's other devices, where `uuid` may not."""
+    partition: int = 0
+    """Which part of the card at `bus` it is, where each part has device files of its own."""
+    nodes: tuple[str, ...] = ()
+    """Its files in /dev/dri, the render node first, where the vendor's tool names them."""
+    exclusive: bool = False
+    """Only one process at a time can use it."""
+    isolated: bool = False
+    """A process can use no other device beside it, and its vendor's back end reaches none."""
+
+    @property
+    def card(self) -> str:
+        """Is the same for the tiles of one card."""
+        return self.key or self.uuid
 
     @property
     def keys(self) -> tuple[str, ...]:
         """What to lease, so that a card and one of its tiles are never held by two runs."""
-        return tuple(f"{self.uuid}.{tile}" for tile in self.tiles) or (self.uuid,)
+        return tuple(f"{self.card}.{tile}" for tile in self.tiles) or (self.card,)
 
     @property
     def label(self) -> str:

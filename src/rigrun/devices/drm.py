@@ -1,45 +1,59 @@
-"""Give a container cards by their files under /dev/dri, for vendors with no container runtime.
+"""Linux's view of graphics cards, for vendors whose cards are reached through /dev/dri."""
 
-A card is passed whole, and a mask keeps a job to its tiles.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from rigrun.base.errors import MachineError
 from rigrun.devices.device import Device
 
-BY_PATH = Path("/dev/dri/by-path")
+DEV = Path("/dev")
+SYS = Path("/sys")
 
 
-def options(devices: Sequence[Device], *driver_files: Path) -> list[str]:
-    """The engine's options for the cards' files, and for the groups that may open them."""
-    files = list(driver_files)
-    for card in {device.uuid: device for device in devices}.values():
-        if not card.bus:
-            raise MachineError(f"{card.label} has no PCI address, so its device file is unknown")
-        files.append((BY_PATH / f"pci-{card.bus.lower()}-render").resolve())
-        if (display := BY_PATH / f"pci-{card.bus.lower()}-card").exists():
-            files.append(display.resolve())
-    groups = sorted({file.stat().st_gid for file in files if file.exists()})
-    return [*(f"--device={file}" for file in files), *(f"--group-add={gid}" for gid in groups)]
+def by_path() -> Path:
+    return DEV / "dri/by-path"
 
 
-def seen_inside(
-    devices: Sequence[Device], on_host: Sequence[Device], *, privileged: bool
-) -> tuple[Device, ...]:
-    """`devices` as the container counts them. A privileged one sees every card of the host."""
-    cards = {device.uuid for device in devices}
-    seen = [device for device in on_host if privileged or device.uuid in cards]
-    return tuple(replace(device, mask=_ordinal(device, seen)) for device in devices)
+def cards(drivers: Collection[str]) -> dict[Path, Path]:
+    """The render node and the folder in /sys of each card that one of these kernel drivers runs.
+
+    A container sees all the host's cards in /sys, so only those with a device file count.
+    """
+    nodes = sorted(DEV.glob("dri/renderD*"))
+    folders = {node: (SYS / "class/drm" / node.name / "device").resolve() for node in nodes}
+    return {n: folder for n, folder in folders.items() if _driver(folder) in drivers}
 
 
-def _ordinal(device: Device, seen: Sequence[Device]) -> str:
-    for index, other in enumerate(seen):
-        if other.keys == device.keys:
-            return str(index)
-        if set(device.keys) < set(other.keys):
-            return f"{index}.{device.tiles[0]}"
-    raise MachineError(f"{device.label} ({device.uuid}) is no longer listed")
+def _driver(folder: Path) -> str:
+    return (folder / "driver").resolve().name
+
+
+def read(file: Path) -> str:
+    """A file in /sys, or nothing if this kernel has none."""
+    with suppress(OSError):
+        return file.read_text()
+    return ""
+
+
+def files(device: Device) -> list[Path]:
+    """The nodes that the vendor's tool has named, or else those of the card at its PCI address."""
+    if device.nodes:
+        render, *others = (DEV / "dri" / node for node in device.nodes)
+    elif device.partition:
+        raise MachineError(
+            f"{device.label} is a partition, and its device file is unknown;"
+            " upgrade the vendor's tool to one that names render nodes"
+        )
+    elif not device.bus:
+        raise MachineError(f"{device.label} has no PCI address, so its device file is unknown")
+    else:
+        render, *others = (_node(device.bus.lower(), kind) for kind in ("render", "card"))
+    return [render, *filter(Path.exists, others)]
+
+
+def _node(bus: str, kind: str) -> Path:
+    """Without udev, as in many containers, there are no links under /dev/dri/by-path."""
+    for entry in (SYS / "bus/pci/devices" / bus).glob(f"drm/{kind}*"):
+        return DEV / "dri" / entry.name
+    return (by_path() / f"pci-{bus}-{kind}").resolve()

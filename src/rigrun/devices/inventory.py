@@ -1,14 +1,13 @@
 """Choose a kind of device, and list those that this process may use."""
 
 import os
-import shutil
 from dataclasses import dataclass
-from pathlib import Path
 
 from rigrun.base.errors import MachineError
 from rigrun.config.devices import DeviceKind
+from rigrun.devices import vendors
 from rigrun.devices.device import Device
-from rigrun.devices.masking import unmasked
+from rigrun.devices.masking import NOTHING, entries, unmasked
 from rigrun.devices.protocol import Vendor
 from rigrun.devices.vendors import VENDORS
 
@@ -21,6 +20,19 @@ class Inventory:
     devices: tuple[Device, ...] = ()
     automatic: bool = False
     """Whether rigrun chose the kind, rather than the user."""
+    passed_over: tuple[str, ...] = ()
+    """Why the CPU was chosen, on a machine that may have something better."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should be told of this choice."""
+        warnings = (device.note for device in self.devices if device.note)
+        return [*self.passed_over, *dict.fromkeys(warnings)]
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether each device is kept to one process. It is enough that one demands it."""
+        return any(device.exclusive for device in self.devices)
 
 
 def take_stock(kind: DeviceKind | None, *, inherit_mask: bool = True) -> Inventory:
@@ -30,26 +42,44 @@ def take_stock(kind: DeviceKind | None, *, inherit_mask: bool = True) -> Invento
     if kind:
         if devices := discover(kind, inherit_mask=inherit_mask):
             return Inventory(kind, devices)
-        raise MachineError(f"device {kind} was asked for, but {_why_none(VENDORS[kind])}")
-    for candidate in VENDORS:
+        why = _why_none(VENDORS[kind], inherit_mask)
+        raise MachineError(f"device {kind} was asked for, but {why}")
+    passed_over = []
+    for candidate, vendor in vendors.plausible().items():
         if devices := discover(candidate, inherit_mask=inherit_mask):
             return Inventory(candidate, devices, automatic=True)
-    return Inventory("cpu", automatic=True)
+        if (seen := vendor.sighting()) and not (inherit_mask and is_hidden(vendor)):
+            why = f"{seen.file} is a sign of a {candidate} device, but {_why_none(vendor, False)}"
+            if seen.certain:
+                raise MachineError(f"{why}; --device cpu runs without it")
+            passed_over.append(f"the cpu was chosen: {why}")
+    return Inventory("cpu", automatic=True, passed_over=tuple(passed_over))
 
 
 def discover(kind: DeviceKind, *, inherit_mask: bool = True) -> tuple[Device, ...]:
     """Ask the vendor's tool. A tool that is there and fails is a fault, not an empty list."""
     vendor = VENDORS[kind]
-    if not shutil.which(vendor.TOOL):
-        if vendor.DRIVER_FILE and Path(vendor.DRIVER_FILE).exists():
-            raise MachineError(f"{vendor.DRIVER_FILE} exists, but {vendor.TOOL} is not on PATH")
+    if not vendors.has_tool(vendor):
         return ()
     return tuple(vendor.discover(os.environ if inherit_mask else unmasked(vendor.MASKS)))
 
 
-def _why_none(vendor: Vendor) -> str:
-    if not shutil.which(vendor.TOOL):
-        return f"{vendor.TOOL} is not on PATH; install the driver, or use --device cpu"
-    if masks := [f"{name}={os.environ[name]!r}" for name in vendor.MASKS if name in os.environ]:
+def is_hidden(vendor: Vendor) -> bool:
+    """Whether the user has masked all of a vendor's devices, and so has asked for none."""
+    nothing = {*NOTHING, *vendor.HIDE_FROM_PROCESS.values()}
+    masks = (os.environ[name] for name in vendor.MASKS if name in os.environ)
+    return any(entries(mask)[0] in nothing for mask in masks)
+
+
+def lack_of_tool(vendor: Vendor) -> str:
+    lack = "does not exist" if "/" in vendor.TOOL else "is not on PATH"
+    return f"{vendor.TOOL} {lack} ({vendor.TOOL_ADVICE})"
+
+
+def _why_none(vendor: Vendor, inherit_mask: bool) -> str:
+    if not vendors.has_tool(vendor):
+        return lack_of_tool(vendor)
+    if inherit_mask and is_hidden(vendor):
+        masks = [f"{name}={os.environ[name]!r}" for name in vendor.MASKS if name in os.environ]
         return f"{' and '.join(masks)} leaves none"
-    return f"{vendor.TOOL} lists none"
+    return f"{vendor.TOOL} lists none; check the driver, and this user's right to the device files"

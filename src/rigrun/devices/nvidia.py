@@ -1,21 +1,28 @@
 """NVIDIA GPUs, through nvidia-smi."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from rigrun.base.errors import MachineError
-from rigrun.config.containers import ContainerSpec, EngineName
+from rigrun.config.containers import ContainerSpec
+from rigrun.devices import mig
 from rigrun.devices.device import Device, Load
-from rigrun.devices.masking import by_mask, joined, narrow
-from rigrun.devices.protocol import Passthrough, TorchSupport
-from rigrun.devices.tools import ask_tool, number, optional, unreadable
+from rigrun.devices.masking import by_mask, entries, joined, narrow
+from rigrun.devices.protocol import Engine, Passthrough, Sighting, TorchSupport
+from rigrun.devices.tools import Tool, number, optional
 
 TOOL = "nvidia-smi"
+TOOL_ADVICE = "it comes with NVIDIA's driver; WSL has it in /usr/lib/wsl/lib, Jetson in /usr/sbin"
+TELLS_MEMORY = True
 MASKS: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)
-DRIVER_FILE = "/dev/nvidiactl"
-DEVICE_FILES: tuple[str, ...] = (DRIVER_FILE, "/dev/dxg")  # The second is WSL's.
+# The driver's file on most machines, on two kinds of Jetson, and under WSL.
+DEVICE_FILES: tuple[str, ...] = (
+    *("/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/nvgpu"),
+    "/usr/lib/wsl/lib/libcuda.so.1",
+)
 SHAREABLE_FILES: tuple[str, ...] = ("/dev/nvidia",)
 OUT_OF_MEMORY = r"CUDA_ERROR_OUT_OF_MEMORY|CU\w+_ALLOC_FAILED"
 TORCH = TorchSupport(module="cuda", version_key="cuda", backend="nccl")
@@ -26,53 +33,107 @@ HIDE_FROM_PROCESS = {"CUDA_VISIBLE_DEVICES": ""}
 # NVIDIA's images ask for every GPU, and get them where its runtime is the default.
 HIDE_FROM_CONTAINER = {"NVIDIA_VISIBLE_DEVICES": "void"}
 
+_SMI = Tool(TOOL, MASKS)
 _CSV = "--format=csv,noheader,nounits"
 _FIELDS = "index,uuid,name,memory.total,memory.used,driver_version"
 _FAULT = re.compile(r"\[(GPU requires reset|GPU is lost)\]", re.IGNORECASE)
-_LISTED = re.compile(r"\s*(GPU|MIG) +(\S+).*\(UUID: (\S+)\)")
+# Drivers go on with "GPU1: ADDRESS:", "GPUADDRESS:" or "GPU ADDRESS:", and then the reason.
+_LOST = re.compile(r"(?im)Unable to determine the device handle for GPU ?(?:(\d+)(?:: |$))?.*")
+_ON_SYSTEM_MEMORY = re.compile(r"\b(GB10|N1X|Jetson|Tegra|Thor|Orin|Xavier|nvgpu)\b", re.I)
+
+
+def sighting() -> Sighting | None:
+    found = (Sighting(file, certain=True) for file in DEVICE_FILES if Path(file).exists())
+    return next(found, None)
 
 
 def discover(env: Mapping[str, str]) -> list[Device]:
-    rows = ask_tool(TOOL, f"--query-gpu={_FIELDS}", _CSV).strip().splitlines()
-    cards = [_card(row) for row in rows]
-    slices = optional(lambda: _slices({card.uuid: card for card in cards})) or {}
-    usable = [device for card in cards for device in slices.get(card.uuid, [card])]
+    cards, lost = _cards()
+    pieces = optional(_slices) or []
+    parts = {
+        card.mask: [_slice(card, piece) for piece in pieces if piece.card == card.uuid] or [card]
+        for card in cards
+    }
+    usable = [device for card in cards for device in parts[card.mask]]
     # The index of a card that is cut into slices means its first slice.
-    names = {card.mask: slices.get(card.uuid, [card])[0] for card in cards}
+    names = {card.mask: parts[card.mask][0] for card in cards}
     names |= {device.uuid: device for device in (*cards, *usable)} | by_mask(usable)
-    return narrow(usable, env, MASKS[0], names)
+    # The tool cannot tell a lost card's UUID, which a mask may still hold.
+    uuids = (entry for entry in entries(env.get(MASKS[0], "")) if entry.startswith("GPU-"))
+    strangers = [uuid for uuid in uuids if not any(name.startswith(uuid) for name in names)]
+    return narrow(usable, env, MASKS[0], names | dict(zip(strangers, lost, strict=False)))
 
 
-def _card(row: str) -> Device:
+def _ask(*args: str) -> tuple[list[str], list[re.Match[str]]]:
+    """The lines about the cards that answer, and those about lost ones, which fail the tool."""
+    answer = _SMI.run(*args)
+    lost = list(_LOST.finditer(f"{answer.stdout}\n{answer.stderr}"))
+    lines = [line for line in answer.stdout.splitlines() if line.strip() and not _LOST.search(line)]
+    if not (lost and lines):
+        _SMI.output(answer)
+    return lines, lost
+
+
+def _cards() -> tuple[list[Device], list[Device]]:
+    """All the cards by their index, and those of them that are lost."""
+    rows, complaints = _ask(f"--query-gpu={_FIELDS}", _CSV)
+    answers = optional(lambda: _rows("--query-gpu=index,compute_mode")) or []
+    modes = {row[0]: row[1] for row in answers}
+    cards = [_card(row, modes) for row in rows]
+    taken = {card.mask for card in cards} | {complaint[1] for complaint in complaints}
+    gaps = (index for index in map(str, itertools.count()) if index not in taken)
+    faults = {complaint[1] or next(gaps): complaint[0].strip() for complaint in complaints}
+    lost = [Device("cuda", i, f"nvidia-{i}", "NVIDIA GPU", fault=why) for i, why in faults.items()]
+    return sorted([*cards, *lost], key=lambda card: int(card.mask)), lost
+
+
+def _card(row: str, modes: Mapping[str, str]) -> Device:
     cells = [cell.strip() for cell in row.split(", ")]
     if len(cells) < 6 or not cells[0].isdigit():
-        raise unreadable(TOOL, row)
+        raise _SMI.unreadable(row)
     index, uuid, *name, total, used, driver = cells
-    fault = _FAULT.search(row)
+    model, mode = ", ".join(name), modes.get(index, "")
+    total_mib, used_mib = number(total), number(used)
+    if used_mib is None and _ON_SYSTEM_MEMORY.search(model):
+        total_mib, used_mib = _system_mib()
+    fault = "its compute mode is Prohibited" if mode == "Prohibited" else ""
     return Device(
         kind="cuda",
         mask=index,
         uuid=f"nvidia-{index}" if uuid.startswith("[") else uuid,
-        model=", ".join(name),
-        total_mib=number(total),
-        used_mib=number(used),
-        driver=driver,
-        fault=fault[1] if fault else "",
+        model=model,
+        total_mib=total_mib,
+        used_mib=used_mib,
+        driver="" if driver.startswith("[") else driver,
+        fault=broken[1] if (broken := _FAULT.search(row)) else fault,
+        exclusive=mode.startswith("Exclusive"),
     )
 
 
-def _slices(cards: Mapping[str, Device]) -> dict[str, list[Device]]:
-    """The MIG slices of each card that has any. Only `-L` shows them, and not their memory."""
-    slices: dict[str, list[Device]] = {}
-    card = None
-    for match in filter(None, map(_LISTED.match, ask_tool(TOOL, "-L").splitlines())):
-        kind, profile, uuid = match.groups()
-        if kind == "GPU":
-            card = cards.get(uuid)
-        elif card:
-            piece = replace(card, mask=uuid, uuid=uuid, model=f"{card.model} MIG {profile}")
-            slices.setdefault(card.uuid, []).append(replace(piece, total_mib=None, used_mib=None))
-    return slices
+def _system_mib() -> tuple[int, int]:
+    """All the memory, and what is in use. Cached files count as free."""
+    kib = dict(re.findall(r"(\w+): +(\d+)", Path("/proc/meminfo").read_text()))
+    total, available = (int(kib[name]) >> 10 for name in ("MemTotal", "MemAvailable"))
+    return total, total - available
+
+
+def _slices() -> list[mig.Slice]:
+    listing = "\n".join(_ask("-L")[0])
+    if "MIG" not in listing:  # `-q` is slow.
+        return []
+    return list(mig.slices(listing, optional(lambda: "\n".join(_ask("-q")[0])) or ""))
+
+
+def _slice(card: Device, piece: mig.Slice) -> Device:
+    return replace(
+        card,
+        mask=piece.uuid,
+        uuid=piece.uuid,
+        model=f"{card.model} MIG {piece.profile}",
+        total_mib=piece.total_mib,
+        used_mib=piece.used_mib,
+        isolated=True,
+    )
 
 
 def pin(devices: Sequence[Device]) -> dict[str, str]:
@@ -91,32 +152,41 @@ def measure(devices: Sequence[Device]) -> dict[Device, Load]:
         )
         for uuid, used, busy in cards
     }
+    for piece in _slices() if any(device.isolated for device in devices) else ():
+        loads[piece.uuid] = Load(piece.used_mib, None, {p.pid: p.mib for p in piece.processes})
+    for device in devices:
+        load = loads.get(device.uuid, Load())
+        if load.used_mib is None and _ON_SYSTEM_MEMORY.search(device.model):
+            loads[device.uuid] = replace(load, used_mib=_system_mib()[1])
     return {device: loads[device.uuid] for device in devices if device.uuid in loads}
 
 
 def _rows(query: str) -> list[list[str]]:
-    """The answer to a query for three fields."""
-    rows = (line.split(", ") for line in ask_tool(TOOL, query, _CSV).splitlines())
-    return [row for row in rows if len(row) == 3]
+    """The rows that have a cell for each field of the query."""
+    rows = (line.split(", ") for line in _ask(query, _CSV)[0])
+    return [row for row in rows if len(row) == len(query.split(","))]
 
 
 def users(device: Device) -> list[str]:
-    try:
-        output = ask_tool(TOOL, "--query-compute-apps=gpu_uuid,pid,process_name", _CSV)
-    except MachineError:
-        return []
-    rows = (row.split(", ", 2) for row in output.splitlines())
-    return [f"pid {row[1]} ({row[2]})" for row in rows if len(row) == 3 and row[0] == device.uuid]
+    if device.isolated:
+        own = (piece for piece in _slices() if piece.uuid == device.uuid)
+        return [f"pid {pid} ({name})" for piece in own for pid, name, _ in piece.processes]
+    rows = _rows("--query-compute-apps=gpu_uuid,pid,process_name")
+    return [f"pid {pid} ({name})" for uuid, pid, name in rows if uuid == device.uuid]
 
 
-def pass_through(devices: Sequence[Device], engine: EngineName, spec: ContainerSpec) -> Passthrough:
-    inside = tuple(replace(device, mask=device.uuid) for device in devices)
-    uuids = joined(inside)
-    env = pin(inside) | {"NVIDIA_VISIBLE_DEVICES": uuids}
+def pass_through(devices: Sequence[Device], engine: Engine, spec: ContainerSpec) -> Passthrough:
+    # A Jetson has one GPU, and no UUID that a mask would take.
+    inside = tuple(
+        replace(device, mask=device.uuid) if device.uuid.startswith(("GPU-", "MIG-")) else device
+        for device in devices
+    )
+    names = joined(inside)
+    env = pin(inside) | {"NVIDIA_VISIBLE_DEVICES": names}
     if spec.runtime == "nvidia":
         return Passthrough((), env, inside)
-    if engine == "podman":
-        options = [f"--device=nvidia.com/gpu={device.uuid}" for device in devices]
+    if engine.kind == "podman":
+        options = [f"--device=nvidia.com/gpu={device.mask}" for device in inside]
         return Passthrough(options, pin(inside), inside)
     # docker reads the value as a line of CSV, so the quotes are part of it.
-    return Passthrough([f'--gpus="device={uuids}"'], env, inside)
+    return Passthrough([f'--gpus="device={names}"'], env, inside)

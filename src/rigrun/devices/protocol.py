@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
 from rigrun.config.containers import ContainerSpec, EngineName
 from rigrun.devices.device import Device, Load
@@ -20,11 +21,28 @@ class TorchSupport:
     """torch.distributed's back end for ranks that have a device each."""
     install_options: tuple[str, ...] = ()
     """Make `uv pip install` choose such a build."""
+    plugin: str = ""
+    """The module that teaches any build these devices, if no build knows them by itself."""
 
     @property
     def health_args(self) -> tuple[str, ...]:
         """Make the agent check a device with a sum in torch."""
-        return ("torch", self.module, self.version_key)
+        return ("torch", self.module, self.version_key, self.plugin)
+
+
+class Sighting(NamedTuple):
+    """A sign of a vendor's device that needs no tool."""
+
+    file: str
+    certain: bool
+    """False if it may be only a computer's built-in graphics."""
+
+
+class Engine(Protocol):
+    """What a vendor may ask of a container engine. Asking takes time."""
+
+    @property
+    def kind(self) -> EngineName: ...
 
 
 @dataclass(frozen=True)
@@ -36,18 +54,23 @@ class Passthrough:
     env: Mapping[str, str] = field(default_factory=dict)
     devices: tuple[Device, ...] = ()
     """The same devices, spelled as a process in the container counts them."""
+    files: Sequence[Path] = ()
+    """Device files that the container must be given, and be allowed to open."""
 
 
 class Vendor(Protocol):
     """A module with all the facts about one kind of accelerator.
 
-    To add one, write the module, and name it in `vendors.VENDORS` and `config.values.DeviceKind`.
+    To add one, write the module, and name it in `vendors` and in `config.devices.BUILT_IN`.
+    `described.Described` provides the same from a project's configuration.
     """
 
     TOOL: str
     """The program that lists the devices."""
-    DRIVER_FILE: str
-    """Exists where the vendor's compute driver is loaded, if any file tells that."""
+    TOOL_ADVICE: str
+    """Where that program comes from."""
+    TELLS_MEMORY: bool
+    """Whether that program can tell how much of a device's memory is in use."""
     DEVICE_FILES: tuple[str, ...]
     """One of these exists wherever a process might reach such a device."""
     SHAREABLE_FILES: tuple[str, ...]
@@ -58,13 +81,16 @@ class Vendor(Protocol):
     """The variables that limit what a process sees."""
     TORCH: TorchSupport
     HEALTH_ARGS: tuple[str, ...]
-    """The arguments of `agent.health`."""
+    """The arguments of `agent.health`, if that can check such a device."""
     DEFAULT_ENV: dict[str, str]
     """For every test process, unless the user has set them."""
     HIDE_FROM_PROCESS: dict[str, str]
     """Variables that keep a run on the CPU off these devices."""
     HIDE_FROM_CONTAINER: dict[str, str]
     """Variables that keep these devices out of a container that has leased none."""
+
+    def sighting(self) -> Sighting | None:
+        """What shows that this machine has such a device, even if the tool does not."""
 
     def discover(self, env: Mapping[str, str]) -> list[Device]:
         """The devices that the masks in `env` leave, in their order."""
@@ -76,9 +102,9 @@ class Vendor(Protocol):
         """The present load of those devices that the tool can tell of."""
 
     def users(self, device: Device) -> list[str]:
-        """The processes that use a device, as far as the tool tells."""
+        """The processes that use a device, as far as the tool tells. It may fail."""
 
     def pass_through(
-        self, devices: Sequence[Device], engine: EngineName, spec: ContainerSpec
+        self, devices: Sequence[Device], engine: Engine, spec: ContainerSpec
     ) -> Passthrough:
         """How to give a container only these devices, of which there is at least one."""

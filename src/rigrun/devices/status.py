@@ -9,11 +9,14 @@ from rigrun.config.devices import DeviceKind
 from rigrun.devices import leases
 from rigrun.devices.device import Device
 from rigrun.devices.inventory import take_stock
+from rigrun.devices.tools import optional
 from rigrun.devices.vendors import VENDORS
 
 
 def show(kind: DeviceKind | None) -> None:
     inventory = take_stock(kind)
+    for note in inventory.notes:
+        console.error(note)
     if not inventory.devices:
         console.say("cpu (no accelerator is visible)")
         return
@@ -44,8 +47,9 @@ def wait_until_idle(
     while True:
         visible = take_stock(kind).devices
         devices = [device for device in visible if not own or device.keys in own]
+        devices = _sound(devices, announce=not announced)
         if count and count > len(devices):
-            raise MachineError(f"asked for {count} idle devices, but {len(devices)} are visible")
+            raise MachineError(f"asked for {count} idle devices, but {len(devices)} are usable")
         busy = list(filter(None, (_why_busy(d, max_memory, d.keys in own) for d in devices)))
         idle = len(devices) - len(busy)
         if idle >= (count or len(devices)):
@@ -59,14 +63,28 @@ def wait_until_idle(
         deadlines.sleep(min(interval, deadline.left))
 
 
+def _sound(devices: Sequence[Device], *, announce: bool) -> list[Device]:
+    """A run would set a broken device aside, so there is no use in waiting for it."""
+    faults = [f"{d.label} was set aside: {d.fault}" for d in devices if d.fault]
+    if faults and len(faults) == len(devices):
+        raise MachineError(f"no device is left to wait for: {'; '.join(faults)}")
+    for fault in faults if announce else ():
+        console.say(fault)
+    return [device for device in devices if not device.fault]
+
+
 def _why_busy(device: Device, max_memory: float, ours: bool) -> str | None:
     if not ours and (holder := leases.holder(device)):
         return f"{device.label} is leased by {holder}"
+    vendor = VENDORS[device.kind]
+    if not vendor.TELLS_MEMORY:
+        return None
     if device.used_mib is None or not device.total_mib:
         return f"{device.label} does not tell how much of its memory is in use"
     if 100 * device.used_mib / device.total_mib <= max_memory:
         return None
-    users = ", ".join(VENDORS[device.kind].users(device)) or "a process that is not visible here"
+    found = optional(lambda: vendor.users(device))
+    users = ", ".join(found or ["a process that is not visible here"])
     return f"{device.label} has {_memory(device)} in use by {users}"
 
 

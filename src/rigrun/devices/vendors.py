@@ -1,15 +1,32 @@
 """The registry of vendors, and their facts by kind of device. The CPU has no vendor."""
 
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rigrun.config.devices import DeviceKind, described
 from rigrun.devices import amd, intel, nvidia
+from rigrun.devices.described import Described
 from rigrun.devices.device import Device, Load
 from rigrun.devices.protocol import Vendor
 
-VENDORS: dict[DeviceKind, Vendor] = {"cuda": nvidia, "rocm": amd, "xpu": intel}
+_BUILT_IN: dict[DeviceKind, Vendor] = {"cuda": nvidia, "rocm": amd, "xpu": intel}
+
+
+class _Registry(Mapping[DeviceKind, Vendor]):
+    """The built-in vendors, and then those of the configuration that was loaded last."""
+
+    def __getitem__(self, kind: DeviceKind) -> Vendor:
+        return _BUILT_IN.get(kind) or Described(kind, described()[kind])
+
+    def __iter__(self) -> Iterator[DeviceKind]:
+        return iter((*_BUILT_IN, *described()))
+
+    def __len__(self) -> int:
+        return len(_BUILT_IN) + len(described())
+
+
+VENDORS: Mapping[DeviceKind, Vendor] = _Registry()
 """In the order in which a run that names no device looks for them."""
 
 # Each of these frameworks takes most of a device at its first use, unless it is told not to.
@@ -58,15 +75,24 @@ def masks(kind: DeviceKind) -> tuple[str, ...]:
 def pin(kind: DeviceKind, devices: Sequence[Device]) -> dict[str, str]:
     """The variables that show a process these devices and no others."""
     if kind == "cpu":
-        present = filter(_is_installed, VENDORS.values())
+        present = filter(_is_installed, plausible().values())
         return dict(pair for vendor in present for pair in vendor.HIDE_FROM_PROCESS.items())
     return VENDORS[kind].pin(devices)
 
 
 def _is_installed(vendor: Vendor) -> bool:
     """Where it is not, there is nothing to hide, and suites trip over an empty mask."""
-    files = any(Path(file).exists() for file in vendor.DEVICE_FILES)
-    return files or bool(shutil.which(vendor.TOOL))
+    return has_tool(vendor) or any(Path(file).exists() for file in vendor.DEVICE_FILES)
+
+
+def has_tool(vendor: Vendor) -> bool:
+    """A file that is named by its path counts even if it cannot be run, which is then a fault."""
+    return Path(vendor.TOOL).exists() if "/" in vendor.TOOL else bool(shutil.which(vendor.TOOL))
+
+
+def plausible() -> dict[DeviceKind, Vendor]:
+    """The vendors, without those that the configuration rules out on this machine."""
+    return {k: v for k, v in VENDORS.items() if not (isinstance(v, Described) and v.is_absent)}
 
 
 def backend(kind: DeviceKind) -> str:
@@ -75,8 +101,15 @@ def backend(kind: DeviceKind) -> str:
 
 
 def health_args(kind: DeviceKind) -> tuple[str, ...]:
-    """What follows `AGENT health`. The CPU has no health check."""
+    """What follows `AGENT health`, or nothing if the agent has no check for this kind."""
     return () if kind == "cpu" else VENDORS[kind].HEALTH_ARGS
+
+
+def health_command(device: Device, agent: Path) -> tuple[str, ...]:
+    """What checks a device, if anything does. `python` stands for the interpreter under test."""
+    vendor, args = VENDORS[device.kind], health_args(device.kind)
+    own = vendor.health(device) if isinstance(vendor, Described) else ()
+    return own or (("python", str(agent), "health", *args) if args else ())
 
 
 def built_for(version_keys: Collection[str]) -> DeviceKind:

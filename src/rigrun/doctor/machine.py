@@ -16,6 +16,7 @@ from rigrun.config.values import PYTHONS
 from rigrun.devices import leases, vendors, waiting
 from rigrun.devices.device import Device
 from rigrun.devices.inventory import Inventory, take_stock
+from rigrun.devices.protocol import TorchSupport
 from rigrun.doctor.check import Check
 from rigrun.envs import choose, interpreters
 from rigrun.envs.interpreters import Interpreter
@@ -24,9 +25,12 @@ from rigrun.process.site import AGENT, Local
 SHM = Path("/dev/shm")
 _ENOUGH_SHM_MIB = 1024
 _SECONDS = 120
+_CPU = TorchSupport(module="cpu", version_key="cpu", backend="gloo")
 _USE_TORCH = (
     "import sys, torch\n"
-    "device = sys.argv[1]\n"
+    "device, plugin = sys.argv[1:]\n"
+    "if plugin:\n"
+    "    __import__(plugin)\n"
     "if device != 'cpu' and not getattr(torch, device).is_available():\n"
     "    sys.exit(f'torch.{device}.is_available() is False')"
 )
@@ -62,6 +66,8 @@ class Stack:
 
     def devices(self) -> Iterator[Check]:
         self._inventory = inventory = take_stock(self._wanted_device)
+        for note in inventory.notes:
+            yield Check("warn", note)
         if inventory.kind == "cpu" and inventory.automatic:
             *others, last = (vendor.TOOL for vendor in vendors.VENDORS.values())
             advice = f"if there is one, put {', '.join(others)} or {last} on PATH, and unmask it"
@@ -79,6 +85,12 @@ class Stack:
         repair = "runs will set it aside; have it reset or replaced"
         if device.fault:
             return Check("FAIL", f"{name}: {device.fault}", repair)
+        argv = list(vendors.health_command(device, AGENT))
+        if not argv:
+            advice = f"set health or torch_plugin in [devices.{device.kind}]"
+            return Check("warn", f"{name} is listed, but has no health check", advice)
+        if argv[0] in ("python", "python3"):
+            argv[0] = self._python.path if self._python else "python3"
         try:
             # Leased like any run, so that the check takes no memory from another's tests.
             lease = waiting.acquire([device], least=1, most=1, wait=0, purpose="doctor")
@@ -86,8 +98,6 @@ class Stack:
             holder = leases.holder(device) or "another run"
             return Check("warn", f"{name} is leased by {holder}", "runs will wait for it")
         with lease:
-            argv = [self._python.path if self._python else "python3", str(AGENT), "health"]
-            argv += vendors.health_args(device.kind)
             env = os.environ | vendors.pin(device.kind, [device])
             try:
                 answer = commands.ask(argv, timeout=_SECONDS, check=False, env=env)
@@ -111,14 +121,17 @@ class Stack:
             yield Check("warn", found, advice)
             return
         name = python.torch + ("" if python.abi is None else f", ABI {python.abi}")
-        if kind not in ("cpu", python.torch_device):
+        if not vendors.suits(kind, python.torch_version_keys):
             advice = f"install a {kind} build of torch, or run with --device cpu"
             yield Check("FAIL", f"{name}, was built for {python.torch_device}, not {kind}", advice)
             return
-        module = "cpu" if kind == "cpu" else vendors.VENDORS[kind].TORCH.module
-        answer = commands.ask(
-            [python.path, "-c", _USE_TORCH, module], timeout=_SECONDS, check=False
-        )
+        support = _CPU if kind == "cpu" else vendors.VENDORS[kind].TORCH
+        if not (support.version_key or support.plugin):
+            advice = f"set torch_plugin in [devices.{kind}]"
+            yield Check("warn", f"{name}, was not tried on {kind}", advice)
+            return
+        argv = [python.path, "-c", _USE_TORCH, support.module, support.plugin]
+        answer = commands.ask(argv, timeout=_SECONDS, check=False)
         if answer.status:
             advice = "install a build of torch that suits this Python and this driver"
             yield Check("FAIL", f"{name}: {text.last_lines(answer.complaint, 1)}", advice)

@@ -77,16 +77,29 @@ class Context:
             return [env]
         env["RIGRUN_BACKEND"] = vendors.backend(kind)
         count = len(worker.devices) * nodes
+        isolated = ranks > 1 and any(device.isolated for device in devices)
+        if isolated:
+            env["RIGRUN_BACKEND"] = "gloo"
+            self.note(
+                f"each rank saw one slice of a GPU, and {vendors.backend(kind)} joins none,"
+                " so they used gloo"
+            )
         if self.devices and ranks > count:  # The vendors' back ends refuse two ranks on a device.
             env["RIGRUN_BACKEND"] = "gloo"
             self.note(f"{ranks} ranks shared {count} {kind} device(s), over gloo")
         if worker.number not in self._ports:
             self._ports[worker.number] = Port()
         port, name = self._ports[worker.number].number, f"rigrun-{worker.number}"
-        return [env | own for own in torchrun.envs(ranks, nodes, self.address, port, name)]
+        envs = [env | own for own in torchrun.envs(ranks, nodes, self.address, port, name)]
+        for own in envs if isolated else ():
+            device = devices[int(own["LOCAL_RANK"]) % len(devices)]
+            own |= vendors.pin(kind, [device]) | {DEVICE_COUNT: "1"}
+        return envs
 
     def _devices(self, worker: Worker) -> list[Device]:
-        return [self.devices[index] for index in worker.devices] if self.devices else []
+        """In the inventory's order, not that of leasing: some runtimes take no other in a mask."""
+        own = {self.devices[index] for index in worker.devices} if self.devices else set()
+        return [device for device in self.cell.inventory.devices if device in own]
 
     def close(self) -> None:
         for port in self._ports.values():

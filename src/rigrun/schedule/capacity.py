@@ -49,7 +49,10 @@ def is_chosen(suite: Suite) -> bool:
 
 
 def choose(suite: Suite, devices: Sequence[Device], known: Known) -> Capacity:
-    """A suite that says how many workers it wants gets them, whatever the memory."""
+    """A suite that says how many workers it wants gets them, whatever the memory.
+
+    Only a device that takes one process at a time overrules it.
+    """
     each = known.booking(suite)
     room = _on_devices(suite, devices, each.device_mib)
     if is_chosen(suite) or not known.free_host_mib:
@@ -66,6 +69,8 @@ def _on_devices(suite: Suite, devices: Sequence[Device], each: int) -> Capacity:
     if not devices:
         workers = workers or max(1, cores() // processes)
         return Capacity(1, workers, workers)
+    if any(device.exclusive for device in devices):
+        return Capacity(len(devices), 1, min(workers or len(devices), len(devices)))
     if suite.workers_per_device:
         share = suite.workers_per_device
     elif workers:

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from rigrun.agent.health import UNCHECKED
 from rigrun.base import text
 from rigrun.base.deadlines import Deadline
-from rigrun.devices import vendors
+from rigrun.base.errors import MachineError
+from rigrun.devices import inventory, vendors
 from rigrun.devices.device import Device
 from rigrun.process import logs
 from rigrun.process.site import AGENT
 from rigrun.runners.context import Context
 
 _SECONDS = 90
+_ASK_TORCH = "import os, sys, torch; os._exit(not getattr(torch, sys.argv[1]).is_available())"
 
 
 async def check(context: Context, devices: Sequence[Device]) -> dict[Device, str]:
@@ -21,11 +23,35 @@ async def check(context: Context, devices: Sequence[Device]) -> dict[Device, str
     return {device: fault for device, fault in zip(devices, faults, strict=True) if fault}
 
 
+async def check_the_choice_of_cpu(context: Context) -> None:
+    """A torch that was built for some device may see one, where no tool was there to list it."""
+    cell, kind = context.cell, context.cell.interpreter.torch_device
+    if cell.device != "cpu" or not cell.inventory.automatic or kind == "cpu":
+        return
+    vendor = vendors.VENDORS[kind]
+    if vendors.has_tool(vendor) or inventory.is_hidden(vendor):
+        return
+    lack = inventory.lack_of_tool(vendor)
+    # An import takes seconds. The default build is not asked, since many machines without a GPU
+    # have it, and its vendor's device files always give a GPU away.
+    if vendor.TORCH.install_options:
+        argv = cell.expand(["python", "-c", _ASK_TORCH, vendor.TORCH.module])
+        process = context.spawn(argv, {}, "health")
+        await context.wait(process, Deadline.after(_SECONDS))
+        if process.exit and not process.exit.status:
+            raise MachineError(
+                f"torch sees a {kind} device, but {lack}; --device cpu runs without it"
+            )
+    context.note(f"the cpu was chosen: torch is built for {kind}, but {lack}")
+
+
 async def _check(context: Context, device: Device) -> str:
     cell = context.cell
-    built_in = ("python", str(AGENT), "health", *vendors.health_args(cell.device))
-    argv = cell.expand(cell.suite.health or built_in)
-    process = context.spawn(argv, vendors.pin(cell.device, [device]), "health")
+    argv = cell.suite.health or vendors.health_command(device, AGENT)
+    if not argv:
+        context.note(f"no health check ran: devices.{cell.device} describes none", minor=True)
+        return ""
+    process = context.spawn(cell.expand(argv), vendors.pin(cell.device, [device]), "health")
     limit = min(_SECONDS, context.overhead_seconds)
     if overdue := await context.wait(process, Deadline.after(limit)):
         return f"its health check {overdue}"

@@ -80,6 +80,13 @@ class Supervisor:
     _supply: Supply = field(init=False)
 
     def run(self) -> None:
+        for note in self.cell.inventory.notes:
+            self.emit(Note(note))
+        if self.cell.inventory.exclusive:
+            why = "a device here takes one process at a time, so workers and ranks cannot share one"
+            self.emit(Note(why))
+            suite = replace(self.cell.suite, share_devices=False)
+            self.cell = dataclasses.replace(self.cell, suite=suite)
         again = _LeaseAgain({d: d.fault for d in self.cell.inventory.devices if d.fault})
         while True:
             for device, fault in again.bad.items():
@@ -136,9 +143,12 @@ class Supervisor:
         return Known(self.cell.free_mib, usual)
 
     async def _test(self, context: Context, runner: Runner, room: Capacity) -> None:
+        if exclusive := self.cell.inventory.exclusive:  # Collection may need the device too.
+            await self._check_devices(context)
         collecting = asyncio.ensure_future(runner.collect(_first_workers(context, room)))
         try:
-            await self._check_devices(context)
+            if not exclusive:
+                await self._check_devices(context)
             found = await collecting
         finally:
             await dispatch.cancel([collecting])
@@ -187,6 +197,7 @@ class Supervisor:
             self.emit(Observed(share=throttle.share if throttle.share < room.share else 0))
 
     async def _check_devices(self, context: Context) -> None:
+        await health.check_the_choice_of_cpu(context)
         if bad := await health.check(context, list(context.devices)):
             raise _LeaseAgain(bad)
 

@@ -35,6 +35,8 @@ class Pool:
         """Those that a pipeline holds. They are not the pool's to give back."""
         self._wanted: dict[str, int] = {}
         """By cell: how many devices its jobs could still use."""
+        self._sole_user = ""
+        """The cell that is on exclusive devices. Its collectors use them without having a seat."""
         self.claim = leases.Claim()
 
     def close(self) -> None:
@@ -72,10 +74,12 @@ class Pool:
             with self.seats.lock:
                 self.seats.starting -= cell.name not in self._wanted
                 self._wanted.pop(cell.name, None)
+                if self._sole_user == cell.name:
+                    self._sole_user = ""
 
     def _start(self, cell: Cell, least: int, most: int, wait: Wait) -> Lease | None:
         with self.seats.lock:
-            if self.seats.must_not_be_disturbed:
+            if self.seats.must_not_be_disturbed or (self._sole_user and cell.inventory.devices):
                 wait.restart()
                 return None
             if cell.site.lease:
@@ -88,6 +92,8 @@ class Pool:
             if not (self.seats.taken or self.seats.starting):
                 self.seats.host_mib = cell.free_mib
             self.seats.starting += 1
+            if cell.inventory.exclusive:
+                self._sole_user = cell.name
             own = (self._leases[device.keys] for device in devices if device.keys in self._leases)
             sources = [cell.site.lease] if cell.site.lease and devices else own
             copies = (os.dup(each) for source in sources for each in source.descriptors)

@@ -89,5 +89,7 @@ class Supply:
         """Call this after placing workers."""
         cell = self._context.cell
         # ctest gives out devices by its own rules, whichever worker runs the test.
-        wanted = len(self._context.devices) if cell.suite.ctest else dispatcher.devices_wanted()
+        # An idle collector may still hold an exclusive device, which no other run could then use.
+        keeps_all = cell.suite.ctest or cell.inventory.exclusive
+        wanted = len(self._context.devices) if keeps_all else dispatcher.devices_wanted()
         self._pool.want(cell, wanted if self._context.devices else 0)

@@ -102,6 +102,12 @@ class Collectors:
     async def end_guesses(self) -> None:
         await self.end_all([o for o in self._others if not self._launcher.is_peer(o.env)])
 
+    async def make_room(self, envs: Sequence[Env]) -> None:
+        """End those that may hold a worker's exclusive devices, and cannot become that worker."""
+        idle = (other for other in self._others if not other.claimed)
+        near = (other for other in idle if other.may_hold(envs[0]))
+        await self.end_all([o for o in near if not any(self.fits(o, env) for env in envs)])
+
     async def end_all(self, collectors: Sequence[Collector]) -> None:
         for collector in collectors:
             self._drop(collector)

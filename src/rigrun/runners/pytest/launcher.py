@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from rigrun.agent.channel import DEVICE_COUNT, DEVICE_MODEL, WORKER
 from rigrun.agent.settings import Settings
-from rigrun.devices import vendors
+from rigrun.devices import leases, vendors
 from rigrun.model.case import Case
 from rigrun.process import logs
 from rigrun.process.mailbox import Overdue, Process
@@ -44,6 +44,12 @@ class Collector:
     claimed: bool = False
     """A worker has taken this process over, or is waiting to."""
     worked: bool = False
+
+    def may_hold(self, env: Env) -> bool:
+        """Whether this process may have started a device that a worker with `env` is to use."""
+        forkable = self.collected and not (self.collected.objection or self.worked)
+        own, wanted = ({*each.get(leases.INHERITED, "").split(",")} for each in (self.env, env))
+        return not (forkable or self.dead or own.isdisjoint(wanted))
 
     @property
     def dead(self) -> bool:

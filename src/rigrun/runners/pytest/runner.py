@@ -44,6 +44,7 @@ class PytestRunner:
         self._sizes: Counter[str] = Counter()
         self._had_a_fault = self._serial = False
         self._tuning_seconds = 0.0
+        self._one_to_a_device = context.cell.inventory.exclusive
         self._told = 0
         """How many broken files the collection had. Another rank's collector may find more."""
 
@@ -51,7 +52,7 @@ class PytestRunner:
         context, broken = self._context, self._launcher.broken
         self._first_envs = context.envs(workers[0])
         envs = [env for worker in workers for env in context.envs(worker)]
-        if 1 < context.may_show == len(context.devices):
+        if 1 < context.may_show == len(context.devices) and not self._one_to_a_device:
             envs.append(self._wide_env(tuple(range(context.may_show))))
         try:
             try:
@@ -97,6 +98,11 @@ class PytestRunner:
         context, found = self._context, self._collectors.expected
         looked = found.objection or not {*found.reads}.isdisjoint(self._launcher.differing)
         if not (looked and context.may_show > 1 and context.lease_all):
+            return tests, cases
+        if found.objection and self._one_to_a_device:
+            context.note(
+                "tests were collected with only one device in sight, since collection may hold it"
+            )
             return tests, cases
         devices = await context.lease_all()
         if len(devices) < context.may_show:
@@ -207,6 +213,9 @@ class PytestRunner:
         workers = assignment.dispatcher.scheduler.capacity.workers
         processes = workers * len(envs)
         spare = capacity.cores() > processes and (needs.fresh or self._had_a_fault)
+        if self._one_to_a_device:
+            spare = False
+            await self._collectors.make_room(envs)
         name = context.logs.unique("worker")
         names = [f"{name}-rank{rank}" if needs.ranks else name for rank in range(len(envs))]
         parallel = workers > 1 and not (needs.session or session.exclusive)
@@ -260,7 +269,8 @@ class PytestRunner:
         dispatcher, needs = assignment.dispatcher, assignment.worker.needs
         if not followed.session_left.done():
             return
-        if not (followed.retired or needs.ranks or needs.fresh):
+        holds_several = self._one_to_a_device and needs.devices > 1
+        if not (followed.retired or needs.ranks or needs.fresh or holds_several):
             self._session.release()
             return
         await asyncio.wait([following], timeout=RANKS_SECONDS)
