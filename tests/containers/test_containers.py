@@ -10,18 +10,9 @@ import pytest
 
 from support import standins
 from support.harness import wait_for
-from support.kit import configure, job, seen, start
+from support.kit import configure, job, seen, start, task
 
 SECRET = "s3cr3t-value-of-the-job"
-
-
-@pytest.fixture(params=["podman", "docker"])
-def engine(request):
-    return request.getfixturevalue(request.param)
-
-
-def task(project, name, *args, **options):
-    return project.run("rigrun", f"container.{name}", *args, **options)
 
 
 def test_a_pipeline_runs_in_its_container_and_uploads_and_no_secret_shows(project, engine, bucket):

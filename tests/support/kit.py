@@ -43,6 +43,10 @@ def start(project, *args, out="out", **options):
     return project.start("rigrun", "ci.job", "--out", out, *args, out=out, **options)
 
 
+def task(project, name, *args, **options):
+    return project.run("rigrun", f"container.{name}", *args, **options)
+
+
 def seen(project):
     """The environment of each run of the suite `env`."""
     return [json.loads(line) for line in project.lines("seen")]

@@ -9,6 +9,7 @@ import sys
 import tarfile
 import tempfile
 import urllib.request
+import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,11 +56,19 @@ class Podman:
     def names(self):
         return sorted(self("ps", "--all", "--format={{.Names}}").split())
 
-    def table(self, *lines):
+    def image(self, *entrypoint, shell_form=False):
+        """The name of a new image, which is the usual one with this ENTRYPOINT."""
+        name = f"localhost/rigrun-test:{uuid.uuid4().hex}"
+        words = " ".join(entrypoint) if shell_form else json.dumps(entrypoint)
+        changes = (f"--change=ENV PATH={SCRIPTS}:/usr/bin", f"--change=ENTRYPOINT {words}")
+        self("import", *changes, f"{self.folder}/image.tar", name)
+        return name
+
+    def table(self, *lines, image=IMAGE):
         """A container table for the pipeline `job`. The image is empty, so it borrows Python."""
         shared = {"/usr", sys.prefix, sys.base_prefix}
         mounts = json.dumps([f"{path}:{path}:ro" for path in shared])
-        own = [f'image = "{IMAGE}"', 'pull = "never"', 'network = "none"', f"mounts = {mounts}"]
+        own = [f'image = "{image}"', 'pull = "never"', 'network = "none"', f"mounts = {mounts}"]
         return "\n".join(["\n[pipelines.job.container]", *own, *lines])
 
 
@@ -109,6 +118,11 @@ def docker(podman, project):
     need(shutil.which("docker"), "the docker client")
     project.env["RIGRUN_ENGINE"] = "docker"
     return podman
+
+
+@pytest.fixture(params=["podman", "docker"])
+def engine(request):
+    return request.getfixturevalue(request.param)
 
 
 @dataclass

@@ -4,6 +4,7 @@ import glob
 import importlib.metadata
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -12,14 +13,50 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+MARKERS = "markers.json"
+REPORT = "environment.json"
 
-def stay(seconds: str) -> None:
+
+def stay(seconds: str, exchange: str) -> None:
     """Be a container's first process, which by default ignores SIGTERM and collects zombies."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     end = time.monotonic() + float(seconds)
+    try:
+        _report(Path(exchange))
+    except OSError as error:  # It stays, since a container is started again to hand files back.
+        print(error, file=sys.stderr, flush=True)
     while (left := end - time.monotonic()) > 0:
         time.sleep(min(left, 3600))
+
+
+def _report(exchange: Path) -> None:
+    """Write down this process's environment, if every marker that the host made is in sight."""
+    missing = []
+    for marker in json.loads((exchange / MARKERS).read_bytes()):
+        try:
+            Path(marker).stat()
+        except FileNotFoundError:
+            missing.append(f"{marker}: no such file")
+        except PermissionError:
+            continue
+    if missing:
+        raise OSError("\n".join(missing))
+    # Python may have added LC_CTYPE to `os.environ`.
+    pairs = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    draft = exchange / f"{REPORT}.part"
+    draft.write_text(json.dumps(dict(pair.partition("=")[::2] for pair in pairs if pair)))
+    draft.chmod(0o644)
+    draft.replace(exchange / REPORT)
+
+
+def has_shell_script(*words: str) -> None:
+    """Succeed if one of a command's words is a shell script."""
+    for word in words:
+        with suppress(OSError), Path(shutil.which(word) or word).open("rb") as file:
+            if word.endswith(".sh") or re.match(rb"#!.*\b(ba|da|a|z)?sh\b", file.readline(200)):
+                return
+    sys.exit(1)
 
 
 def require(*needs: str) -> None:

@@ -13,6 +13,7 @@ class ContainerSpec(Record, frozen=True):
     image: str = ""
     engine: EngineName | None = None
     python: str = "python3"
+    entrypoint: bool | None = None
     user: str = "root"
     pull: Literal["missing", "always", "never"] = "missing"
     shm_size: str = "16g"

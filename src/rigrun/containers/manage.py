@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from rigrun.base import console, deadlines, files, text
+from rigrun.base import console, deadlines, files, secrets, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError, UsageError, unknown
 from rigrun.config.containers import EngineName
 from rigrun.config.schema import Config
-from rigrun.containers import container, engine
+from rigrun.containers import container, engine, startup
+from rigrun.containers.launch import Launch
 from rigrun.devices.leases import Lease
 from rigrun.process import shell
 from rigrun.process.logs import Logs
@@ -28,7 +29,7 @@ def default_name(config: Config) -> str:
     return os.environ.get("RIGRUN_CONTAINER") or f"rigrun-{digest}"
 
 
-def start(launch: container.Launch, lease: Lease, timeout: float) -> None:
+def start(launch: Launch, lease: Lease, timeout: float, secret_names: tuple[str, ...]) -> None:
     """Start a container that holds `lease` until it stops."""
     started, scratch = launch.container, Path(launch.container.tag.scratch)
     with ExitStack() as undo:
@@ -36,7 +37,8 @@ def start(launch: container.Launch, lease: Lease, timeout: float) -> None:
         undo.callback(_remove_own, started)
         with files.writing(scratch):
             scratch.mkdir(mode=0o700)
-        launch.start(timeout)
+        if note := startup.start(launch, timeout, secret_names).note:
+            console.error(f"note: {note}")
         # `wait` ends when the container does, so these descriptors close just then.
         holder = subprocess.Popen(
             [started.engine.name, "wait", started.name],
@@ -68,6 +70,8 @@ def execute(
     if name not in containers:
         raise UsageError(f"{unknown('container', name, containers)} (container.start makes one)")
     found = containers[name]
+    site = found.site()
+    secrets.learn(env=site.inherited_env())
     log = Logs(Path(found.tag.scratch), lambda _: None).new("exec")
     pipe, wrapped = log.with_suffix(".stdin"), argv
     try:
@@ -75,7 +79,7 @@ def execute(
             _forward_input(pipe)
             wrapped = [found.tag.python, "-I", str(CHORES), "with_stdin", str(pipe), *argv]
         command = shell.Command(wrapped, str(Path.cwd()), show=console.say)
-        ending = shell.run(command, found.site(), found.tag.python, log, Deadline.after(timeout))
+        ending = shell.run(command, site, found.tag.python, log, Deadline.after(timeout))
     finally:
         pipe.unlink(missing_ok=True)
         log.unlink(missing_ok=True)

@@ -7,10 +7,10 @@ from rigrun.base import text
 from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import Step
 from rigrun.config.values import variables
-from rigrun.containers import container, engine
+from rigrun.containers import engine
 from rigrun.devices.inventory import take_stock
 from rigrun.devices.leases import Lease
-from rigrun.pipeline import rules, steps
+from rigrun.pipeline import launching, rules, steps
 from rigrun.pipeline.plan import Plan
 from rigrun.plan import describe as cells
 from rigrun.process.site import InContainer, Local, Site
@@ -66,8 +66,8 @@ def _site(plan: Plan) -> tuple[Site, str]:
     count = plan.pipeline.devices
     lease = Lease(devices[:count] if isinstance(count, int) else devices)
     chosen = engine.presumed(spec.engine)
-    launch = container.prepare(chosen, plan.container_name, spec, lease, plan.folders, plan.scratch)
-    return launch.site, shlex.join([chosen.name, *launch.args])
+    launch = launching.of(plan, chosen, lease)
+    return launch.container.site(launch.lease), shlex.join([chosen.name, *launch.args()])
 
 
 def _steps(phase: str, listed: Sequence[Step]) -> Iterator[str]:

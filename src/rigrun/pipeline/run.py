@@ -14,12 +14,12 @@ from rigrun.base.deadlines import NEVER, Deadline
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config
 from rigrun.config.upload import Upload
-from rigrun.containers import container, engine
+from rigrun.containers import container, engine, startup
 from rigrun.devices import leases, status
 from rigrun.devices.inventory import take_stock
 from rigrun.gate.summary import Report
 from rigrun.model.events import Note, Planned, Skipped
-from rigrun.pipeline import leasing, submission
+from rigrun.pipeline import launching, leasing, submission
 from rigrun.pipeline.describe import ON_THE_HOST, describe
 from rigrun.pipeline.flags import PipelineFlags
 from rigrun.pipeline.plan import Plan, make
@@ -28,7 +28,7 @@ from rigrun.pipeline.stages import Stage
 from rigrun.pipeline.steps import Steps, on_the_host, timed, title_of
 from rigrun.pipeline.uploading import Uploader
 from rigrun.plan.cell import Request, output_root
-from rigrun.process.site import Local, Site
+from rigrun.process.site import InContainer, Local, Site
 from rigrun.report import github
 from rigrun.run import flow, sharded, unreported
 from rigrun.run.flow import Flow
@@ -128,11 +128,12 @@ class _PipelineRun:
         lease = self._held.enter_context(leasing.acquire(plan, inventory))
         site: Site = Local(lease=lease if lease.devices else None)
         if chosen:
-            site, record.image_id = self._start_container(chosen, lease)
+            site = self._start_container(chosen, lease)
+            record.image_id = site.image
         else:
             console.say(ON_THE_HOST)
         self._steps = Steps(plan, self._flow.logs, site)
-        self._steps.export(plan.env)
+        self._steps.export({**plan.env, **site.env})  # An ENTRYPOINT may have added to a path.
         self._steps.run(pipeline.setup, self._settings)
 
         if pipeline.max_memory is not None and lease.devices:
@@ -148,16 +149,17 @@ class _PipelineRun:
             with self._journal.blaming(), ExitStack() as undo:
                 self._run_stages(stages, undo, record, path)
 
-    def _start_container(self, chosen: engine.Engine, lease: leases.Lease) -> tuple[Site, str]:
-        """The way into it, and the id of its image."""
+    def _start_container(self, chosen: engine.Engine, lease: leases.Lease) -> InContainer:
         plan, name, spec = self._plan, self._plan.container_name, self._plan.pipeline.container
-        launch = container.prepare(chosen, name, spec, lease, plan.folders, plan.scratch)
+        launch = launching.of(plan, chosen, lease)
         self._held.callback(os.close, launch.container.claim())
         self._held.callback(self._remove, launch.container)  # A failed start may leave one too.
         with timed(f"start {name} from {spec.image} with {chosen.name}"):
-            launch.start(plan.pipeline.step_timeout)
-        image = chosen.ask("inspect", "--format={{.Image}}", name).stdout.strip()
-        return dataclasses.replace(launch.site, image=image), image
+            started = startup.start(launch, plan.pipeline.step_timeout, plan.config.secrets)
+            console.quote(started.output)
+        if started.note:
+            self._journal.write(Note(started.note))
+        return started.site
 
     def _remove(self, started: container.Container) -> None:
         with self._journal.blaming(), timed(f"remove {started.name}"):

@@ -7,7 +7,7 @@ from rigrun.base import console, secrets
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config
-from rigrun.containers import container, engine, manage
+from rigrun.containers import container, engine, launch, manage
 from rigrun.devices import leases, waiting
 from rigrun.devices.inventory import take_stock
 from rigrun.pipeline import trigger
@@ -30,13 +30,15 @@ def start(config: Config, pipeline: Pipeline, name: str, ttl: float, *, dry_run:
     if count > len(devices):
         raise MachineError(f"asked for {count} devices, but {len(devices)} are visible")
 
-    def prepare(chosen: engine.Engine, lease: leases.Lease) -> container.Launch:
+    def prepare(chosen: engine.Engine, lease: leases.Lease) -> launch.Launch:
         folders = [root, Path.cwd()]
-        return container.prepare(chosen, name, spec, lease, folders, scratch, env=env, ttl=ttl)
+        return launch.prepare(chosen, name, spec, lease, folders, scratch, env=env, ttl=ttl)
 
     if dry_run:
         chosen = engine.presumed(spec.engine)
-        console.say(shlex.join([chosen.name, *prepare(chosen, leases.Lease(devices[:count])).args]))
+        console.say(
+            shlex.join([chosen.name, *prepare(chosen, leases.Lease(devices[:count])).args()])
+        )
         return
     chosen = engine.find(spec.engine)
     if name in chosen.ask("ps", "--all", "--format={{.Names}}").stdout.split():
@@ -45,7 +47,7 @@ def start(config: Config, pipeline: Pipeline, name: str, ttl: float, *, dry_run:
     with waiting.acquire(
         devices, least=count, most=count, wait=pipeline.wait, purpose=purpose
     ) as lease:
-        manage.start(prepare(chosen, lease), lease, pipeline.step_timeout)
+        manage.start(prepare(chosen, lease), lease, pipeline.step_timeout, config.secrets)
     console.say(name)
 
 

@@ -18,7 +18,7 @@ AGENT = Path(agent.__file__).with_name("__main__.py")
 CHORES = AGENT.with_name("chores.py")
 
 # These decide which Python starts and what it imports, before an agent can be told anything.
-_START_UP = re.compile(r"PATH|LD_LIBRARY_PATH|PYTHON\w+")
+_START_UP = re.compile(r"PATH|LD_\w+|PYTHON\w+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,9 +78,12 @@ class InContainer(Site):
     """The id of its image, once it has started."""
 
     def command(self, *argv: str) -> list[str]:
+        return [self.engine, "exec", "--interactive", *self.start_up_options(), self.name, *argv]
+
+    def start_up_options(self) -> list[str]:
+        """For the engine's `exec`: the variables that cannot wait until an agent runs."""
         early = (f"--env={k}={v}" for k, v in self.env.items() if v and _START_UP.fullmatch(k))
-        public = (word for word in early if secrets.mask(word) == word)
-        return [self.engine, "exec", "--interactive", *public, self.name, *argv]
+        return [word for word in early if secrets.mask(word) == word]
 
     def client_env(self) -> dict[str, str]:
         return dict(os.environ)
