@@ -1,6 +1,5 @@
 # /// script
 # dependencies = [
-#   "dependency-groups>=1.3",
 #   "filelock>=3.12",
 #   "invoke>=3.0",
 #   "junit-xml>=1.9",

@@ -72,6 +72,16 @@ def test_several_suites_are_judged_as_wholes(project, cluster):
     assert [cell["verdict"] for cell in result.summary["cells"]] == ["passed", "passed"]
 
 
+def test_each_chosen_combination_of_a_matrix_is_joined_into_a_cell(project, cluster):
+    project.write("test_a.py", FOUR)
+    matrix = 'matrix = { bad = ["1", "8", "9"] }'
+    project.write("rigrun.toml", f'[suites.k]\npytest = []\nenv.FAIL = "{{bad}}"\n{matrix}')
+    result = project.rigrun("run", "k", *CPU, "--shards=2", "--axis=bad=1", "--axis=bad=9")
+    assert (result.code, result.counts["total"], result.summary["problems"]) == (1, 8, []), result
+    verdicts = {cell["header"]["axes"]["bad"]: cell["verdict"] for cell in result.summary["cells"]}
+    assert verdicts == {"1": "failed", "9": "passed"}
+
+
 def test_the_baseline_and_pytests_own_report_hold_every_shard(project, cluster):
     project.write(
         "test_a.py",

@@ -49,13 +49,14 @@ def test_each_exec_gets_the_environment_of_a_slow_entrypoint_that_changes_user(p
         #!/bin/bash
         sleep 1.5
         mkdir /own && ln -s /usr/bin/python3 /own/own-python
-        export PATH=/own:$PATH COMPAT=on
+        export PATH=/own:$PATH COMPAT=on GONE=back
         setpriv --reuid=1234 "$@"
     """
-    with_script(project, podman, script, 'python = "own-python"')
+    keys = 'suites = ["good"]\nenv.GONE = false'
+    with_script(project, podman, script, 'python = "own-python"', keys=keys)
     started = task(project, "start", "--pipeline=job", "--name=box")
     assert (started.code, started.output) == (0, "box\n"), started
-    inside = task(project, "exec", "--name=box", "--", "sh", "-c", "echo $COMPAT; id -u")
+    inside = task(project, "exec", "--name=box", "--", "sh", "-c", "echo $COMPAT $GONE; id -u")
     assert inside.output.split() == ["on", "0"], inside
     assert (task(project, "stop", "--name=box").output, podman.names()) == ("removed box\n", [])
 

@@ -102,7 +102,7 @@ class _PipelineRun:
         return self._end(uploader)
 
     def _begin(self) -> None:
-        self._journal.write(Planned(tuple(suite.name for suite in self._plan.suites)))
+        self._journal.write(Planned(tuple(suite.label for suite in self._plan.suites)))
         for note in self._plan.notes:
             self._journal.write(Note(note))
 

@@ -6,13 +6,14 @@ from pathlib import Path
 from rigrun.base import console, secrets
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.pipelines import Pipeline
+from rigrun.config.placeholders import fill
 from rigrun.config.schema import Config
+from rigrun.config.values import variables
 from rigrun.containers import container, engine, launch, manage
 from rigrun.devices import leases, waiting
 from rigrun.devices.inventory import take_stock
 from rigrun.pipeline import trigger
 from rigrun.pipeline.flags import flags_of
-from rigrun.pipeline.placeholders import fill
 from rigrun.pipeline.plan import values_of
 from rigrun.plan.cell import output_root
 
@@ -21,7 +22,7 @@ def start(config: Config, pipeline: Pipeline, name: str, ttl: float, *, dry_run:
     """Start `pipeline`'s container, which keeps its leases until it stops."""
     root, scratch = Path(config.root), container.new_scratch()
     pipeline = _filled(config, pipeline, scratch)
-    spec, env = pipeline.container, {key: str(value) for key, value in pipeline.env.items()}
+    spec, env = pipeline.container, variables(pipeline.env)
     if not spec.image:
         raise UsageError("name an image with --image, or a pipeline that has one with --pipeline")
     secrets.learn_within(config.secrets, pipeline)

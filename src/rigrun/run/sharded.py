@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from rigrun.base.errors import RigrunError, UsageError
 from rigrun.cluster import CLUSTER
 from rigrun.cluster.protocol import Order, Task
 from rigrun.config.devices import device_kinds
-from rigrun.config.flags import RunFlags, options
+from rigrun.config.flags import RunFlags, spell
 from rigrun.config.schema import Config, Suite
 from rigrun.devices.vendors import all_masks
 from rigrun.gate import shards
@@ -90,7 +90,8 @@ class Submission:
     def _script(self, folder: Path, count: int) -> str:
         """`exec`, so that the cluster's signals reach rigrun and the job's status is rigrun's."""
         index = f'"${CLUSTER.INDEX_VARIABLE}"'
-        words = shlex.join([*_program(self.command[0]), *self.command[1:], *_spell(self.flags)])
+        flags = spell(self.flags, without=_OWN_FLAGS)
+        words = shlex.join([*_program(self.command[0]), *self.command[1:], *flags])
         own = f"--shard {index}/{count} --out {shlex.quote(f'{folder}/shard-')}{index}"
         args = f" -- {shlex.join(self.flags.args)}" if self.flags.args else ""
         place = f"cd {shlex.quote(str(Path.cwd()))} || exit 3"
@@ -103,14 +104,6 @@ def _program(name: str) -> list[str]:
     return [str(script)] if script.is_file() else [sys.executable, "-m", name]
 
 
-def _spell(flags: RunFlags) -> Iterator[str]:
-    for option in options(type(flags)):
-        value = getattr(flags, option.name)
-        if option.name not in _OWN_FLAGS and value is not None and value is not False:
-            spelt = f"{value:f}" if isinstance(value, float) else value  # Durations have no 1e-05.
-            yield option.flag if option.switch else f"{option.flag}={spelt}"
-
-
 def run(submission: Submission, flow: Flow) -> None:
     """Submit and wait. The flow gets each suite, its shards joined, and any other problem."""
     # In a folder of its own, no earlier or orphaned job can be taken for one of these.
@@ -119,7 +112,7 @@ def run(submission: Submission, flow: Flow) -> None:
         shard_reports.remove_earlier(folder.parent)
     order = submission.order(folder)
     # These are read now, since a wrong file should not cost a wait in the queue.
-    policies = {suite.name: Policy.of(submission.config, suite) for suite in submission.suites}
+    policies = {suite.label: Policy.of(submission.config, suite) for suite in submission.suites}
     durations.read(submission.flags.durations_file, "")
     with files.writing(folder):
         folder.mkdir(parents=True)
@@ -167,14 +160,14 @@ def _merge(
 
     for suite in submission.suites:
         parts = []
-        for run in (run for run in joined if run.header.suite == secrets.mask(suite.name)):
+        for run in (run for run in joined if run.header.label == secrets.mask(suite.label)):
             whole: Run = replace(
                 run, header=replace(run.header, run=uuid.uuid4().hex), replaces=found.ids
             )
-            policy = policies[suite.name]
+            policy = policies[suite.label]
             if submission.flags.update_baseline and not cause:
                 policy, note = update_baseline(submission.config, suite, policy, whole)
                 whole = replace(whole, notes=[*whole.notes, note])
             parts.append(judge(whole, policy))
         if parts:
-            flow.add(suite.name, parts)
+            flow.add(suite.label, parts)

@@ -5,7 +5,6 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from rigrun.base.errors import UsageError, unknown
 from rigrun.config.containers import EngineName
 from rigrun.config.decode import INTERNAL
 from rigrun.config.devices import DEVICE_CHOICES, DeviceKind
@@ -43,9 +42,7 @@ def start(flags: StartFlags) -> None:
     from rigrun.pipeline import standalone
 
     config = load()
-    if flags.pipeline and flags.pipeline not in config.pipelines:
-        raise UsageError(unknown("pipeline", flags.pipeline, config.pipelines))
-    base = config.pipelines[flags.pipeline] if flags.pipeline else Pipeline(suites=("",))
+    base = config.pipeline(flags.pipeline) if flags.pipeline else Pipeline(suites=("",))
     spec = base.container
     pipeline = replace(
         base,

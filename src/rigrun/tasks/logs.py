@@ -13,10 +13,12 @@ from rigrun.tasks.define import task
 
 class UploadFlags(Record, frozen=True):
     dir: Annotated[str, about("The folder whose files are uploaded.")]
-    to: Annotated[str, about("A folder, or s3://, gs:// or az://BUCKET/PREFIX.")] = ""
-    endpoint: Annotated[str, about("The address of a store that is not the vendor's own.")] = ""
-    link: Annotated[str, about("What the printed links start with.")] = ""
-    exclude: Annotated[str, about("Globs to leave out, with commas between.")] = ""
+    to: Annotated[str, about("A folder, or s3://, gs:// or az://BUCKET/PREFIX.", "URL")] = ""
+    endpoint: Annotated[
+        str, about("The address of a store that is not the vendor's own.", "URL")
+    ] = ""
+    link: Annotated[str, about("What the printed links start with.", "URL")] = ""
+    exclude: Annotated[str, about("Globs to leave out, with commas between.", "GLOBS")] = ""
     machine_credentials: Annotated[bool, about("Use the cloud machine's own identity.")] = False
     timeout: Annotated[Duration, about("When to give up (30m).")] = Duration("30m")
     dry_run: Annotated[bool, about("List the files, and upload nothing.")] = False
