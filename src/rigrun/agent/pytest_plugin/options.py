@@ -47,6 +47,9 @@ class Options:
         self.taken["dist"] = getattr(option, "dist", "no")
         self.taken["workers"] = int(getattr(option, "numprocesses", None) == 0)
         self.taken["maxfail"], option.maxfail = option.maxfail or 0, 0
+        if config.pluginmanager.has_plugin("junitxml"):
+            logged = config.getini("junit_logging") != "no"
+            self.taken["junit_passing_output"] = logged and config.getini("junit_log_passing_tests")
         if path := getattr(option, "xmlpath", None):
             self.taken["junit"] = str(Path(os.path.expandvars(path)).expanduser().absolute())
             self.taken["junit_name"] = config.getini("junit_suite_name")

@@ -68,7 +68,11 @@ class PytestRunner:
             self._told = len(broken)
         self._listed = listed
         self._session.begin()
-        context.emit(Described(suite_name=listed.junit_name, args=listed.seeds))
+        context.emit(
+            Described(
+                listed.junit_name, args=listed.seeds, passing_output=listed.junit_passing_output
+            )
+        )
         if listed.dist in ("loadfile", "loadscope"):
             tests = [replace(test, group=_scope(test, listed.dist)) for test in tests]
         opened = self._launcher.opened
