@@ -43,6 +43,20 @@ def test_runs_and_waits_go_on_without_a_lost_or_prohibited_card(project):
     assert project.run(*WAIT, env={"CUDA_VISIBLE_DEVICES": "0"}).code == 3
 
 
+@pytest.mark.parametrize(
+    ("rest", "status", "says"),
+    [
+        ("WARNING: infoROM is corrupted at gpu 0000:00:04.0", 14, "said: WARNING: infoROM"),
+        ("1, [GPU is lost], [GPU is lost], [N/A], [N/A], 580.1", 15, "GPU is lost"),
+    ],
+)
+def test_a_failing_status_that_the_output_explains_costs_no_sound_card(project, rest, status, says):
+    rows = f"0, {uuid(0)}, NVIDIA H100, 81559, 4, 580.1\n{rest}"
+    standins.tool(project, "nvidia-smi", {"--query-gpu=*": rows}, status)
+    result = project.run("rigrun", "devices.list")
+    assert (result.code, result.output.count("free"), says in result.output) == (0, 1, True)
+
+
 def test_a_slice_has_its_own_memory_and_processes(project):
     standins.nvidia(project, 1, slices=["MIG-a", "MIG-b"])
     assert [row[2] for row in table(project)] == ["26 of 40448 MiB", "30026 of 40448 MiB"]

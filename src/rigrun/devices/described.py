@@ -59,7 +59,9 @@ class Described:
         try:
             ids = self._ids()
         except MachineError as error:
-            raise MachineError(f"devices.{self._name}.list: {error}") from None
+            key = f"devices.{self._name}"
+            hint = f"; on a machine with no such device, use --device cpu or set {key}.detect"
+            raise MachineError(f"{key}.list: {error}{'' if self._table.detect else hint}") from None
         devices = [
             Device(
                 kind=self._name,

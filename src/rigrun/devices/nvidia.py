@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -36,10 +37,19 @@ HIDE_FROM_CONTAINER = {"NVIDIA_VISIBLE_DEVICES": "void"}
 _SMI = Tool(TOOL, MASKS)
 _CSV = "--format=csv,noheader,nounits"
 _FIELDS = "index,uuid,name,memory.total,memory.used,driver_version"
+_MODES = "--query-gpu=index,compute_mode"
 _FAULT = re.compile(r"\[(GPU requires reset|GPU is lost)\]", re.IGNORECASE)
 # Drivers go on with "GPU1: ADDRESS:", "GPUADDRESS:" or "GPU ADDRESS:", and then the reason.
 _LOST = re.compile(r"(?im)Unable to determine the device handle for GPU ?(?:(\d+)(?:: |$))?.*")
+_WARNING = re.compile(r"(?m)^WARNING: .*")
 _ON_SYSTEM_MEMORY = re.compile(r"\b(GB10|N1X|Jetson|Tegra|Thor|Orin|Xavier|nvgpu)\b", re.I)
+
+
+class _Answer(NamedTuple):
+    lines: list[str]
+    """Those about the cards that answer."""
+    lost: list[re.Match[str]]
+    warning: str
 
 
 def sighting() -> Sighting | None:
@@ -64,22 +74,26 @@ def discover(env: Mapping[str, str]) -> list[Device]:
     return narrow(usable, env, MASKS[0], names | dict(zip(strangers, lost, strict=False)))
 
 
-def _ask(*args: str) -> tuple[list[str], list[re.Match[str]]]:
-    """The lines about the cards that answer, and those about lost ones, which fail the tool."""
+def _ask(*args: str) -> _Answer:
+    """The tool fails if any card is in trouble, but still answers for the others."""
     answer = _SMI.run(*args)
-    lost = list(_LOST.finditer(f"{answer.stdout}\n{answer.stderr}"))
-    lines = [line for line in answer.stdout.splitlines() if line.strip() and not _LOST.search(line)]
-    if not (lost and lines):
+    said = f"{answer.stdout}\n{answer.stderr}"
+    lost, warnings = list(_LOST.finditer(said)), _WARNING.findall(said)
+    rest = _WARNING.sub("", _LOST.sub("", answer.stdout))
+    lines = [line for line in rest.splitlines() if line.strip()]
+    if not (lines and (lost or warnings or _FAULT.search(said))):
         _SMI.output(answer)
-    return lines, lost
+    return _Answer(lines, lost, " ".join(warnings))
 
 
 def _cards() -> tuple[list[Device], list[Device]]:
     """All the cards by their index, and those of them that are lost."""
-    rows, complaints = _ask(f"--query-gpu={_FIELDS}", _CSV)
-    answers = optional(lambda: _rows("--query-gpu=index,compute_mode")) or []
-    modes = {row[0]: row[1] for row in answers}
-    cards = [_card(row, modes) for row in rows]
+    rows, complaints, warning = _ask(f"--query-gpu={_FIELDS}", _CSV)
+    modes = {row[0]: row[1] for row in optional(lambda: _rows(_MODES)) or []}
+    note = warning and f"{TOOL} said: {warning}"
+    cards = [replace(_card(row, modes), note=note) for row in rows]
+    if not (cards or complaints):
+        raise _SMI.unreadable(warning)
     taken = {card.mask for card in cards} | {complaint[1] for complaint in complaints}
     gaps = (index for index in map(str, itertools.count()) if index not in taken)
     faults = {complaint[1] or next(gaps): complaint[0].strip() for complaint in complaints}
@@ -118,10 +132,10 @@ def _system_mib() -> tuple[int, int]:
 
 
 def _slices() -> list[mig.Slice]:
-    listing = "\n".join(_ask("-L")[0])
+    listing = "\n".join(_ask("-L").lines)
     if "MIG" not in listing:  # `-q` is slow.
         return []
-    return list(mig.slices(listing, optional(lambda: "\n".join(_ask("-q")[0])) or ""))
+    return list(mig.slices(listing, optional(lambda: "\n".join(_ask("-q").lines)) or ""))
 
 
 def _slice(card: Device, piece: mig.Slice) -> Device:
@@ -163,7 +177,7 @@ def measure(devices: Sequence[Device]) -> dict[Device, Load]:
 
 def _rows(query: str) -> list[list[str]]:
     """The rows that have a cell for each field of the query."""
-    rows = (line.split(", ") for line in _ask(query, _CSV)[0])
+    rows = (line.split(", ") for line in _ask(query, _CSV).lines)
     return [row for row in rows if len(row) == len(query.split(","))]
 
 
