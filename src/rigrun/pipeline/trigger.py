@@ -33,6 +33,19 @@ class Trigger:
     def is_among(self, events: Iterable[str]) -> bool:
         return any(self.event == EVENT_ALIASES.get(event, event) for event in events)
 
+    def variables(self) -> dict[str, str]:
+        """For a cluster's job, which must apply the rules alike and may lack the event's file."""
+        env = {
+            "RIGRUN_EVENT": self.event,
+            "RIGRUN_LABELS": ",".join(self.labels),
+            "RIGRUN_TITLE": self.title,
+            "RIGRUN_BASE": self.base,
+            "PR_ID": self.pr,
+            "COMMIT_ID": self.commit,
+            "BRANCH": self.branch,
+        }
+        return {name: value for name, value in env.items() if value}
+
     @cached_property
     def changed(self) -> list[str] | None:
         """Paths from the top of the repository, or None if there is no telling."""
