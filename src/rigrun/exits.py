@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rigrun.base import console, deadlines
+from rigrun.base import NEEDS_LINUX, console, deadlines
+from rigrun.base.errors import MachineError
 from rigrun.model.problem import Problem
 
 
@@ -26,6 +27,8 @@ def perform(action: Callable[[], int | None]) -> Ending:
     console.replace_closed_streams()
     with deadlines.on_signals():
         try:
+            if sys.platform != "linux":
+                raise MachineError(NEEDS_LINUX)
             if (code := action()) is None:
                 deadlines.check()
         except (Exception, deadlines.Stopped) as error:

@@ -3,6 +3,8 @@
 pytest loads this in every run wherever rigrun is installed, so it imports almost nothing.
 """
 
+from __future__ import annotations  # pytest 6 has no `Parser` or `Config`, and loads this too.
+
 import os
 import sys
 from collections.abc import Generator

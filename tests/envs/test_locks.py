@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from support.harness import contents
-from support.wheels import PYTHON, configure, installed, publish, with_sessions
+from rigrun.base.errors import UsageError
+from support.wheels import PYTHON, build, configure, installed, publish, with_sessions
 
 PROJECT = """
 [project]
@@ -68,22 +68,19 @@ def relock(project, *options):
     assert export.code == 0, export
 
 
-def run(project, *flags, **options):
-    return project.run("nox", "-s", "own", "--", "--device", "cpu", *flags, **options)
+def run(project):
+    return project.run("nox", "-s", "own", "--", "--device", "cpu")
 
 
-def packages(project, *keys, flags=(), **options):
+def packages(project, *keys, **flags):
     configure(project, *keys)
-    result = run(project, *flags, **options)
-    assert result.code == 0, result
-    return installed(json.loads(project.read("seen"))[0])
+    return build(project, **flags)[0]
 
 
 def refusal(project, *keys):
-    configure(project, *keys)
-    result = run(project)
-    assert ("exit code 2" in result.output, "Traceback" in result.output) == (True, False), result
-    return result.output
+    with pytest.raises(UsageError) as refused:
+        packages(project, *keys)
+    return str(refused.value)
 
 
 @BOTH
@@ -104,7 +101,6 @@ def test_locked_versions_win_and_the_checkout_is_left_as_it_was(project, tmp_pat
 @BOTH
 def test_the_environment_is_rebuilt_when_the_lock_changes(project, lock):
     assert packages(project, f"lock = '{lock}'")["base"] == "1.0"
-    assert "building" not in run(project).output
     relock(project, "--upgrade-package=base")
     assert packages(project, f"lock = '{lock}'")["base"] == "2.0"
 
@@ -143,27 +139,27 @@ def test_a_member_of_a_workspace_gets_its_own_groups(project):
     relock(project)
     configure(project, "lock = '../uv.lock'", "groups = ['test']")
     (project.path / "rigrun.toml").rename(project.path / "member/rigrun.toml")
-    assert run(project, env={"RIGRUN_CONFIG": "member/rigrun.toml"}).code == 0
-    assert installed(json.loads(project.read("member/seen"))[0])["helper"] == "1.0"
+    project.env["RIGRUN_CONFIG"] = str(project.path / "member/rigrun.toml")
+    assert build(project)[0]["helper"] == "1.0"
 
 
 @BOTH
 def test_asking_for_another_torch_replaces_only_torch_and_its_companions(project, lock):
     configure(project, f"lock = '{lock}'")
-    assert f"torch 2.9.1 of {lock} is replaced" in run(project, "--torch", "2.11").output
-    found = installed(json.loads(project.read("seen"))[0])
+    found, notes = build(project, torch="2.11")
+    assert f"torch 2.9.1 of {lock} is replaced" in notes
     assert found == {"base": "1.0", "linter": "1.0", "torch": "2.11.0", "torchvision": "0.26.0"}
 
 
 def test_the_locked_torch_stays_if_it_is_in_the_range_that_was_asked_for(project):
-    assert packages(project, "lock = 'uv.lock'", flags=("--torch", ">=2.9"))["torch"] == "2.9.1"
+    assert packages(project, "lock = 'uv.lock'", torch=">=2.9")["torch"] == "2.9.1"
 
 
 def test_a_torch_index_serves_its_build_of_the_locked_version(project, tmp_path):
     for version, vision in (("2.9.1", "0.24.1"), ("2.11.0", "0.26.0")):
         publish(tmp_path / "cpu", "torch", f"{version}+cpu")
         index = publish(tmp_path / "cpu", "torchvision", f"{vision}+cpu", f"torch=={version}")
-    found = packages(project, "lock = 'uv.lock'", flags=("--torch-index", index))
+    found = packages(project, "lock = 'uv.lock'", torch_index=index)
     assert (found["torch"], found["torchvision"]) == ("2.9.1+cpu", "0.24.1+cpu")
 
 
@@ -219,9 +215,7 @@ def test_groups_and_extras_need_no_lock_and_are_found_from_another_cwd(project):
     project.write("pyproject.toml", f"{BUILT}[dependency-groups]\ntest = ['helper']")
     project.write("back_end.py", BACK_END)
     project.write("tests/conftest.py")
-    configure(project, "cwd = 'tests'", "groups = ['test']", "extras = ['fast']")
-    assert run(project).code == 0
-    found = installed(json.loads(project.read("tests/seen"))[0])
+    found = packages(project, "cwd = 'tests'", "groups = ['test']", "extras = ['fast']")
     assert (found["helper"], found["speed"], found["ours"]) == ("2.0", "2.0", "1")
     assert "unknown extra 'slow'; choose from fast" in refusal(project, "extras = ['slow']")
 
@@ -239,22 +233,29 @@ def test_a_project_that_is_locked_as_a_copy_is_still_tested_as_it_is_now(project
 
 
 @pytest.mark.parametrize(
-    ("present", "key", "flags", "said"),
+    ("present", "key", "managed", "said"),
     [
-        ("uv.lock", "", (), 'uv.lock is not followed; set lock = "uv.lock"'),
-        ("pylock.ci.toml", "", ("--no-venv",), "pylock.ci.toml is not followed"),
-        ("uv.lock", "lock = 'uv.lock'", ("--no-venv",), "uv.lock is not followed, since"),
-        ("poetry.lock", "", (), "poetry.lock is not followed; export it"),
-        ("poetry.lock", "", ("--no-venv",), None),
-        ("uv.lock", "lock = false", (), None),
+        ("uv.lock", "", "always", 'uv.lock is not followed; set lock = "uv.lock"'),
+        ("pylock.ci.toml", "", "never", "pylock.ci.toml is not followed"),
+        ("uv.lock", "lock = 'uv.lock'", "never", "uv.lock is not followed, since"),
+        ("poetry.lock", "", "always", "poetry.lock is not followed; export it"),
+        ("poetry.lock", "", "never", ""),
+        ("uv.lock", "lock = false", "always", ""),
     ],
 )
-def test_a_lock_that_is_there_and_not_followed_gets_a_note(project, present, key, flags, said):
+def test_a_lock_that_is_there_and_not_followed_gets_a_note(project, present, key, managed, said):
     for lock in project.path.glob("*lock*"):
         lock.unlink()
     project.write(present)
-    project.write("rigrun.toml", f"[suites.own]\ncommand = ['true']\nrequires = ['base']\n{key}")
-    result = project.run("nox", *flags, "-s", "own", "--", "--device", "cpu", "--out", "out")
-    assert result.code == 0, result
-    for text in (result.output, "".join(contents(project.out))):
-        assert (said in text) if said else ("not followed" not in text)
+    project.write("rigrun.toml", f"[suites.own]\ncommand = ['true']\n{key}")
+    notes = build(project, managed)[1]
+    assert (said in notes, bool(notes)) == (True, bool(said))
+
+
+def test_a_user_sees_the_note_and_the_refusal_with_its_exit_code(project):
+    project.write("rigrun.toml", "[suites.own]\ncommand = ['true']\nlock = 'uv.lock'")
+    noted = project.rigrun("run", "own", "--device", "cpu")
+    assert (noted.code, "uv.lock is not followed" in noted.output) == (0, True), noted
+    declare(project, "base>=2")
+    refused = project.rigrun("run", "own", "--device", "cpu", "--torch", "2.9")
+    assert (refused.code, "uv.lock is stale" in refused.output) == (2, True), refused

@@ -6,6 +6,13 @@ import sys
 import zipfile
 from hashlib import sha256
 from pathlib import Path
+from unittest.mock import patch
+
+from rigrun.config.flags import RunFlags
+from rigrun.config.load import load
+from rigrun.devices.inventory import Inventory
+from rigrun.envs.choose import choose, prepare
+from rigrun.process.site import Local
 
 PYTHON = f"3.{sys.version_info.minor}"
 SESSION = f"own-{PYTHON}"
@@ -63,6 +70,19 @@ def nox(project, session, *posargs, **options):
     result = project.run("nox", "-s", session, "--", *posargs, **options)
     assert result.code == 0, result
     return result, *json.loads(project.read("seen"))
+
+
+def build(project, managed="always", **flags):
+    """What the session `own` does before its tests, in this process, which is much quicker.
+
+    Returns the packages of its environment, and the notes.
+    """
+    with patch.dict(os.environ, project.env, clear=True):
+        config, given = load(project.path), RunFlags(python=PYTHON, **flags)
+        suite = config.suites["own"]
+        chosen = choose(config, suite, given, Inventory("cpu"), Local(), managed)
+        interpreter, notes = prepare(chosen, suite, given, "cpu")
+    return installed(Path(interpreter.path).parents[1]), "\n".join(notes)
 
 
 def with_sessions(project, tmp_path):

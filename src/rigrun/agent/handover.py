@@ -4,6 +4,8 @@ It may be in a project's `addopts`. So rigrun's own pytest processes must accept
 interpreter that has no rigrun.
 """
 
+from __future__ import annotations  # pytest 6 has no `Parser` or `Config`, and loads this too.
+
 from contextlib import suppress
 
 import pytest

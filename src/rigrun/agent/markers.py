@@ -1,5 +1,7 @@
 """rigrun's markers. Plain pytest and rigrun's own pytest processes both learn them from here."""
 
+from __future__ import annotations  # pytest 6 has no `Parser` or `Config`, and loads this too.
+
 import pytest
 
 MARKERS = (

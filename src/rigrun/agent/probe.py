@@ -23,6 +23,7 @@ def main(_args: list[str]) -> int:
         "pytest_version": _pytest_version(),
         "torch": str(build.get("__version__", "unknown" if torch else "")),
         "torch_dir": str(torch or ""),
+        "torch_stamp": _digest(_times(torch)) if torch else "",
         "torch_version_keys": [key for key, value in build.items() if value and key[0] != "_"],
         "abi": _abi(torch) if torch else None,
         "packages": _digest(packages),
@@ -45,6 +46,12 @@ def _packages() -> list[str]:
         with suppress(OSError):
             names.update(os.listdir(folder))  # noqa: PTH208
     return sorted(name for name in names if name.endswith((".dist-info", ".egg-info")))
+
+
+def _times(package: Path) -> list[int]:
+    """When its own files and its libraries were written. A build from source keeps its version."""
+    paths = sorted([*package.glob("*.py"), *package.glob("lib/*.so")])
+    return [path.lstat().st_mtime_ns for path in paths]
 
 
 def _digest(facts: object) -> str:

@@ -27,13 +27,11 @@ def choose(
     config: Config,
     suite: Suite,
     flags: RunFlags,
-    inventory: Inventory | DeviceKind,
+    inventory: Inventory,
     site: Site,
     managed: Managed,
 ) -> Interpreter | Environment:
     """An interpreter that is there, or an environment that may have to be built."""
-    if isinstance(inventory, str):
-        inventory = Inventory(inventory)
     here = isinstance(site, Local)
     picks_torch = bool(flags.torch or flags.torch_index)
     if flags.interpreter or not here or managed == "never":
@@ -117,15 +115,15 @@ def prepare(
     """The interpreter, built if need be and checked, and what the user should know of it."""
     managed = isinstance(chosen, Environment)
     found, notice = chosen.ensure() if isinstance(chosen, Environment) else (chosen, "")
-    verify(found, suite, flags, device, managed=managed)
+    _verify(found, suite, flags, device, managed=managed)
     notices = [notice, lock_notes.note(suite, found, managed=managed)]
     if found.torch and not vendors.suits(device, found.torch_version_keys):
         notices.append(f"torch {found.torch} was not built for {device}")
     return found, [notice for notice in notices if notice]
 
 
-def verify(
-    found: Interpreter, suite: Suite, flags: RunFlags, device: DeviceKind, *, managed: bool = False
+def _verify(
+    found: Interpreter, suite: Suite, flags: RunFlags, device: DeviceKind, *, managed: bool
 ) -> None:
     """A run under another Python, ABI or torch than it claims is a false green."""
     if flags.python not in (None, found.minor):

@@ -20,16 +20,19 @@ from rigrun.envs.uv import Uv, blaming_the_user
 
 _EXTENSIONS = ("torchvision", "torchaudio")
 """These are linked against one build of torch, and fail to load beside any other."""
-_COMPANIONS = re.compile(
-    r"torch(vision|audio|codec|ao|text|rec|tune|-tensorrt)?|(pytorch-)?triton(-rocm|-xpu)?"
-    r"|xformers|fbgemm-gpu(-genai)?"
+_TRITONS = (
+    *("triton", "triton-rocm", "triton-xpu"),
+    *("pytorch-triton", "pytorch-triton-rocm", "pytorch-triton-xpu"),
+)
+_COMPANIONS = (
+    *("torch", *_EXTENSIONS, *_TRITONS, "torchao", "torchcodec", "torchrec", "torchtext"),
+    *("torchtune", "torch-tensorrt", "xformers", "fbgemm-gpu", "fbgemm-gpu-genai"),
 )
 """The packages that PyTorch's indexes have in a build for each kind of device."""
-_PART_OF_TORCH = re.compile(
-    r"torch|(pytorch-)?triton(-rocm|-xpu)?|cuda-(toolkit|bindings)"
-    r"|nvidia-(cu(blas|da|dnn|fft|file|rand|solver|sparse)|nccl|nv(jitlink|shmem|tx)).*"
+_CUDA_LIBRARIES = re.compile(
+    r"nvidia-(cu(blas|da|dnn|fft|file|rand|solver|sparse)|nccl|nv(jitlink|shmem|tx)).*"
+    r"|cuda-(toolkit|bindings)"
 )
-"""What a build of torch brings with it, in versions of its own, if it needs them at all."""
 
 
 class _Unavailable(MachineError):
@@ -83,7 +86,9 @@ class Installation:
             except (_Unavailable, _Mismatch) as error:
                 if source is self.sources[-1]:
                     raise
-                console.say(f"trying the next source of torch: {text.first_line(str(error))}")
+                console.say(
+                    f"that will not do: {text.first_line(' '.join(str(error).split()), 400)}"
+                )
             if added := [name for name in self._installed() if name not in before]:
                 self.uv.run("pip", "uninstall", self.uv.python, *added)
         return self._notices
@@ -93,8 +98,9 @@ class Installation:
         locked = lock.plan(self.uv, interpreters.probe(f"{self.uv.folder}/bin/python").version)
         without: list[str] = []
         if self.over_lock and not torch.is_version(self.over_lock, locked.get("torch", "")):
-            without = [n for n in locked if _COMPANIONS.fullmatch(n) or _PART_OF_TORCH.fullmatch(n)]
-            self.wanted += (name for name in without if not _PART_OF_TORCH.fullmatch(name))
+            without = [n for n in locked if n in _COMPANIONS or _CUDA_LIBRARIES.match(n)]
+            # The new torch brings its own Triton and CUDA libraries, if it needs any.
+            self.wanted += sorted({*locked} & {*_COMPANIONS} - {"torch", *_TRITONS})
             if "torch" in locked:
                 self._notices.append(
                     f"torch {locked['torch']} of {lock.path.name} is replaced, as asked, and so are"
@@ -114,21 +120,38 @@ class Installation:
         uv = self.uv
         if source.driver:
             uv = replace(uv, env={**uv.env, "UV_CUDA_DRIVER_VERSION": source.driver})
-        console.say(f"installing {' '.join((source.requirement, *source.options))}")
+        console.say(f"installing {source}")
         request = [source.requirement, *source.options]
         if self.lock and not self.over_lock:
             request += self._keep_locked(self.lock)
         try:
+            fitting = self._fitting(uv, source, request)
             if source.origin:
-                self._install_from_index(source, request)
+                self._install_from_index(source, request, fitting)
             else:
-                uv.install(*request)
+                uv.install(*request, *fitting)
         except MachineError as error:
             raise _Unavailable(str(error)) from None
         self._add_the_rest(uv, source)
 
-    def _install_from_index(self, source: Source, request: list[str]) -> None:
-        self.uv.with_only(source.origin).install(*request, "--no-deps", *_prerelease(source))
+    def _fitting(self, uv: Uv, source: Source, request: list[str]) -> list[str]:
+        """The version of torch that the other requirements allow, if that can be told yet."""
+        if not self.wanted:
+            return []
+        try:
+            plan = uv.plan("pip", "install", *request, *self.wanted, *_with_its_index(source))
+        except MachineError as error:
+            if "No solution found" in str(error):
+                raise
+            return []  # A package may need torch even to tell what it requires.
+        return [f"torch=={plan['torch']}"] if plan.get("torch") else []
+
+    def _install_from_index(self, source: Source, request: list[str], fitting: list[str]) -> None:
+        only, alone = self.uv.with_only(source.origin), ("--no-deps", *_prereleases(source))
+        try:
+            only.install(*request, *fitting, *alone)
+        except MachineError:  # The plan may have seen a torch elsewhere, as in a find-links folder.
+            only.install(*request, *alone)
         self._add_companions(source, request)
         try:
             self.uv.install(*request, *self._keep_companions())
@@ -141,10 +164,9 @@ class Installation:
         uv would take any name from the first index that has it, and PyTorch's has old copies of
         common packages. So uv only plans with that index, and the plan's companions are installed.
         """
-        index = ("--index", source.origin)
-        both = (*index, "--index-strategy=unsafe-first-match", *_prerelease(source))
+        both = _with_its_index(source)
         for name, version in self.uv.plan("pip", "install", *request, *both).items():
-            if not (version and _COMPANIONS.fullmatch(name)):
+            if not (version and name in _COMPANIONS):
                 continue
             pin = (f"{name}=={version}", "--no-deps")
             if name not in ("torch", *_EXTENSIONS):
@@ -154,8 +176,8 @@ class Installation:
                 self.uv.with_only(source.origin).install(*pin)
             except MachineError as error:
                 raise _Mismatch(
-                    f"{name} must come from the same build as torch, and torch's index has none"
-                    f" that fits; choose another index or torch\n{error}"
+                    f"torch's index has no {name} that fits, and one from elsewhere would be of"
+                    f" another build; choose another index or torch\n{error}"
                 ) from None
 
     def _add_the_rest(self, uv: Uv, source: Source | None = None) -> None:
@@ -180,19 +202,19 @@ class Installation:
         """What is installed stays, and what is added takes the lock file's version, if any."""
         pins = lock.versions
         if self.over_lock:
-            pins = {n: v for n, v in pins.items() if not _COMPANIONS.fullmatch(n)}
+            pins = {n: v for n, v in pins.items() if n not in _COMPANIONS}
         for name, package in self._installed().items():
             pins[name] = "" if _folder_of(package)[0] else package.version
-        return self._constraints("locked", {n: v for n, v in pins.items() if v})
+        return self._constraints("locked", [f"{n}=={v}" for n, v in pins.items() if v])
 
     def _keep_companions(self) -> list[str]:
-        pins = {n: p.version for n, p in self._installed().items() if _COMPANIONS.fullmatch(n)}
+        pins = [f"{n}=={p.version}" for n, p in self._installed().items() if n in _COMPANIONS]
         return self._constraints("torch", pins)
 
-    def _constraints(self, name: str, versions: dict[str, str]) -> list[str]:
+    def _constraints(self, name: str, lines: list[str]) -> list[str]:
         path = self.uv.folder / f"{name}-constraints.txt"
         with files.replacing(path) as file:
-            file.writelines(f"{package}=={version}\n" for package, version in versions.items())
+            file.write("\n".join(lines))
         return ["--constraints", path.as_uri()]  # uv would split a path at its spaces.
 
     def _installed(self) -> dict[str, metadata.Distribution]:
@@ -222,8 +244,16 @@ class Installation:
                 check_names("extra", project.extras, provided, project.folder)
 
 
-def _prerelease(source: Source) -> tuple[str, ...]:
-    return ("--prerelease=allow",) if source.prerelease else ()
+def _with_its_index(source: Source) -> list[str]:
+    """The options under which uv looks in torch's index first, and then in the others."""
+    if not source.origin:
+        return []
+    return ["--index", source.origin, "--index-strategy=unsafe-first-match", *_prereleases(source)]
+
+
+def _prereleases(source: Source) -> list[str]:
+    names = _COMPANIONS if source.prerelease else ()
+    return [f"--prerelease-package={name}=allow" for name in names]
 
 
 def _folder_of(package: metadata.Distribution) -> tuple[Path | None, bool]:

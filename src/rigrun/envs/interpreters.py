@@ -30,6 +30,8 @@ class Interpreter(msgspec.Struct, frozen=True):
     pytest_version: str = ""
     torch: str = ""
     torch_dir: str = ""
+    torch_stamp: str = ""
+    """It changes when torch is installed or built again."""
     torch_version_keys: tuple[str, ...] = ()
     """The names that are set in its `torch.version`."""
     abi: int | None = None

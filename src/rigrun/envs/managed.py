@@ -62,7 +62,7 @@ class Environment:
     def contents(self) -> list[str]:
         """What it is made of, in words."""
         locked = [self.lock.path.name] if self.lock else []
-        torch = [" ".join((source.requirement, *source.options)) for source in self.torch[:1]]
+        torch = [str(source) for source in self.torch[:1]]
         groups = [f"group {group}" for group in self.project.groups]
         extras = [f"extra {extra}" for extra in self.project.extras]
         if self.lock and not self.over_lock and "torch" in self.lock.versions:

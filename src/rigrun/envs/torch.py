@@ -38,6 +38,14 @@ class Source(NamedTuple):
     notice: str = ""
     """What to tell the user if torch came from here."""
 
+    def __str__(self) -> str:
+        if self.origin:
+            return f"{self.requirement} from {re.sub('//[^/]*@', '//', self.origin)}"
+        if self.options:
+            driver = f", for driver {self.driver}" if self.driver else ""
+            return f"{self.requirement} from PyTorch's index ({' '.join(self.options)}{driver})"
+        return self.requirement + ("" if "@" in self.requirement else " from the default index")
+
 
 def sources(choice: Torch, inventory: Inventory, python: str, abi: int | None) -> list[Source]:
     build = (choice.build or "").strip()
@@ -72,7 +80,7 @@ def sources(choice: Torch, inventory: Inventory, python: str, abi: int | None) -
 
 def _for_the_cpu(versions: SpecifierSet, python: str, index: str | None) -> list[Source]:
     local, requirement = _local_cpu_wheels(python), f"torch{versions}"
-    at_hand = [_wheel(str(local[v])) for v in sorted(versions.filter(local))[-1:]]
+    at_hand = [_wheel(str(local[v])) for v in sorted(versions.filter(local), reverse=True)]
     index = index or os.environ.get("RIGRUN_TORCH_CPU_INDEX", "")
     cpu = Source(requirement, () if index else ("--torch-backend", "cpu"), index)
     others = SpecifierSet(",".join(f"!={version}" for version in local))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rigrun.base import commands
+from rigrun.base import commands, text
 from rigrun.base.errors import MachineError, UsageError
 
 _SECONDS = 3600
@@ -35,7 +35,12 @@ class Uv:
         env = {name: value for name, value in self.env.items() if name not in _NOT_OBEYED}
         env["UV_PROJECT_ENVIRONMENT"] = str(self.folder)
         argv = [find_uv_bin(), "--color=never", *args]
-        return commands.ask(argv, timeout=_SECONDS, env=env, cwd=self.cwd).stderr
+        answer = commands.ask(argv, timeout=_SECONDS, check=False, env=env, cwd=self.cwd)
+        if answer.status:
+            error = re.search(r"^error: (.*)", answer.stderr, re.MULTILINE | re.DOTALL)
+            said = text.clip(error[1].strip(), 4000) if error else answer.complaint
+            raise MachineError(f"uv {commands.describe(answer.status)}: {said}")
+        return answer.stderr
 
     @property
     def python(self) -> str:
