@@ -43,6 +43,36 @@ def test_a_fault_on_the_other_node_costs_one_test(project, cluster):
     assert len(list(result.out.glob("slurm/*/shard-1/logs/worker-1-rank?.log"))) == 4
 
 
+OUTER_JOB = {
+    "SLURM_MEM_PER_CPU": "100",
+    "SLURM_MEM_PER_NODE": "200",
+    "SLURM_CPU_BIND": "quiet,mask_cpu:0xF0000000",
+}
+RECORD = """
+    import os
+
+    def test_it():
+        print(*os.environ, file=open("seen", "a"))
+"""
+
+
+def test_the_variables_of_the_submitters_own_job_stay_behind(project, cluster):
+    project.write("test_a.py", RECORD)
+    outer = {"SLURM_JOB_ID": "999", "SLURM_GPUS_PER_TASK": "8", "SRUN_CPUS_PER_TASK": "64"}
+    result = project.pytest(*CPU, "--nodes", 2, env=OUTER_JOB | outer | {"PMI_RANK": "0"})
+    assert (result.code, len(project.lines("seen"))) == (0, 2), result
+    names = set(project.read("seen").split())
+    assert names & {"SLURM_CONF", "SLURM_MEM_PER_CPU", "PMI_RANK"} == {"SLURM_CONF"}
+
+
+def test_ranks_start_in_a_job_of_the_users_own_that_has_inherited_them(project, cluster):
+    project.write("test_a.py", RECORD)
+    script = "rigrun pytest --device cpu --nodes 2"
+    argv = ("sbatch", "--wait", "--nodes=2", "--output=log", "--wrap", script)
+    result = project.run(*argv, env=OUTER_JOB)
+    assert (result.code, len(project.lines("seen"))) == (0, 2), project.read("log")
+
+
 def test_a_rank_that_hangs_on_the_other_node_leaves_its_stack(project, cluster):
     project.write(
         "test_a.py",

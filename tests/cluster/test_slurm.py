@@ -240,6 +240,25 @@ def test_a_gpu_job_gets_its_gpus_and_fails_on_a_node_that_lost_them(project, clu
     assert "No devices were found" in result.output
 
 
+@pytest.mark.parametrize(
+    ("settings", "cpus"),
+    [
+        ('partition = "large"', "8"),
+        ('partition = "closed"', "2"),
+        ('partition = "generous"', "1"),
+        ('partition = "large", options = ["--cpus-per-gpu=3"]', "1"),
+    ],
+    ids=["several", "what the nodes have", "the cluster's default", "the user's option"],
+)
+def test_each_gpu_gets_several_cpus_unless_someone_else_has_said(project, cluster, settings, cpus):
+    project.write("rigrun.toml", f"slurm = {{ gpus = 2, {settings} }}")
+    running = project.start("rigrun", "pytest", "--slurm", "--device=cuda")
+    wait_for(lambda: cluster.queue() or running.process.poll() is not None)
+    asked = cluster.ask("squeue", "--noheader", "--Format=cpus-per-task")
+    running.process.terminate()
+    assert (running.finish().code, asked) == (143, cpus), running.output
+
+
 def test_a_dry_run_shows_the_submission_and_writes_nothing(project):
     project.write(
         "rigrun.toml",

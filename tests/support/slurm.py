@@ -1,4 +1,4 @@
-"""A real Slurm of two nodes on loopback, each with two stand-in GPUs."""
+"""A real Slurm of two nodes on loopback, each with two stand-in GPUs. A third is down."""
 
 import getpass
 import os
@@ -43,6 +43,9 @@ KillWait=5
 GresTypes=gpu
 NodeName=one NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=2 Gres=gpu:2
 NodeName=two NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=2 Gres=gpu:2
+NodeName=large NodeHostname=127.0.0.1 Port={ports[3]} CPUs=64 Gres=gpu:h100:8 State=DOWN
+PartitionName=large Nodes=large
+PartitionName=generous Nodes=large DefCpuPerGPU=6
 PartitionName=main Nodes=one,two Default=YES OverSubscribe=EXCLUSIVE
 PartitionName=crowded Nodes=one,two
 PartitionName=closed Nodes=one,two State=DOWN
@@ -104,7 +107,7 @@ def running():
         key = base / "munge.key"
         key.write_bytes(os.urandom(128))
         key.chmod(0o600)
-        host, ports = socket.gethostname().partition(".")[0], _free_ports(3)
+        host, ports = socket.gethostname().partition(".")[0], _free_ports(4)
         settings = SETTINGS.format(base=base, host=host, ports=ports, user=getpass.getuser())
         (base / "slurm.conf").write_text(settings)
         (base / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")

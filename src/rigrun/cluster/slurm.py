@@ -31,18 +31,23 @@ _STATES: dict[str, State] = {
     **dict.fromkeys(("CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"), "stopped"),
     **dict.fromkeys(("BOOT_FAIL", "DEADLINE", "REVOKED", "SPECIAL_EXIT"), "stopped"),
 }
+_CPUS_PER_GPU = 4
+_ABOUT_CPUS = re.compile(r"-[cn]|--(cpus-per|mincpus|ntasks|tres-per-task|exclusive)")
+_DEFAULTS_ABOUT_CPUS = ("SBATCH_CPUS_PER_GPU", "SBATCH_TRES_PER_TASK", "SBATCH_EXCLUSIVE")
+_OF_A_JOB = re.compile(r"(SLURMD?|SRUN|PMIX?)_(?!MCA_)")
+_OF_THE_CLIENT = re.compile(r"SLURM_(CONF|CONF_SERVER|JWT|SACK_\w+|CLUSTERS|HINT|MPI_TYPE)")
 _FORGOTTEN = Task("forgotten", "FORGOTTEN")
 """Slurm no longer lists a job some minutes after its end."""
 
 
-def command(order: Order) -> list[str]:
+def command(order: Order, cpus_per_gpu: int = _CPUS_PER_GPU) -> list[str]:
     slurm = order.config.slurm
     settings = {
         "job-name": f"rigrun-{order.name}"[:100],
         "array": f"1-{order.count}",
         "nodes": order.nodes,
         "ntasks-per-node": 1,
-        "cpus-per-task": slurm.cpus,
+        "cpus-per-task": slurm.cpus or (_chooses_cpus(order) and order.gpus * cpus_per_gpu),
         "gres": order.gpus and f"{slurm.gres}:{order.gpus}",
         "partition": slurm.partition,
         "time": slurm.time and math.ceil(slurm.time / 60),
@@ -52,6 +57,36 @@ def command(order: Order) -> list[str]:
     given = [f"--{name}={value}" for name, value in settings.items() if value]
     requeue = ["--requeue", "--open-mode=append"] if order.resumes else ["--no-requeue"]
     return ["sbatch", "--parsable", *requeue, *given, *slurm.options]
+
+
+def _chooses_cpus(order: Order) -> bool:
+    """Whether the user leaves it to us. Slurm would give one CPU, however many GPUs a job has."""
+    slurm = order.config.slurm
+    said = any(map(_ABOUT_CPUS.match, slurm.options)) or os.environ.keys() & _DEFAULTS_ABOUT_CPUS
+    return bool(order.gpus and not (slurm.cpus or said))
+
+
+def _cpus_per_gpu(order: Order) -> int:
+    """No more than any node has for each of its GPUs, and 0 if the cluster has its own default."""
+    slurm = order.config.slurm
+
+    def ask(*argv: str) -> str:
+        with suppress(MachineError):  # If the controller is down, sbatch says so.
+            return commands.ask(argv, timeout=_ANSWER_SECONDS, env=_without_filters()).stdout
+        return ""
+
+    partition = [slurm.partition] if slurm.partition and "," not in slurm.partition else []
+    settings = ask("scontrol", "show", "config") + ask("scontrol", "show", "partition", *partition)
+    if "DefCpuPerGPU=" in settings:
+        return 0
+    shares = []
+    chosen = [f"--partition={slurm.partition}"] if slurm.partition else []
+    for line in ask("sinfo", "--noheader", "--exact", "--format=%c %G", *chosen).splitlines():
+        cpus, _, resources = line.partition(" ")  # 64 gpu:a100:4(S:0-1),gpu:t4:2
+        pattern = rf"(?:^|,){re.escape(slurm.gres.partition(':')[0])}:(?:[^:,(]+:)*(\d+)(?=[,(]|$)"
+        if cpus.isdigit() and (gpus := sum(map(int, re.findall(pattern, resources.strip())))):
+            shares.append(max(1, int(cpus) // gpus))
+    return min([_CPUS_PER_GPU, *shares])
 
 
 class _Array:
@@ -121,11 +156,14 @@ class _Array:
 def submit(order: Order, env: Mapping[str, str]) -> Iterator[_Array]:
     if missing := [name for name in ("sbatch", "squeue", "scancel") if not shutil.which(name)]:
         raise MachineError(f"--slurm needs {', '.join(missing)} on PATH; run it on a login node")
+    sbatch = command(order, _cpus_per_gpu(order)) if _chooses_cpus(order) else command(order)
+    # sbatch would pass on what describes a job that we are in, and the new job's srun obey it.
+    env = {k: v for k, v in env.items() if _OF_THE_CLIENT.fullmatch(k) or not _OF_A_JOB.match(k)}
     # Nothing may stop us between the submission and our learning the job's id.
     with deadlines.cleaning_up(), tempfile.NamedTemporaryFile(prefix="rigrun-") as file:
         file.write(os.fsencode(order.script))
         file.flush()
-        answer = commands.ask([*command(order), file.name], timeout=_ANSWER_SECONDS, env=env)
+        answer = commands.ask([*sbatch, file.name], timeout=_ANSWER_SECONDS, env=env)
         array = _Array(answer.stdout, order)
         # This cancels the array when its input closes, so it covers `kill -9` as well.
         guard = subprocess.Popen(
@@ -151,7 +189,8 @@ def submit(order: Order, env: Mapping[str, str]) -> Iterator[_Array]:
 
 def _without_filters() -> dict[str, str]:
     """A default such as SQUEUE_PARTITION would hide the job, which would seem to have ended."""
-    return {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    filters = ("SQUEUE_", "SCANCEL_", "SINFO_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(filters)}
 
 
 def nodes(count: int) -> Nodes:
@@ -172,4 +211,6 @@ def _scontrol(*what: str) -> str:
 
 def _srun(node: str) -> tuple[str, ...]:
     one_task = ("--nodes=1", "--ntasks=1", f"--nodelist={node}")
-    return ("srun", *one_task, "--whole", "--overlap", "--mpi=none", "--export=ALL", "--quiet")
+    # The user's own job may have inherited SLURM_MEM_* and SLURM_CPU_BIND, which these outrank.
+    everything = ("--whole", "--mem=0", "--cpu-bind=none", "--overlap")
+    return ("srun", *one_task, *everything, "--mpi=none", "--export=ALL", "--quiet")
