@@ -9,7 +9,7 @@
 #   "python-discovery>=1.9",
 #   "rich>=13",
 #   "tomli>=2; python_version < '3.11'",
-#   "uv>=0.8",
+#   "uv>=0.12.1",
 # ]
 # ///
 """A session for every cell of every suite, and the project's own checks.

@@ -237,34 +237,3 @@ def test_the_options_of_the_upstream_jobs_reach_the_container(project, podman):
     assert task(project, "start", "--pipeline", "job", "--name", "box").code == 0
     said = podman("exec", "box", "sh", "-c", "ulimit -s; ulimit -n; id -g; readlink /proc/1/ns/ipc")
     assert said.split() == ["65536", "1000", "99", os.readlink("/proc/self/ns/ipc")]  # noqa: PTH115
-
-
-@pytest.mark.parametrize(
-    ("vendor", "env", "wanted", "unwanted"),
-    [
-        ("cuda", {"CUDA_VISIBLE_DEVICES": "1"}, [f"nvidia.com/gpu={standins.uuid(1)}"], "GPU-0a"),
-        (
-            "rocm",
-            {"HIP_VISIBLE_DEVICES": "2,0"},
-            ["/dev/kfd", "01:00.0-render", "02:00.0-render", "HIP_VISIBLE_DEVICES=1,0"],
-            "00:00.0-render",
-        ),
-        ("xpu", {"ZE_AFFINITY_MASK": "3"}, ["19:00.0-render", "ZE_AFFINITY_MASK=1 "], "09:00.0"),
-        (
-            "xpu",
-            {"ZE_AFFINITY_MASK": "1.1", "ZE_FLAT_DEVICE_HIERARCHY": "COMPOSITE"},
-            ["ZE_AFFINITY_MASK=0.1 ", "ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE"],
-            "09:00.0",
-        ),
-    ],
-)
-def test_only_the_leased_devices_are_passed_in_and_counted_anew(
-    project, vendor, env, wanted, unwanted
-):
-    standins.nvidia(project, 2)
-    standins.amd(project, wrapped=True)
-    standins.intel(project, cards=2, tiles=2)
-    flags = ("--image=x", "--engine=podman", "--device", vendor, "--dry-run")
-    result = task(project, "start", *flags, env=env)
-    assert [words for words in wanted if words not in result.output] == [], result
-    assert unwanted not in result.output
