@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 from obstore.store import S3Store
 
-from support import kit
+from support import kit, standins
 from support.harness import SCRIPTS, need, wait_for
 
 IMAGE = "localhost/rigrun-test:1"
@@ -29,6 +29,22 @@ def only_our_servers(project):
     for name in [name for name in project.env if "proxy" in name.lower()]:
         del project.env[name]
     project.env["TMPDIR"] = str(project.bin)
+    # Nor may a login in the home folder, Azure's CLI, or a cloud's metadata service.
+    files = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG")
+    project.env |= {name: str(project.bin / name.lower()) for name in files}
+    standins.script(project, "az", "echo \"Please run 'az login' to setup account.\" >&2; exit 1")
+    with socket.socket() as closed:  # Bound and not listening, so it refuses.
+        closed.bind(("127.0.0.1", 0))
+        project.env |= metadata_at(f"http://127.0.0.1:{closed.getsockname()[1]}")
+        yield
+
+
+def metadata_at(url):
+    """The variables that move each cloud's metadata service, for obstore and the vendors' SDKs."""
+    aws = ("AWS_METADATA_ENDPOINT", "AWS_EC2_METADATA_SERVICE_ENDPOINT")
+    google = ("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP")
+    hosts = dict.fromkeys(google, url.removeprefix("http://"))
+    return dict.fromkeys((*aws, "AZURE_MSI_ENDPOINT", "IDENTITY_ENDPOINT"), url) | hosts
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from support.kit import HOSTILE, configure, job, serve
+from support.kit import HOSTILE, configure, job, seen, serve
 
 KEYS = {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "not-a-real-secret"}
 
@@ -38,13 +38,24 @@ def test_files_reach_s3_whole_and_without_secrets_each_with_a_link(project, buck
     assert sorted(map(unquote, links(result))) == [f"{base}/{name}", f"{base}/run/large.bin"]
 
 
-def test_a_refused_upload_prints_no_link_and_keeps_the_files_and_the_verdict(project, bucket):
-    configure(project, 'suites = ["good"]\nupload = "s3://logs/refused"')
+@pytest.mark.parametrize("exclude", ["[]", "['*.jsonl']"])
+def test_a_store_that_refuses_is_found_before_the_suites_and_said_once(project, bucket, exclude):
+    table = f'{{ to = "s3://logs/refused", exclude = {exclude} }}'
+    configure(project, f'suites = ["env"]\nupload = {table}\nteardown = [{{ run = "touch down" }}]')
     result = job(project, env={"AWS_SECRET_ACCESS_KEY": "the-wrong-secret"})
+    assert (result.code, result.summary["verdict"], seen(project)) == (3, "broken", []), result
+    (problem,) = (each for each in result.summary["problems"] if "403" in each["text"])
+    assert "no suite was run, because s3://logs/refused takes no file" in problem["text"]
+    assert "== upload" not in result.output
+    assert (project.read("down"), bucket.read("refused")) == ("", {})
+
+
+def test_a_store_that_refuses_only_later_prints_no_link_and_keeps_the_verdict(project):
+    configure(project, 'suites = ["env"]\nupload = "s3://b/p"')
+    with serve(lambda *_: (403 if seen(project) else 200, {"ETag": "x"}, b"")) as url:
+        result = job(project, env=KEYS | {"AWS_ENDPOINT_URL": url})
     assert (result.code, result.summary["verdict"]) == (3, "broken"), result
-    assert "PASSED good" in result.output
-    assert "http://" not in result.output
-    assert (result.counts["passed"], bucket.read("refused")) == (1, {})
+    assert (result.counts["passed"], "PASSED env" in result.output, links(result)) == (1, True, [])
 
 
 def test_a_busy_store_is_tried_again_and_only_what_arrived_gets_a_link(project):

@@ -93,9 +93,10 @@ class _PipelineRun:
             with self._journal.blaming(), deadlines.within(self._flow.limit):
                 self._begin()
                 if self._plan.flags.slurm:
+                    uploader.try_store()
                     sharded.run(submission.of(self._plan), self._flow)
                 else:
-                    self._work()
+                    self._work(uploader)
             with deadlines.cleaning_up():
                 self._wind_up(uploader)
                 self._held.close()
@@ -112,7 +113,7 @@ class _PipelineRun:
     def _run_cells(self, requests: Sequence[Request]) -> list[Report | None]:
         return self._flow.run_cells(requests, together=self._plan.overlaps)
 
-    def _work(self) -> None:
+    def _work(self, uploader: Uploader) -> None:
         plan, pipeline = self._plan, self._plan.pipeline
         with files.writing(plan.scratch):
             plan.scratch.mkdir(mode=0o700)
@@ -135,6 +136,7 @@ class _PipelineRun:
         self._steps = Steps(plan, self._flow.logs, site)
         self._steps.export({**plan.env, **site.env})  # An ENTRYPOINT may have added to a path.
         self._steps.run(pipeline.setup, self._settings)
+        uploader.try_store()  # Not sooner, since a step may log in.
 
         if pipeline.max_memory is not None and lease.devices:
             with timed("wait for idle devices"):
@@ -191,12 +193,12 @@ class _PipelineRun:
         with journal.blaming():
             for note in uploader.absent_folders():
                 journal.write(Note(note))
-            if plan.upload.to or teardown:
+            if uploader.wanted or teardown:
                 self._flow.write_interim()
         with journal.blaming():
             self._settings.close()
         with deadlines.cleaning_up(_GRACE_SECONDS):
-            if plan.upload.to:
+            if uploader.wanted:
                 share = 0.6 if teardown else 1
                 with journal.blaming(), deadlines.cleaning_up(_GRACE_SECONDS * share):
                     uploader.send_all(self._flow.parts)

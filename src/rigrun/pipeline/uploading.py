@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rigrun.base import deadlines
+from rigrun.base.errors import MachineError
 from rigrun.gate.summary import Judged
 from rigrun.pipeline.plan import Plan
 from rigrun.pipeline.steps import timed
@@ -20,14 +21,36 @@ class Uploader:
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._upload = plan, plan.upload
+        self.wanted = bool(plan.upload.to)
+        """Whether there is a store, and it has not refused the trial."""
         self._sent: dict[str, Path] = {}
+
+    def try_store(self) -> None:
+        """Find a wrong address or login before the suites run.
+
+        The journal so far is the trial, since it is replaced later and an account may not delete.
+        """
+        if not self.wanted:
+            return
+        try:
+            if transfer.is_excluded(journal.NAME, self._upload):
+                transfer.check(self._upload)
+            else:
+                found = {journal.NAME: self._plan.out / journal.NAME}
+                transfer.send(found, self._upload, self._plan.pipeline.step_timeout, quiet=True)
+        except MachineError as error:
+            self.wanted = False
+            raise MachineError(
+                f"no suite was run, because {self._upload.to} takes no file; correct its address"
+                f" or login, or use --upload none. {error}"
+            ) from None
 
     def absent_folders(self) -> list[str]:
         """A note for each of `folders` that is missing. No fault: tests may not have made it."""
         return [
             f"upload.folders.{prefix} was not uploaded: {folder} is not a folder"
             for prefix, folder in self._upload.folders.items()
-            if self._upload.to and not os.path.isdir(folder)  # noqa: PTH112
+            if self.wanted and not os.path.isdir(folder)  # noqa: PTH112
         ]
 
     def send_all(self, parts: Sequence[Judged]) -> None:

@@ -16,15 +16,11 @@ from urllib.parse import quote, unquote, urlsplit
 from rigrun.base import files, text
 from rigrun.base.errors import MachineError, UsageError, unknown
 from rigrun.config.upload import Upload
+from rigrun.upload import logins
 
 CHUNK = 8 << 20
 
 _RETRIES = 4
-_CREDENTIALS = {
-    "s3": "AWS_ACCESS_KEY_ID|AWS_WEB_IDENTITY_TOKEN_FILE|AWS_CONTAINER_CREDENTIALS_.*",
-    "gs": "GOOGLE_APPLICATION_CREDENTIALS|GOOGLE_SERVICE_ACCOUNT.*",
-    "az": "AZURE_STORAGE_.*(KEY|TOKEN)|AZURE_CLIENT_SECRET|AZURE_FEDERATED_TOKEN_FILE",
-}
 _ENDPOINTS = {
     "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
     "gs": (),
@@ -45,8 +41,8 @@ class Store(Protocol):
 def validate(upload: Upload) -> None:
     """Refuse a wrong address before the tests run, rather than after."""
     scheme, found, rest = upload.to.partition("://")
-    if found and scheme not in (*_CREDENTIALS, "file"):
-        raise UsageError(f"{upload.to}: {unknown('scheme', scheme, (*_CREDENTIALS, 'file'))}")
+    if found and scheme not in (*_ENDPOINTS, "file"):
+        raise UsageError(f"{upload.to}: {unknown('scheme', scheme, (*_ENDPOINTS, 'file'))}")
     if found and scheme != "file" and not re.match(r"[\w.-]+(/|$)", rest):
         raise UsageError(f"{upload.to}: write {scheme}://BUCKET/PREFIX")
     if upload.endpoint and not re.match(r"https?://\w|https?://\[", upload.endpoint):
@@ -70,31 +66,23 @@ def connect(upload: Upload) -> Store:
         return _Folder(folder, upload.link or folder.as_uri())
     scheme, _, rest = upload.to.partition("://")
     bucket, _, prefix = rest.strip("/").partition("/")
-    # Without credentials, the library would spend minutes on a metadata service that may not exist.
-    present = (name for name, value in os.environ.items() if value)
-    if not (
-        upload.machine_credentials or any(re.fullmatch(_CREDENTIALS[scheme], n) for n in present)
-    ):
-        example = _CREDENTIALS[scheme].partition("|")[0].replace(".*(KEY", "ACCOUNT_KEY")
-        raise MachineError(
-            f"upload: no credentials for {scheme}:// are set, such as {example};"
-            " to use the machine's own identity, set machine_credentials"
-        )
-    endpoint = upload.endpoint or next(filter(None, map(os.environ.get, _ENDPOINTS[scheme])), "")
-    endpoint = endpoint.rstrip("/")
     with _blamed():
-        client, base = _client(scheme, bucket, endpoint)
+        client, base = _client(scheme, bucket, upload)
     return _Bucket(client, prefix, upload.link or f"{base}/{quote(prefix)}")
 
 
-def _client(scheme: str, bucket: str, endpoint: str) -> tuple[Any, str]:
+def _client(scheme: str, bucket: str, upload: Upload) -> tuple[Any, str]:
     """obstore's client, and the bucket's web address."""
     try:
         from obstore import store
     except ImportError:
         raise MachineError(f"{scheme}:// needs obstore: pip install 'rigrun[upload]'") from None
+    login = dict(logins.settings(scheme, machine=upload.machine_credentials))
+    given = [upload.endpoint, *map(os.environ.get, _ENDPOINTS[scheme]), login.pop("endpoint", "")]
+    endpoint = next(filter(None, given), "").rstrip("/")
     backoff = {"init_backoff": timedelta(seconds=0.25), "max_backoff": timedelta(seconds=15)}
     settings: dict[str, Any] = {
+        **login,
         "client_options": {"allow_http": endpoint.startswith("http://"), "timeout": "5m"},
         "retry_config": {
             "max_retries": _RETRIES,
@@ -112,9 +100,7 @@ def _client(scheme: str, bucket: str, endpoint: str) -> tuple[Any, str]:
     if scheme == "gs":
         base = endpoint or "https://storage.cloud.google.com"
         return store.GCSStore(bucket, **settings), f"{base}/{bucket}"
-    base = (
-        endpoint or f"https://{os.environ.get('AZURE_STORAGE_ACCOUNT_NAME')}.blob.core.windows.net"
-    )
+    base = endpoint or f"https://{login.get('account_name')}.blob.core.windows.net"
     return store.AzureStore(bucket, **settings), f"{base}/{bucket}"
 
 

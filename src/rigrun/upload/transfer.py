@@ -23,8 +23,7 @@ _MOST_FAILURES = 16
 
 def gather(folder: Path, upload: Upload, prefix: str = "") -> dict[str, Path]:
     """The files under `folder` by their keys. What is left out, unless by `exclude`, is named."""
-    patterns, inside = [_at_any_depth(p) for p in upload.exclude if p], folder.resolve()
-    target = stores.folder_of(upload)
+    inside, target = folder.resolve(), stores.folder_of(upload)
     found = {}
 
     def leave_out(path: object, why: object) -> None:
@@ -40,7 +39,7 @@ def gather(folder: Path, upload: Upload, prefix: str = "") -> dict[str, Path]:
                 leave_out(Path(parent, name), "the upload goes there")
         for path in sorted(Path(parent, name) for name in (*names, *links)):
             key = path.relative_to(folder).as_posix()
-            if globs.matches(key, patterns):
+            if is_excluded(key, upload):
                 continue
             if not path.is_file():
                 leave_out(path, "a link to a folder" if path.name in links else "not a file")
@@ -50,6 +49,10 @@ def gather(folder: Path, upload: Upload, prefix: str = "") -> dict[str, Path]:
             else:
                 found[text.shown(f"{prefix}/{key}".lstrip("/"))] = path
     return found
+
+
+def is_excluded(key: str, upload: Upload) -> bool:
+    return globs.matches(key, [_at_any_depth(pattern) for pattern in upload.exclude if pattern])
 
 
 def _at_any_depth(pattern: str) -> str:
