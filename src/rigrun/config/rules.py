@@ -3,11 +3,12 @@
 from rigrun.base.errors import unknown
 from rigrun.config.values import Record, Values, Words
 
-EVENT_ALIASES = {
+_ALIASES = {
     "merge_request_event": "pull_request",
     "external_pull_request_event": "pull_request",
     "pull_request_target": "pull_request",
     "web": "workflow_dispatch",
+    "ui": "workflow_dispatch",
 }
 """Other names for an event. A rule treats each as the event that it maps to."""
 
@@ -23,7 +24,12 @@ _GITLAB_EVENTS = """
     ondemand_dast_validation parent_pipeline pipeline pipeline_execution_policy_schedule
     security_orchestration_policy trigger webide
 """
-_EVENTS = {*EVENT_ALIASES, *_GITHUB_EVENTS.split(), *_GITLAB_EVENTS.split()}
+_BUILDKITE_EVENTS = "trigger_job"
+_EVENTS = {*_ALIASES, *f"{_GITHUB_EVENTS} {_GITLAB_EVENTS} {_BUILDKITE_EVENTS}".split()}
+
+
+def canonical(event: str) -> str:
+    return _ALIASES.get(event, event)
 
 
 class Rules(Record, frozen=True):

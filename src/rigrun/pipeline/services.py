@@ -1,0 +1,149 @@
+"""What GitHub Actions, Buildkite and GitLab tell a job about why it runs."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_BEHIND = {
+    "merge_group": "pull_request",
+    **dict.fromkeys(("workflow_run", "parent_pipeline", "pipeline", "trigger_job")),
+}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a service has said. It has not said what is empty, or None."""
+
+    event: str = ""
+    """In the service's own word. Empty outside CI."""
+    behind: str | None = ""
+    """The event that this one follows from, such as a merge queue's pull request.
+
+    Empty if there is no such event, and None if the service does not say which it was.
+    """
+    pr: str = ""
+    commit: str = ""
+    branch: str = ""
+    title: str | None = None
+    labels: tuple[str, ...] | None = None
+    fork: bool | None = None
+    """Whether the repository that runs the job is itself a fork."""
+    base: str = ""
+    head: str = "HEAD"
+    """The commit whose changes from `base` count. It need not be the one that is checked out."""
+
+
+def read() -> Facts:
+    told = (service() for service in (_buildkite, _github, _gitlab))
+    return next((facts for facts in told if facts != Facts()), Facts())
+
+
+def behind(event: str) -> str | None:
+    """`Facts.behind`, as far as an event's name tells it."""
+    return _BEHIND.get(event, "")
+
+
+def split_labels(listed: str | None) -> tuple[str, ...] | None:
+    return None if listed is None else tuple(filter(None, map(str.strip, listed.split(","))))
+
+
+def _github() -> Facts:
+    event, payload = _get("GITHUB_EVENT_NAME"), _github_payload()
+    request, queue = _dig(payload, "pull_request"), _dig(payload, "merge_group")
+    commented = _dig(payload, "issue", "pull_request")
+    cause = "pull_request" if commented else _dig(payload, "workflow_run", "event")
+    if event == "push":
+        base, head = _dig(payload, "before"), _dig(payload, "after")
+    elif queue:
+        base, head = _dig(queue, "base_sha"), _dig(queue, "head_sha")
+    else:
+        base = _dig(request, "base", "sha") or _remote(_get("GITHUB_BASE_REF"))
+        head = _dig(request, "head", "sha")
+    if event == "pull_request_target" and not head:
+        head = f"refs/pull/{_dig(request, 'number')}/head"  # What is checked out is the base.
+
+    labels = (str(_dig(label, "name")) for label in _dig(request, "labels") or ())
+    return Facts(
+        event,
+        cause or behind(event),
+        pr=str(_dig(request, "number") or ""),
+        commit=str(_dig(request, "head", "sha") or _get("GITHUB_SHA")),
+        branch=_get("GITHUB_HEAD_REF") or _get("GITHUB_REF_NAME"),
+        title=str(_dig(request, "title") or "") if request else None,
+        labels=tuple(labels) if request else None,
+        fork=_dig(payload, "repository", "fork"),
+        base=str(base or ""),
+        head=str(head or "HEAD"),
+    )
+
+
+def _github_payload() -> object:
+    if path := _get("GITHUB_EVENT_PATH"):
+        with suppress(OSError, ValueError):
+            return json.loads(Path(path).read_bytes())
+    return None
+
+
+def _gitlab() -> Facts:
+    event, number = _get("CI_PIPELINE_SOURCE"), _get("CI_MERGE_REQUEST_IID")
+    title = os.environ.get("CI_MERGE_REQUEST_TITLE")
+    # A request that has no labels lacks their variable, as does a job that was told nothing of it.
+    told = event == "merge_request_event" or title is not None
+    before = _get("CI_COMMIT_BEFORE_SHA") if event == "push" else ""
+    return Facts(
+        event,
+        "pull_request" if number else behind(event),
+        pr=number,
+        commit=_get("CI_COMMIT_SHA"),
+        branch=_get("CI_COMMIT_REF_NAME"),
+        title=title,
+        labels=split_labels(os.environ.get("CI_MERGE_REQUEST_LABELS", "" if told else None)),
+        base=_get("CI_MERGE_REQUEST_DIFF_BASE_SHA") or before,
+        # Only set where a trial merge is checked out, which has the target's changes too.
+        head=_get("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA") or "HEAD",
+    )
+
+
+def _buildkite() -> Facts:
+    """It names no title, and no base for a push."""
+    if _get("BUILDKITE") != "true":
+        return Facts()
+    source, number = _get("BUILDKITE_SOURCE"), _get("BUILDKITE_PULL_REQUEST").replace("false", "")
+    labels = None
+    if base := _get("BUILDKITE_MERGE_QUEUE_BASE_COMMIT"):
+        event = "merge_group"
+    elif number:
+        event, labels = "pull_request", os.environ.get("BUILDKITE_PULL_REQUEST_LABELS")
+        target = _remote(_get("BUILDKITE_PULL_REQUEST_BASE_BRANCH"))
+        base = _get("BUILDKITE_GIT_DIFF_BASE") or target
+    elif source == "webhook":
+        event = _get("BUILDKITE_GITHUB_EVENT") or "push"
+    else:
+        event = source
+    commit = _get("BUILDKITE_COMMIT")
+    return Facts(
+        event,
+        behind(event),
+        pr=number,
+        commit="" if commit == "HEAD" else commit,
+        branch=_get("BUILDKITE_BRANCH"),
+        labels=split_labels(labels),
+        base=base,
+    )
+
+
+def _get(name: str) -> str:
+    return os.environ.get(name, "")
+
+
+def _remote(branch: str) -> str:
+    return branch and f"origin/{branch}"
+
+
+def _dig(data: Any, *keys: str) -> Any:
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
