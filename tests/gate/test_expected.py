@@ -52,6 +52,14 @@ def test_a_report_stands_only_for_its_own_cell(project):
     assert project.rigrun("report.gate", "merged").code == 1
 
 
+def test_each_combination_of_a_matrix_is_expected(project):
+    project.write("rigrun.toml", '[suites.a]\npytest = []\nmatrix.dtype = ["fp16", "bf16"]')
+    fp16, bf16 = json.loads(project.run("rigrun", "ci.matrix").output)["include"]
+    project.rigrun("run", "a", "--device=cpu", "--abi=1", "--axis=dtype=fp16", out="reports")
+    assert gate(project, fp16 | {"abi": None}).code == 0
+    assert problems(gate(project, fp16, bf16)) == [f"{bf16['session']}: the report is missing"]
+
+
 @pytest.mark.parametrize(
     ("given", "said"),
     [

@@ -3,7 +3,12 @@
 from xml.etree import ElementTree
 
 import pytest
+from msgspec.structs import replace
 
+from rigrun.model.case import Case, Excuse
+from rigrun.model.events import Header
+from rigrun.model.run import Run
+from rigrun.results import junit_out
 from support.faults import write
 from support.harness import run_errors
 from support.kit import configure, job
@@ -108,3 +113,39 @@ def test_the_suites_own_junitxml_is_red_if_the_verdict_cannot_be_uploaded(projec
     )
     assert job(project).code == 3
     assert "upload" in run_errors(project.path / "own.xml")[0]
+
+
+NOISY = """
+import pytest
+def test_passes(): print("chatter")
+def test_skips(): print("chatter"); pytest.skip()
+def test_fails(): print("a clue"); assert False
+"""
+
+
+def test_only_a_failure_has_its_output_and_every_case_has_its_file(project):
+    project.write("tests/test_a.py", NOISY)
+    project.pytest("--", "--junitxml=own.xml")
+    project.rigrun("report.gate", "out/junit.xml", out="merged")
+    for path in ("own.xml", "out/junit.xml", "merged/junit.xml"):
+        cases = list(ElementTree.parse(project.path / path).iter("testcase"))
+        assert [case.findtext("system-out", "").strip() for case in cases] == ["", "", "a clue"]
+        assert {case.get("file") for case in cases} == {"tests/test_a.py"}
+
+
+def test_a_variable_asks_for_the_output_of_any_runners_passing_tests(project):
+    configure(project, 'suites = ["good"]')
+    assert "fine" not in project.rigrun("run", "good").case("good").text
+    asked = project.rigrun("run", "good", env={"RIGRUN_JUNIT_OUTPUT": "all"})
+    assert "fine" in asked.case("good").text
+
+
+def test_many_long_failures_leave_a_file_that_gitlab_reads(tmp_path):
+    loud = Case("t", "c", "t", "failed", message="short\nlong", detail="<" * 30_000)
+    known = [replace(loud, excuse=Excuse("t", "a bug"))] * 300
+    run = Run(Header("cell"), cases=[*known, *[replace(loud, name="new")] * 300])
+    junit_out.write([junit_out.Suite(run, ())], tmp_path / "junit.xml")
+    assert (tmp_path / "junit.xml").stat().st_size < 30e6
+    failures = list(ElementTree.parse(tmp_path / "junit.xml").iter("failure"))
+    assert (len(failures), failures[300].text) == (600, loud.detail)
+    assert (failures[-1].get("message"), "no room" in failures[-1].text) == ("short", True)

@@ -43,15 +43,22 @@ def ask(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     pass_fds: Sequence[int] = (),
+    stdin: bytes = b"",
 ) -> Answer:
     """Run `argv`. It is a `MachineError` if it cannot start, hangs, or (with `check`) fails."""
     name = Path(argv[0]).name
     # Files, not pipes: a daemon that the program leaves behind would keep a pipe open.
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+    with (
+        tempfile.TemporaryFile() as given,
+        tempfile.TemporaryFile() as out,
+        tempfile.TemporaryFile() as err,
+    ):
+        given.write(stdin)
+        given.seek(0)
         try:
             process = subprocess.Popen(
                 argv,
-                stdin=subprocess.DEVNULL,
+                stdin=given if stdin else subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,
                 env=env,

@@ -16,6 +16,7 @@ from rigrun.base import deadlines, text
 _COLOURS = {"red": "31", "green": "32", "yellow": "33", "bold": "1", "dim": "2"}
 # GitHub obeys "::name::" at the start of a line, and the older "##[name]" anywhere in it.
 _WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[|vso\[)", re.MULTILINE)
+_BUILDKITE_HEADING = re.compile(r"^(?=(?:---|\+\+\+|~~~|\^\^\^)\s)", re.MULTILINE)
 
 # A pipe that has any room takes PIPE_BUF bytes without blocking, and a character is at most four.
 _PIECE = select.PIPE_BUF // 4
@@ -37,8 +38,12 @@ def replace_closed_streams() -> None:
 
 
 def in_ci() -> bool:
-    flags = (os.environ.get(name, "").lower() for name in ("CI", "GITHUB_ACTIONS"))
+    flags = (os.environ.get(name, "").lower() for name in ("CI", "GITHUB_ACTIONS", "BUILDKITE"))
     return any(flag not in ("", "0", "false") for flag in flags)
+
+
+def on_buildkite() -> bool:
+    return os.environ.get("BUILDKITE") == "true"
 
 
 def interactive() -> bool:
@@ -48,6 +53,8 @@ def interactive() -> bool:
 def inert(message: str) -> str:
     """`message` as plain text that holds no secret, control code or workflow command."""
     plain = text.shown(message).replace("\r\n", "\n").replace("\r", "\n")
+    if on_buildkite():
+        plain = _BUILDKITE_HEADING.sub(" ", plain)
     return _WORKFLOW_COMMAND.sub(r"\1\2 ", plain)
 
 
@@ -126,19 +133,21 @@ def group(title: str) -> Iterator[None]:
         yield
         return
     title = inert(title).replace("\n", " ")
-    gitlab = "GITLAB_CI" in os.environ
-    section = re.sub(r"[^\w.-]", "_", title, flags=re.ASCII)
-    if gitlab:
-        write(f"\x1b[0Ksection_start:{int(time.time())}:{section}[collapsed=true]\r\x1b[0K{title}")
-    else:
-        write(f"::group::{title.replace('%', '%25')}")
+    write(_group_mark(title, start=True))
     _grouping = True
     try:
         yield
     finally:
         _grouping = False
-        write(
-            f"\x1b[0Ksection_end:{int(time.time())}:{section}\r\x1b[0K"
-            if gitlab
-            else "::endgroup::"
-        )
+        write(_group_mark(title, start=False))
+
+
+def _group_mark(title: str, *, start: bool) -> str:
+    if on_buildkite():  # Only another heading ends a group, and `+++` is one that stays open.
+        return f"--- {title}" if start else f"+++ after {title}"
+    if "GITLAB_CI" in os.environ:
+        section = f"{int(time.time())}:" + re.sub(r"[^\w.-]", "_", title, flags=re.ASCII)
+        if start:
+            return f"\x1b[0Ksection_start:{section}[collapsed=true]\r\x1b[0K{title}"
+        return f"\x1b[0Ksection_end:{section}\r\x1b[0K"
+    return f"::group::{title.replace('%', '%25')}" if start else "::endgroup::"

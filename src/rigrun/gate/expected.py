@@ -25,7 +25,8 @@ class Job(msgspec.Struct, frozen=True):
     suite: str
     python: str
     device: str
-    abi: int
+    abi: int | None = None
+    """None where a torch axis or a lock file settles it."""
     shard: Shard | None = None
     axes: dict[str, str] = {}
 
@@ -33,7 +34,7 @@ class Job(msgspec.Struct, frozen=True):
         """A suite without torch records an ABI only if it was given one."""
         minor = ".".join(header.python.split(".")[:2])
         found = header.suite, minor, header.device, header.axes
-        same_abi = header.abi in (None, self.abi)
+        same_abi = self.abi is None or header.abi in (None, self.abi)
         return found == (self.suite, self.python, self.device, self.axes) and same_abi
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rigrun.base import console
+
 _BEHIND = {
     "merge_group": "pull_request",
     **dict.fromkeys(("workflow_run", "parent_pipeline", "pipeline", "trigger_job")),
@@ -109,7 +111,7 @@ def _gitlab() -> Facts:
 
 def _buildkite() -> Facts:
     """It names no title, and no base for a push."""
-    if _get("BUILDKITE") != "true":
+    if not console.on_buildkite():
         return Facts()
     source, number = _get("BUILDKITE_SOURCE"), _get("BUILDKITE_PULL_REQUEST").replace("false", "")
     labels = None

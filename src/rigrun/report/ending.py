@@ -10,7 +10,7 @@ from rigrun.base.errors import MachineError
 from rigrun.gate.summary import Judged, Report, combine
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
-from rigrun.report import github, html, terminal
+from rigrun.report import buildkite, github, html, terminal
 from rigrun.results import durations, junit_out, masked_json
 from rigrun.results.journal import SUMMARY, Journal, remove_reports
 
@@ -93,7 +93,7 @@ def _for_junit(parts: Sequence[Judged]) -> list[junit_out.Suite]:
 def show(
     report: Report, folder: Path | None, shown: Sequence[Judged] = (), *, skips: bool = False
 ) -> None:
-    """On the terminal and on GitHub. What went wrong in the `shown` parts is not repeated.
+    """On the terminal and the CI service. What went wrong in the `shown` parts is not repeated.
 
     A lone cell has shown its skips as they came, so they are listed only if `skips` says so.
     """
@@ -102,6 +102,7 @@ def show(
     with console.turn:
         terminal.show_failures(news)
         github.publish(report, news)
+        buildkite.publish(report, news)
         if skips or len(report.summary.cells) > 1:
             terminal.show_skipped_everywhere(report.summary)
         terminal.show_verdict(report, folder, news.summary.problems)

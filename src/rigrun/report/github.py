@@ -1,25 +1,19 @@
 """On GitHub Actions: annotate the failing lines, and add to the step's summary."""
 
-import html
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rigrun.base import console, text
-from rigrun.gate.summary import FINDINGS, Report
+from rigrun.gate.summary import Report
 from rigrun.model.case import Case
 from rigrun.model.run import Run
-from rigrun.report import reproduce, terminal
+from rigrun.report import markup
 
-_MOST_FAILURES = 10
-"""The most error annotations that GitHub shows for one step."""
-_MOST_PROBLEMS = 20
 _SUMMARY_BYTES = 1 << 20
 """GitHub drops a step's whole summary if it is any longer."""
 _KEPT_FOR_VERDICTS = 64 << 10
-_MARKS = {"passed": "&#9989;", "skipped": "&#10134;", "failed": "&#10060;"}
-_WARNING_SIGN = "&#9888;&#65039;"
 
 _PYTEST_OR_GTEST_PLACE = re.compile(r"^([^\s:]{1,300}):(\d{1,9}):", re.MULTILINE)
 _PYTHON_PLACE = re.compile(r'^ *File "([^"\n]{1,300})", line (\d{1,9})', re.MULTILINE)
@@ -29,12 +23,11 @@ def publish(report: Report, news: Report) -> None:
     """`news` is the part of the report that has not been published by itself."""
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return
-    failures = list(news.new_failures(_MOST_FAILURES))
-    for run, case in failures:
+    for run, case in news.new_failures(markup.MOST_FAILURES):
         console.write(_annotation(run, case))
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
-            _append(Path(path), list(_blocks(report, news, failures)))
+            _append(Path(path), list(markup.blocks(report, news)))
         except OSError as error:
             console.say(f"note: no step summary: cannot write {path}: {error.strerror}", "yellow")
 
@@ -83,42 +76,6 @@ def _candidates(case: Case) -> Iterator[tuple[str, str]]:
     yield from _PYTHON_PLACE.findall(case.output)[:: 1 if case.fault else -1]
     yield from _PYTEST_OR_GTEST_PLACE.findall(case.output)
     yield case.file or own, "0"
-
-
-def _blocks(report: Report, news: Report, failures: Sequence[tuple[Run, Case]]) -> Iterator[str]:
-    """Each as one line of HTML, in which GitHub reads no Markdown until a blank line."""
-    summary = report.summary
-    mark = _MARKS.get(summary.verdict, _WARNING_SIGN)
-    yield f"<h3>{mark} {_code(terminal.verdict_line(summary))}</h3>"
-    for problem in news.summary.problems[:_MOST_PROBLEMS]:
-        yield _pre(text.clip(problem.text, 2000))
-    if len(summary.cells) > 1:
-        rows = ((c.header.cell, c.verdict, str(c.counts)) for c in summary.cells)
-        cells = ("".join(f"<td>{_code(words)}</td>" for words in row) for row in rows)
-        yield f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
-    for run, case in failures:
-        title = f"{_code(case.id)}: {_code(text.first_line(case.message) or case.outcome)}"
-        parts = (case.detail or case.message, case.output, reproduce.command(run.header, case))
-        body = "".join(_pre(text.clip(part, 4000)) for part in parts if part.strip())
-        yield f"<details><summary>{title}</summary>{body}</details>"
-    kinds = FINDINGS if len(news.summary.new) > len(failures) else FINDINGS[1:]
-    lines = [line for _, line in terminal.finding_lines(news.summary, kinds)]
-    lines += [f"note: {note}" for note in news.summary.notes]
-    if lines:
-        yield _pre("\n".join(lines))
-
-
-def _as_text(words: str) -> str:
-    return html.escape(console.inert(words)).replace("\n", "&#10;")
-
-
-def _code(words: str) -> str:
-    """Outside code, GitHub would still make links of addresses, @names and #numbers."""
-    return f"<code>{_as_text(words)}</code>"
-
-
-def _pre(words: str) -> str:
-    return f"<pre>{_code(words.strip(chr(10)))}</pre>"
 
 
 def _append(path: Path, blocks: Sequence[str]) -> None:

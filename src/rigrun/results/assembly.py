@@ -41,7 +41,11 @@ def _described(run: Run, more: Described) -> Run:
     known, command = run.described, run.header.command
     if more.args and command:
         command = (*command, *(() if "--" in command else ("--",)), *more.args)
-    known = Described(more.suite_name or known.suite_name, known.properties + more.properties)
+    known = Described(
+        more.suite_name or known.suite_name,
+        known.properties + more.properties,
+        passing_output=more.passing_output or known.passing_output,
+    )
     return replace(run, described=known, header=replace(run.header, command=command))
 
 

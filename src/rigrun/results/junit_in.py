@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -280,7 +281,7 @@ class _Reader:
             opened.detail,
             opened.output,
             opened.fault,
-            get("file", "") if outcome != "passed" else "",
+            sys.intern(get("file", "")),
             earlier=opened.earlier,
             properties=opened.properties or None,
             xfail=opened.xfail and outcome == "skipped",

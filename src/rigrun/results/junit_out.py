@@ -1,5 +1,7 @@
 """Write runs as JUnit XML, a chunk of cases at a time."""
 
+import html
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -29,6 +31,8 @@ XFAIL_WORDS = "expected failure"
 """An xfail's message starts with these, which its type says in a JUnit file."""
 
 _CHUNK = 2000
+_TEXT_BYTES = 16 << 20
+"""Of failures' text in one file, which GitLab does not read if it has 30 MB in all."""
 _XML_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 
 
@@ -50,12 +54,33 @@ class CaseFacts(msgspec.Struct, frozen=True, omit_defaults=True):
     order_dependent: bool = False
 
 
+class _Texts:
+    """Decides how much of each case's text one file holds."""
+
+    def __init__(self) -> None:
+        self._left = _TEXT_BYTES
+        self._all_output = os.environ.get("RIGRUN_JUNIT_OUTPUT") == "all"
+
+    def of(self, case: Case, run: Run) -> Case:
+        if not case.bad:
+            wanted = self._all_output or run.described.passing_output
+            return replace(case, output="") if case.output and not wanted else case
+        # Known failures may spend only half, so that many of them cannot crowd out a new one.
+        if self._left <= (_TEXT_BYTES // 2 if case.excuse else 0):
+            cut = "This file has no room for more text. The run's logs have it."
+            return replace(case, message=text.first_line(case.message), detail=cut, output="")
+        whole = html.escape(case.message + case.detail + case.output)
+        self._left -= len(whole.encode(errors="replace"))
+        return case
+
+
 def write(suites: Sequence[Suite], path: Path) -> None:
     with files.replacing(path) as file:
         file.write('<?xml version="1.0" encoding="utf-8"?>\n')
         _open(file, ElementTree.Element("testsuites", {"name": "rigrun"} | _totals(suites)))
+        texts = _Texts()
         for suite in suites:
-            _write_suite(file, suite)
+            _write_suite(file, suite, texts)
         file.write("</testsuites>\n")
 
 
@@ -76,7 +101,7 @@ def _open(file: TextIO, element: ElementTree.Element) -> None:
     file.write(whole.removesuffix(f"</{element.tag}>") + "\n")
 
 
-def _write_suite(file: TextIO, suite: Suite) -> None:
+def _write_suite(file: TextIO, suite: Suite, texts: _Texts) -> None:
     run, name = suite.run, text.shown(suite.run.header.cell)
     head = ElementTree.Element(
         "testsuite", {"name": text.shown(suite.name) or name} | _totals([suite])
@@ -95,7 +120,7 @@ def _write_suite(file: TextIO, suite: Suite) -> None:
         error.text, stand_in.tail = "\n".join(said), "\n"
         ElementTree.ElementTree(stand_in).write(file, encoding="unicode")
     for start in range(0, len(run.cases), _CHUNK):
-        cases = run.cases[start : start + _CHUNK]
+        cases = [texts.of(case, run) for case in run.cases[start : start + _CHUNK]]
         chunk = junit_xml.TestSuite("", [_convert(case) for case in cases]).build_xml_doc()
         for case, element in zip(cases, chunk, strict=True):
             _complete(element, case)
@@ -123,6 +148,8 @@ def _complete(element: ElementTree.Element, case: Case) -> None:
     """Add what junit-xml has no field for, or leaves out when it is empty."""
     element.attrib |= {"classname": text.shown(case.classname), "time": f"{case.seconds:.3f}"}
     element.tail = "\n"
+    if case.file:
+        element.set("file", text.shown(case.file))
     for name, value in (case.attributes or {}).items():
         if _XML_NAME.fullmatch(name):
             element.set(name, text.shown(value))

@@ -24,8 +24,7 @@ _PLAIN_SOURCE = re.compile(r"[\w./+@:%~#=-]+")
 
 def render(service: Literal["github", "gitlab"], config: Config) -> tuple[str, str]:
     """The job's path, relative to the configuration's folder, and its text."""
-    suites = [suite for suite in config.suites.values() if not suite.bundled]
-    if not suites:
+    if not (suites := config.own_suites):
         raise UsageError("a CI job needs a suite of the project's own; add one to rigrun.toml")
     root = Path(config.root).absolute()
     top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)

@@ -11,11 +11,13 @@ from rigrun.tasks.define import task
 
 class GateFlags(Record, frozen=True):
     path: Annotated[str, about("A JUnit file, a folder or a quoted glob.")]
-    expect: Annotated[str | None, about("What ci.matrix printed, or a file of it.")] = None
-    known: Annotated[str | None, about("A file of known failures.")] = None
+    expect: Annotated[
+        str | None, about("The jobs that must have reported: ci.matrix's output.", "JSON|FILE")
+    ] = None
+    known: Annotated[str | None, about("A file of known failures.", "FILE")] = None
     min_tests: Annotated[Count, about("Fail if fewer tests were executed.")] = 0
-    baseline: Annotated[str | None, about("The file of metric baselines.")] = None
-    out: Annotated[str | None, about("Write the merged reports to this folder.")] = None
+    baseline: Annotated[str | None, about("The file of metric baselines.", "FILE")] = None
+    out: Annotated[str | None, about("Write the merged reports to this folder.", "FOLDER")] = None
     device: Annotated[DeviceKind | None, about("The device of other tools' reports.")] = None
     python: Annotated[PythonVersion | None, about("The Python of other tools' reports.")] = None
     abi: Annotated[Abi | None, about("The C++ ABI of other tools' reports.")] = None

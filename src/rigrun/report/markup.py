@@ -1,0 +1,53 @@
+"""A report in brief, for a CI service that shows Markdown. What a test says stays text."""
+
+import html
+from collections.abc import Iterator
+
+from rigrun.base import console, text
+from rigrun.gate.summary import FINDINGS, Report
+from rigrun.report import reproduce, terminal
+
+MOST_FAILURES = 10
+"""As many as GitHub shows error annotations for one step."""
+_MOST_PROBLEMS = 20
+_MARKS = {"passed": "&#9989;", "skipped": "&#10134;", "failed": "&#10060;"}
+_WARNING_SIGN = "&#9888;&#65039;"
+
+
+def blocks(report: Report, news: Report) -> Iterator[str]:
+    """The verdict, and then the details of `news`.
+
+    Each block is one line of HTML, in which no Markdown is read until a blank line.
+    """
+    summary, failures = report.summary, list(news.new_failures(MOST_FAILURES))
+    mark = _MARKS.get(summary.verdict, _WARNING_SIGN)
+    yield f"<h3>{mark} {_code(terminal.verdict_line(summary))}</h3>"
+    for problem in news.summary.problems[:_MOST_PROBLEMS]:
+        yield _pre(text.clip(problem.text, 2000))
+    if len(summary.cells) > 1:
+        rows = ((c.header.cell, c.verdict, str(c.counts)) for c in summary.cells)
+        cells = ("".join(f"<td>{_code(words)}</td>" for words in row) for row in rows)
+        yield f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
+    for run, case in failures:
+        title = f"{_code(case.id)}: {_code(text.first_line(case.message) or case.outcome)}"
+        parts = (case.detail or case.message, case.output, reproduce.command(run.header, case))
+        body = "".join(_pre(text.clip(part, 4000)) for part in parts if part.strip())
+        yield f"<details><summary>{title}</summary>{body}</details>"
+    kinds = FINDINGS if len(news.summary.new) > len(failures) else FINDINGS[1:]
+    lines = [line for _, line in terminal.finding_lines(news.summary, kinds)]
+    lines += [f"note: {note}" for note in news.summary.notes]
+    if lines:
+        yield _pre("\n".join(lines))
+
+
+def _as_text(words: str) -> str:
+    return html.escape(console.inert(words)).replace("\n", "&#10;")
+
+
+def _code(words: str) -> str:
+    """Outside code, a service would still make links of addresses, @names and #numbers."""
+    return f"<code>{_as_text(words)}</code>"
+
+
+def _pre(words: str) -> str:
+    return f"<pre>{_code(words.strip(chr(10)))}</pre>"
