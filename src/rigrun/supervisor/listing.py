@@ -17,5 +17,5 @@ class Lister(SingleWorker):
     async def _test(self, context: Context, runner: Runner, room: Capacity) -> None:
         worker = only_worker(needs_of(self.cell.suite, len(context.devices)))
         found = await runner.collect([worker])
-        self.selection = select(self.cell, found.tests, found.cases, self.history)
+        self.selection = select(self.cell, found.tests, found.cases, self.history, found.root)
         await runner.finish()
