@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from rigrun.pipeline import trigger
 from support.kit import HOSTILE, commit, configure, git, github, job
 
 RULES = """
@@ -214,3 +215,15 @@ def test_buildkite_gives_the_event_the_base_and_the_labels(project):
     configure(project, 'suites = ["good"]\nwhen.events = ["schedule"]')
     sources = ("webhook", "api", "schedule", "ui")
     assert [skipped(project, buildkite(s)) for s in sources] == [True, True, False, False]
+
+
+def test_a_clusters_job_has_the_facts_of_its_submitter_without_the_events_file(
+    project, monkeypatch
+):
+    request = {"base": {"sha": "abc"}, "head": {"sha": "def"}, "labels": ["a,b"], "title": HOSTILE}
+    for name, value in github(project, "pull_request_target", **request).items():
+        monkeypatch.setenv(name, value)
+    submitter = trigger.read(project.path)
+    for name, value in (submitter.variables() | {"GITHUB_EVENT_PATH": "absent"}).items():
+        monkeypatch.setenv(name, value)
+    assert (trigger.read(project.path), submitter.head) == (submitter, "def")

@@ -46,6 +46,7 @@ def test_transformer_engine_runs_its_tests_and_a_broken_back_end_fails(project):
             pytest.importorskip("flash_attn", exc_type=ImportError)
         def test_unfused():
             assert os.environ["NVTE_TORCH_COMPILE"] == "0"
+            assert [os.getenv(f"NVTE_FLASH_ATTN_V{n}", "1") for n in "234"] == ["1", "0", "0"]
     """
     files = {
         "tests/pytorch/attention/test_attention.py": test,
@@ -104,6 +105,19 @@ def test_torchtitan_goes_on_after_a_failure_and_a_script_that_ran_nothing_fails(
     assert {p.name for p in project.path.glob("kept/*/training/run/*")} == {"trace"}
 
 
+def test_torchtitans_precompile_script_passes_on_what_its_trainer_prints(project):
+    standins.nvidia(project, 8)
+    script = """
+        import logging
+        logging.getLogger().info("Training step for deepseek_v3")
+        print("[rank0]:[titan] root - INFO - Training completed")
+    """
+    tests = "torchtitan/experiments/graph_trainer/tests"
+    check_out(project, "torchtitan", {f"{tests}/run_precompile_tests.py": script})
+    result = project.rigrun("run", "titan-precompile")
+    assert result.code == 0, result
+
+
 def test_paddle_auto_parallel_uploads_its_logs_and_a_second_abort_fails(project, bucket):
     standins.nvidia(project, 2)
     script = r"""
@@ -128,6 +142,28 @@ def test_paddle_auto_parallel_uploads_its_logs_and_a_second_abort_fails(project,
         assert project.rigrun("ci.auto-parallel", *flags, env=env | {"ABORTS": "2"}).code == 1
 
 
+def fetch_upstream(project):
+    kit.git(
+        project.path, "update-ref", "refs/remotes/upstream/dev", kit.commit(project.path, {"a": ""})
+    )
+    return {"AGILE_COMPILE_BRANCH": "dev"}
+
+
+def test_paddle_distributed_does_not_pass_on_a_diff_that_failed(project):
+    standins.nvidia(project, 2)
+    script = """
+        changed=$(git diff --numstat upstream/$AGILE_COMPILE_BRANCH | cut -f3)
+        [ "$changed" ] && echo " ---- all case Success" || echo " Changed Not CI case, Skips"
+    """
+    check_out(project, "paddle-distributed", {"ci/auto_parallel/ci_distributed_stable.sh": script})
+    with kit.serve_files({"disabled": b""}) as url:
+        command = ("ci.distributed", "--ut=auto_parallel", f"--disabled={url}/disabled")
+        assert project.rigrun(*command, env=fetch_upstream(project)).code == 0
+        for branch in ("", "unfetched"):
+            result = project.rigrun(*command, env={"AGILE_COMPILE_BRANCH": branch})
+            assert (result.code, "diff against upstream/" in result.output) == (3, True), result
+
+
 def test_paddle_distributed_runs_all_ten_fa_tests_and_the_llm_tests_and_exits_8(project):
     need(shutil.which("ctest"), "ctest")
     standins.nvidia(project, 2)
@@ -147,6 +183,7 @@ def test_paddle_distributed_runs_all_ten_fa_tests_and_the_llm_tests_and_exits_8(
     check_out(project, "paddle-distributed", files)
     nlp = {"PaddleNLP/tests/llm/test_lora.py": FAIL, "PaddleNLP/tests/llm/test_gradio.py": FAIL}
     env = kit.github(project, title="[CINN] skip me") | {"MODELS_PASSWORD": "open-sesame"}
+    env |= fetch_upstream(project)
     with kit.serve_files({"disabled": b"test_disabled\n", "nlp": kit.tar(nlp, "w:gz")}) as url:
         flags = (f"--disabled={url}/disabled", f"--nlp={url}/nlp", "--workers=1")
         install = "--nlp-install=echo unzip with $MODELS_PASSWORD"
@@ -169,6 +206,7 @@ def xpu(project):
         distributed = Of(is_xccl_available=lambda: True)
     """
     listed = "import os\ndef test_add(): assert os.environ['PYTORCH_TEST_WITH_SLOW']\n"
+    listed += "assert 'PYTORCH_ENABLE_XPU_FALLBACK' not in os.environ\n"
     listed += "def test_hangs(): assert False"
     files = {
         f"{ops}/torch/__init__.py": torch,

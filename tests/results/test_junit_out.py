@@ -133,6 +133,14 @@ def test_only_a_failure_has_its_output_and_every_case_has_its_file(project):
         assert {case.get("file") for case in cases} == {"tests/test_a.py"}
 
 
+def test_pytests_own_settings_ask_for_the_output_of_passing_tests(project):
+    project.write("test_a.py", NOISY)
+    asked = ("--", "-o", "junit_logging=all")
+    assert "chatter" in project.pytest(*asked).case("test_passes").text
+    result = project.pytest(*asked, "-o", "junit_log_passing_tests=false")
+    assert "chatter" not in result.case("test_passes").text
+
+
 def test_a_variable_asks_for_the_output_of_any_runners_passing_tests(project):
     configure(project, 'suites = ["good"]')
     assert "fine" not in project.rigrun("run", "good").case("good").text

@@ -6,10 +6,14 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
+
 from rigrun.base import commands, console
 from rigrun.base.errors import MachineError
 from rigrun.config.rules import canonical
 from rigrun.pipeline import services
+
+_PASSED_ON = "RIGRUN_TRIGGER"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,15 +33,8 @@ class Trigger(services.Facts):
 
     def variables(self) -> dict[str, str]:
         """For a cluster's job, which must apply the rules alike and may lack the event's file."""
-        env = {
-            "RIGRUN_EVENT": self.event,
-            "RIGRUN_LABELS": ",".join(self.labels),
-            "RIGRUN_TITLE": self.title,
-            "RIGRUN_BASE": self.base,
-            "PR_ID": self.pr,
-            "COMMIT_ID": self.commit,
-            "BRANCH": self.branch,
-        }
+        facts = msgspec.json.encode(self, enc_hook=str).decode()
+        env = {_PASSED_ON: facts, "PR_ID": self.pr, "COMMIT_ID": self.commit, "BRANCH": self.branch}
         return {name: value for name, value in env.items() if value}
 
     @cached_property
@@ -60,7 +57,10 @@ class Trigger(services.Facts):
 
 def read(root: Path, base: str | None = None) -> Trigger:
     """The service's facts, under those of plain variables and `base`."""
-    told, get = services.read(), os.environ.get
+    get = os.environ.get
+    if passed_on := get(_PASSED_ON):
+        return Trigger(**asdict(msgspec.json.decode(passed_on, type=services.Facts)), root=root)
+    told = services.read()
     if event := get("RIGRUN_EVENT"):
         told = replace(told, event=event, behind=services.behind(event))
     told = replace(
