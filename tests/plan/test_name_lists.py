@@ -174,3 +174,13 @@ def test_a_listed_file_that_is_gone_is_one_error_and_the_others_run(project):
     assert result.found("new") == ["old/test_gone.py"]
     project.write("gone.txt", "old/test_gone.py")
     assert project.rigrun("run", "s", "--exclude", "gone.txt").code == 0
+
+
+def test_a_listing_keeps_a_keys_words_to_its_own_file_as_a_run_does(project):
+    project.write("rigrun.toml", '[suites.s]\npytest = ["{listed_files}"]\nexclude = ["skips.py"]')
+    project.write("skips.py", 'skip_dict = {"test_a.py": ("slow",), "sub/test_a.py": None}')
+    for path in ("test_a.py", "sub/test_a.py"):
+        project.write(path, "def test_slow(): ...")
+    project.write("sub/__init__.py")
+    listed = project.rigrun("run", "s", "--list").output
+    assert [line for line in listed.splitlines() if "::" in line] == ["sub/test_a.py::test_slow"]
