@@ -168,6 +168,7 @@ def test_torch_is_added_to_a_lock_that_has_none(project):
     relock(project)
     found = packages(project, "lock = 'uv.lock'")
     assert (found["base"], found["torch"]) == ("1.0", "2.11.0")
+    assert "does not fit" in refusal(project, "lock = 'uv.lock'", "requires = ['base>=2']")
 
 
 @BOTH

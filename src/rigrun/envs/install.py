@@ -16,7 +16,7 @@ from rigrun.envs import interpreters, torch
 from rigrun.envs.locks import Lock
 from rigrun.envs.project import Project, check_names
 from rigrun.envs.torch import Source
-from rigrun.envs.uv import Uv, blaming_the_user
+from rigrun.envs.uv import Uv
 
 _EXTENSIONS = ("torchvision", "torchaudio")
 """These are linked against one build of torch, and fail to load beside any other."""
@@ -33,6 +33,7 @@ _CUDA_LIBRARIES = re.compile(
     r"nvidia-(cu(blas|da|dnn|fft|file|rand|solver|sparse)|nccl|nv(jitlink|shmem|tx)).*"
     r"|cuda-(toolkit|bindings)"
 )
+_UNSOLVABLE = "No solution found"
 
 
 class _Unavailable(MachineError):
@@ -70,28 +71,39 @@ class Installation:
     """The arguments of `uv pip install` for all else."""
     lock: Lock | None = None
     over_lock: str = ""
+    """The build of torch that was asked for, if it outranks the lock file's."""
     _notices: list[str] = field(default_factory=list)
 
     def run(self) -> list[str]:
         """Returns what the user should know of the result."""
         if self.lock:
             self._follow(self.lock)
-        if not self.sources:
-            self._add_the_rest(self.uv)
+        try:
+            if self.sources:
+                self._try_each_source()
+            else:
+                self._add_the_rest(self.uv)
+        except MachineError as error:
+            if not (self.lock and _UNSOLVABLE in str(error)):
+                raise
+            misfit = f"what the suite requires does not fit {self.lock.path}"
+            raise UsageError(f"{misfit}:\n{error}") from None
+        return self._notices
+
+    def _try_each_source(self) -> None:
         for source in self.sources:
             before = self._installed()
             try:
                 self._install_with(source)
-                return [*self._notices, *filter(None, [source.notice])]
+                self._notices += filter(None, [source.notice])
+                return
             except (_Unavailable, _Mismatch) as error:
                 if source is self.sources[-1]:
                     raise
-                console.say(
-                    f"that will not do: {text.first_line(' '.join(str(error).split()), 400)}"
-                )
+                reason = text.first_line(" ".join(str(error).split()), 400)
+                console.say(f"that will not do: {reason}")
             if added := [name for name in self._installed() if name not in before]:
                 self.uv.run("pip", "uninstall", self.uv.python, *added)
-        return self._notices
 
     def _follow(self, lock: Lock) -> None:
         console.say(f"installing from {lock.path}")
@@ -141,7 +153,7 @@ class Installation:
         try:
             plan = uv.plan("pip", "install", *request, *self.wanted, *_with_its_index(source))
         except MachineError as error:
-            if "No solution found" in str(error):
+            if _UNSOLVABLE in str(error):
                 raise
             return []  # A package may need torch even to tell what it requires.
         return [f"torch=={plan['torch']}"] if plan.get("torch") else []
@@ -191,9 +203,6 @@ class Installation:
         if source and source.origin:
             self._add_companions(source, request)
             request += self._keep_companions()
-        if self.lock:
-            with blaming_the_user(f"what the suite requires does not fit {self.lock.path}:"):
-                uv.plan("pip", "install", *request)
         before = self._installed()
         uv.install(*request)
         self._check_extensions(before)
