@@ -123,12 +123,14 @@ class _Call:
         """Returns the exit code."""
         from rigrun.plan.cell import output_root
         from rigrun.run import suites, unreported
+        from rigrun.run.series import Command
 
         choice = _ours[self._runner.func.func]
         if self._options.force_pythons or self._options.extra_pythons:
             raise UsageError(f"a session's name chooses its Python, as in {choice.suite.name}-3.12")
         given, own = flags.split(self._runner.posargs), self._cells(self._runner)
-        everything = [name for r in (*self._before, *self._after) for name in self._cells(r)]
+        selected = [*self._before, *self._after]
+        everything = [name for runner in selected for name in self._cells(runner)]
         if not everything:
             raise UsageError(f"--axis leaves out {choice.name}, so nothing would run")
         if not own:
@@ -155,7 +157,8 @@ class _Call:
         # Under `nox -j` each session is a process of its own, so none can speak for the root.
         folder = root / re.sub(r"[^\w.=]+", "-", choice.name).strip("-") if self._parallel else root
         together = self._together(own) if given.overlap and not given.slurm else {}
-        return self._end_if_last(_series().run(everything, given, folder, own, together))
+        whole = Command([runner.friendly_name for runner in selected], everything, given, folder)
+        return self._end_if_last(_series().run(whole, own, together))
 
     def _end_if_last(self, code: int) -> int:
         if not self._after or deadlines.cancelled() or (code and self._options.stop_on_first_error):

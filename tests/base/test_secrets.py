@@ -147,3 +147,9 @@ def test_a_secret_that_the_shell_must_quote_is_masked_in_commands(project):
     result = project.pytest("--", "-o", f"x={secret}", env={"MY_PASSWORD": secret})
     assert "reproduce:" in result.output
     assert not any("hunter2" in text for text in (result.output, *contents(result.out)))
+
+
+def test_azures_keys_are_masked_and_its_accounts_name_is_not(project):
+    env = {f"AZURE_STORAGE_{name}": f"value-of-{name}" for name in ("KEY", "SAS_KEY", "ACCOUNT")}
+    write(project, "test_a.py", f"def test_a(): assert 0, [os.environ[k] for k in {list(env)}]")
+    assert "['***', '***', 'value-of-ACCOUNT']" in project.pytest(env=env).case("test_a").message

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 _SECRET_NAME = re.compile(
     r"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(?:API|ACCESS|ACCOUNT|PRIVATE)_?KEY"
+    r"|AZURE_STORAGE_(?:(?:SAS_|MASTER_)?KEY|CONNECTION_STRING)"
     r"|SSHPASS|MYSQL_PWD)(?:_(?!(?:PATH|FILE|DIR|URL)$)|$)",
     re.IGNORECASE,
 )

@@ -80,7 +80,7 @@ def _learn_devices(path: Path, table: object) -> None:
             raise UsageError(f"{path}: devices.{name}: {name} is built in; choose another name")
         if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
             raise UsageError(f"{path}: devices.{name}: use small letters, digits and _ in a name")
-    devices.learn(tables)
+    devices.learn(tables, path.parent)
 
 
 def _prefix(path: Path) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from rigrun.base import deadlines, text
 from rigrun.config.flags import RunFlags
@@ -18,6 +19,15 @@ from rigrun.supervisor.pool import Pool
 Cells = Mapping[str, Callable[[], Request]]
 
 
+class Command(NamedTuple):
+    """All of rigrun's sessions that one nox command has selected."""
+
+    sessions: Sequence[str]
+    cells: Sequence[str]
+    flags: RunFlags
+    folder: Path
+
+
 class Series:
     """Starts a flow when the first of several sessions runs, and ends it with the last."""
 
@@ -28,14 +38,12 @@ class Series:
         self._reports: dict[str, Report | None] = {}
         """Of each cell that has had its turn. None if it yielded no report."""
 
-    def run(
-        self, names: Sequence[str], flags: RunFlags, root: Path, own: Cells, together: Cells
-    ) -> int:
-        """Run a session's `own` cells, which are among `names`, and return its exit code.
+    def run(self, whole: Command, own: Cells, together: Cells) -> int:
+        """Run a session's `own` cells, and return its exit code.
 
         Those in `together` run at the same time. A cell runs once, however many sessions have it.
         """
-        several, cells = self._joined(names, flags, root), {**own, **together}
+        several, cells = self._joined(whole), {**own, **together}
 
         def run_one(name: str, pool: Pool | None = None) -> Report | None:
             return several.run(name, lambda: suites.execute([several.adopt(cells[name]())], pool))
@@ -49,14 +57,16 @@ class Series:
         reports = (self._reports[name] for name in own)
         return next(filter(None, (r.summary.exit_code if r else unreported for r in reports)), 0)
 
-    def _joined(self, names: Sequence[str], flags: RunFlags, root: Path) -> Flow:
-        """`session.notify` can add to `names` at any time, even when the flow has ended."""
+    def _joined(self, whole: Command) -> Flow:
+        """`session.notify` can add to the command at any time, even when the flow has ended."""
         earlier = {} if self._flow else self._reports
         if not self._flow:
-            title = text.sample(list(dict.fromkeys(names)), 3, ",")
-            self._flow = self._held.enter_context(flow.start(title, flags, root, root / "nox"))
+            title, root = text.sample(whole.sessions, 3, ","), whole.folder
+            self._flow = self._held.enter_context(
+                flow.start(title, whole.flags, root, root / "nox")
+            )
             self._planned = set()
-        if added := tuple(name for name in dict.fromkeys(names) if name not in self._planned):
+        if added := tuple(name for name in dict.fromkeys(whole.cells) if name not in self._planned):
             self._planned.update(added)
             self._flow.journal.write(Planned(added))
         for name, report in earlier.items():
