@@ -108,6 +108,12 @@ def test_an_entrypoint_that_is_insisted_on_must_run_its_command(project, podman)
     assert "has the ENTRYPOINT `true`, which exited with status 0" in result.output
 
 
+def test_a_debugged_suite_gets_the_entrypoints_environment_too(project, podman):
+    with_script(project, podman, VENDORS)
+    result = project.run("rigrun", "debug", "env", "--pipeline=job")
+    assert (result.code, [env["COMPAT"] for env in seen(project)]) == (0, ["two\nlines"]), result
+
+
 def test_an_image_without_its_python_is_not_blamed_on_the_entrypoint(project, podman):
     with_script(project, podman, '#!/bin/sh\nexec "$@"', 'python = "python9"')
     result = task(project, "start", "--pipeline=job")

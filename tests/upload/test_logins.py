@@ -48,8 +48,8 @@ def cloud(project):
         yield cloud
 
 
-def upload(project, cloud, scheme, **env):
-    flags = (f"--to={scheme}://box", f"--endpoint={cloud.url}")
+def upload(project, cloud, scheme, *more, **env):
+    flags = (f"--to={scheme}://box", f"--endpoint={cloud.url}", *more)
     return project.run("rigrun", "logs.upload", "logs", *flags, env=env)
 
 
@@ -65,6 +65,13 @@ def test_an_aws_profile_gives_its_login_and_its_region(project, cloud):
         "from-process",
         "eu-north-1",
     ]
+
+
+def test_a_login_that_hangs_is_given_up(project, cloud):
+    standins.script(project, "login", "while kill -0 $PPID; do sleep 0.1; done")
+    project.write(project.env["AWS_CONFIG_FILE"], "[default]\ncredential_process = login")
+    result = upload(project, cloud, "s3", "--timeout=2")
+    assert (result.code, "the login timed out after 2s" in result.output) == (3, True), result
 
 
 def test_an_aws_profiles_endpoint_is_the_default(project, cloud):

@@ -22,6 +22,7 @@ import msgspec
 from rigrun.base import commands, console, deadlines, files
 from rigrun.base.errors import MachineError
 from rigrun.config.decode import FORMAT
+from rigrun.containers import mounts
 from rigrun.containers.engine import Engine
 from rigrun.devices import leases
 from rigrun.process.site import CHORES, InContainer
@@ -137,6 +138,9 @@ class Container:
                 Path(tag.lock).unlink()
         if Path(tag.scratch).name.startswith(SCRATCH_PREFIX):
             shutil.rmtree(tag.scratch, ignore_errors=True)
+            for folder in tag.folders:  # Its owner may have been killed during the start.
+                with suppress(OSError):
+                    Path(folder, mounts.marker(Path(tag.scratch))).unlink()
 
 
 def existing(engine: Engine) -> list[Container]:

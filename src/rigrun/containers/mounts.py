@@ -50,7 +50,7 @@ def options(writable: Sequence[Path], mounts: Sequence[str], root: Path) -> list
     return [f"--volume={volume}" for volume in dict.fromkeys(volumes)]
 
 
-def _marker(scratch: Path) -> str:
+def marker(scratch: Path) -> str:
     """The name of a file that tells this machine's folders from others at the same paths."""
     return f".{scratch.name}"
 
@@ -60,7 +60,7 @@ def marked(writable: Sequence[Path], scratch: Path) -> Iterator[list[Path]]:
     """Put a marker in each folder for this block. One that takes none goes unchecked."""
     with ExitStack() as undo:
         made = []
-        for path in (folder / _marker(scratch) for folder in writable):
+        for path in (folder / marker(scratch) for folder in writable):
             with suppress(OSError):
                 path.touch()
                 undo.callback(path.unlink, missing_ok=True)
@@ -73,7 +73,7 @@ def check(said: str, writable: Sequence[Path], scratch: Path, engine: str) -> No
     complaints = "\n".join(line for line in said.split("\n") if "no such file" in line.lower())
 
     def is_missing(folder: Path) -> bool:
-        signs = [f"statfs {folder}", str(folder / _marker(scratch))]
+        signs = [f"statfs {folder}", str(folder / marker(scratch))]
         if folder in CHORES.parents:
             signs.append(str(CHORES))
         if folder == scratch or folder in scratch.parents:

@@ -54,6 +54,7 @@ class _Attempt:
     """That of rigrun's first process, once it has reported."""
     running: bool = False
     status: int = 0
+    """That of an ENTRYPOINT which was run and could have run its command."""
     output: str = ""
     fault: str = ""
     """What happened in place of a report."""
@@ -111,7 +112,6 @@ def _attempt(launch: Launch, args: list[str], timeout: float) -> _Attempt:
         return attempt
     seconds = timeout if launch.spec.entrypoint else min(timeout, patience())
     limit, turn = Deadline.after(seconds), Deadline.after(_ASK_SECONDS)
-    # In a shell form, or after any `sh -c` that never looks at them, the arguments are lost.
     hopeless = _drops_arguments(attempt.entrypoint)
     while attempt.running and not (report.exists() or hopeless or limit.passed):
         deadlines.sleep(_POLL_SECONDS)
@@ -161,6 +161,7 @@ def _check_mounts(launch: Launch, said: str) -> None:
 
 
 def _drops_arguments(entrypoint: list[str]) -> bool:
+    """Whether it is a shell form, or another `sh -c` that never looks at them."""
     match entrypoint:
         case [shell, *_, "-c", script] if Path(shell).name in _SHELLS:
             return not any(word in script for word in ("$@", "$*", "${@", "${*"))
@@ -176,7 +177,8 @@ def _story(attempt: _Attempt) -> str:
 def _explain(launch: Launch, attempt: _Attempt) -> str:
     if not attempt.entrypoint:
         said = text.last_lines(attempt.output.strip(), 12) or "no output"
-        return f"{launch.spec.python} in {launch.spec.image} {attempt.fault}: {said}"
+        what = f"{launch.spec.python} in " if attempt.image else ""  # Else it was never made.
+        return f"{what}{launch.spec.image} {attempt.fault}: {said}"
     return (
         f"{launch.spec.image} has the ENTRYPOINT {_story(attempt)}; mend it, or set"
         " container.entrypoint = false to start without it"

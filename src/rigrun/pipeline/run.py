@@ -105,7 +105,10 @@ class _PipelineRun:
     def _begin(self) -> None:
         self._journal.write(Planned(tuple(suite.label for suite in self._plan.suites)))
         for note in self._plan.notes:
-            self._journal.write(Note(note))
+            self._note(note)
+
+    def _note(self, note: str) -> None:
+        self._journal.write(Note(note))
 
     def _end(self, uploader: Uploader) -> int:
         return self._flow.end(uploader.send_verdict).summary.exit_code
@@ -160,7 +163,7 @@ class _PipelineRun:
             started = startup.start(launch, plan.pipeline.step_timeout, plan.config.secrets)
             console.quote(started.output)
         if started.note:
-            self._journal.write(Note(started.note))
+            self._note(started.note)
         return started.site
 
     def _remove(self, started: container.Container) -> None:
@@ -229,7 +232,10 @@ class _UnreportedRun(_PipelineRun):
 
     def _begin(self) -> None:
         for note in self._plan.notes:
-            console.say(f"note: {note}", "yellow")
+            self._note(note)
+
+    def _note(self, note: str) -> None:
+        console.say(f"note: {note}", "yellow")
 
     def _run_cells(self, requests: Sequence[Request]) -> list[Report | None]:
         for request in requests:

@@ -5,6 +5,7 @@ import queue
 import re
 import threading
 from collections.abc import Iterator, Mapping
+from concurrent import futures
 from contextlib import suppress
 from pathlib import Path
 
@@ -71,7 +72,8 @@ def check(upload: Upload) -> str:
 
 def send(found: Mapping[str, Path], upload: Upload, timeout: float, *, quiet: bool = False) -> None:
     """Raises `MachineError` if any file did not arrive. The local files are never touched."""
-    store, deadline = stores.connect(upload), Deadline.after(timeout)
+    deadline = Deadline.after(timeout)
+    store = _connect(upload, deadline)
     # The reports go first, in case there is no time for more.
     waiting = sorted(found, key=lambda key: key in journal.REPORTS)
     results: queue.SimpleQueue[tuple[str, str]] = queue.SimpleQueue()
@@ -116,6 +118,24 @@ def send(found: Mapping[str, Path], upload: Upload, timeout: float, *, quiet: bo
         raise MachineError(f"upload: {lost} did not arrive: {why}")
     if not quiet:
         console.say(f"uploaded {text.plural(sent, 'file')}")
+
+
+def _connect(upload: Upload, deadline: Deadline) -> stores.Store:
+    """In a thread, since a login may run a program or ask a service that never answers."""
+    store: futures.Future[stores.Store] = futures.Future()
+
+    def work() -> None:
+        try:
+            store.set_result(stores.connect(upload))
+        except Exception as error:
+            store.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    while not futures.wait([store], timeout=0.1).done:
+        deadlines.check()
+        if deadline.passed:
+            raise MachineError(f"upload: the login {deadline.why}")
+    return store.result()
 
 
 def _masked(path: Path, given_up: threading.Event) -> Iterator[bytes]:
