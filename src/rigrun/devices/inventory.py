@@ -43,13 +43,13 @@ def take_stock(kind: DeviceKind | None, *, inherit_mask: bool = True) -> Invento
         if devices := discover(kind, inherit_mask=inherit_mask):
             return Inventory(kind, devices)
         why = _why_none(VENDORS[kind], inherit_mask)
-        raise MachineError(f"device {kind} was asked for, but {why}")
+        raise MachineError(f"device {kind} was asked for, but {why}; --device cpu runs without it")
     passed_over = []
     for candidate, vendor in vendors.plausible().items():
         if devices := discover(candidate, inherit_mask=inherit_mask):
             return Inventory(candidate, devices, automatic=True)
         if (seen := vendor.sighting()) and not (inherit_mask and is_hidden(vendor)):
-            why = f"{seen.file} is a sign of a {candidate} device, but {_why_none(vendor, False)}"
+            why = f"{seen.file} suggests --device {candidate}, but {_why_none(vendor, False)}"
             if seen.certain:
                 raise MachineError(f"{why}; --device cpu runs without it")
             passed_over.append(f"the cpu was chosen: {why}")

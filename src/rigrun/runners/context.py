@@ -81,8 +81,7 @@ class Context:
         if isolated:
             env["RIGRUN_BACKEND"] = "gloo"
             self.note(
-                f"each rank saw one slice of a GPU, and {vendors.backend(kind)} joins none,"
-                " so they used gloo"
+                f"ranks had a slice each, over gloo: {vendors.backend(kind)} cannot join slices"
             )
         if self.devices and ranks > count:  # The vendors' back ends refuse two ranks on a device.
             env["RIGRUN_BACKEND"] = "gloo"

@@ -40,7 +40,7 @@ async def check_the_choice_of_cpu(context: Context) -> None:
         await context.wait(process, Deadline.after(_SECONDS))
         if process.exit and not process.exit.status:
             raise MachineError(
-                f"torch sees a {kind} device, but {lack}; --device cpu runs without it"
+                f"torch can use {kind} here, but {lack}; --device cpu runs without it"
             )
     context.note(f"the cpu was chosen: torch is built for {kind}, but {lack}")
 

@@ -145,7 +145,7 @@ class Session:
         assert holder is not None
         if self.xdist or self._over:
             return False
-        if self.exclusive or needs.session or self.is_in_the_way(env):
+        if self.exclusive or needs.session or self._is_in_the_way(env):
             return True
         if not collectors.expected.objection or (holder.claimed and not holder.dead):
             return False
@@ -156,7 +156,7 @@ class Session:
             return False
         return not collectors.serving(env) if holder.dead else collectors.fits(holder, env)
 
-    def is_in_the_way(self, env: Env) -> bool:
+    def _is_in_the_way(self, env: Env) -> bool:
         """Whether its process may hold a device that would then be closed to this worker."""
         holder, exclusive = self._collectors.session, self._context.cell.inventory.exclusive
         return bool(exclusive and holder and holder.collected and holder.may_hold(env))
