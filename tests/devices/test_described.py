@@ -55,6 +55,7 @@ torch.ones, torch.npu = ones, npu"""
     result = project.pytest(*NPU, "--workers", "2", env={MASK: "0,2"})
     assert (result.code, {env["mask"] for env in seen(project)}) == (0, {"2"}), result
     assert "npu:0 (npu-0) was set aside" in result.output
+    assert "not built" not in result.output
 
 
 def test_leases_hold_between_projects_and_pass_to_a_nested_run(project):
@@ -109,6 +110,13 @@ def test_detect_tells_whether_the_program_should_be_there_and_work(project):
     project.write("driver")
     (project.bin / "list-npus").unlink()
     assert project.run("rigrun", "devices.list").code == 3
+
+
+def test_a_relative_program_is_found_and_run_beside_the_configuration(project):
+    config = project.write("ci/rigrun.toml", "devices.npu = { list = ['./list'], mask = 'NPUS' }")
+    project.write("ci/ids", "b\na\n")
+    project.write("ci/list", "#!/bin/sh\ncat ids", executable=True)
+    assert listed(project, RIGRUN_CONFIG=str(config)) == [("b", "npu-b"), ("a", "npu-a")]
 
 
 @pytest.mark.parametrize(
