@@ -109,11 +109,12 @@ esac""",
 
 
 _TORCH_CUDA = """
-import os, types
+import os, sys, types
 
 _initialized, _owner, _count = False, None, None
 
 def _note(what):
+    if "torch_check" in sys.argv: return  # rigrun's own trial of the device is not the suite's.
     with open(os.environ["TORCH_LOG"], "a") as log: print(what, os.getpid(), file=log)
 
 _note("import")

@@ -12,6 +12,7 @@ from rigrun.devices.device import Device
 from rigrun.process import logs
 from rigrun.process.site import AGENT
 from rigrun.runners.context import Context
+from rigrun.supervisor import preflight
 
 _SECONDS = 90
 _ASK_TORCH = "import os, sys, torch; os._exit(not getattr(torch, sys.argv[1]).is_available())"
@@ -46,6 +47,13 @@ async def check_the_choice_of_cpu(context: Context) -> None:
 
 
 async def _check(context: Context, device: Device) -> str:
+    if device.exclusive:  # It takes one process at a time.
+        return await _health(context, device) or await preflight.check(context, device)
+    health, torch = await asyncio.gather(_health(context, device), preflight.check(context, device))
+    return health or torch
+
+
+async def _health(context: Context, device: Device) -> str:
     cell = context.cell
     argv = cell.suite.health or vendors.health_command(device, AGENT)
     if not argv:
