@@ -181,6 +181,7 @@ def test_a_job_that_is_not_told_of_its_pull_request_runs(project, rule):
     assert not skipped(project, child)
     assert not skipped(project, child | {"CI_MERGE_REQUEST_IID": "7"})
     assert not skipped(project, buildkite(MERGE_QUEUE_BASE_COMMIT="abc"))
+    assert not skipped(project, buildkite(BRANCH="gh-readonly-queue/main/pr-7-abc"))
     assert not skipped(project, buildkite("trigger_job"))
     assert skipped(project, event(project, "push"))
     assert skipped(project, event(project, "workflow_run", workflow_run={"event": "push"}))
@@ -227,3 +228,5 @@ def test_a_clusters_job_has_the_facts_of_its_submitter_without_the_events_file(
     for name, value in (submitter.variables() | {"GITHUB_EVENT_PATH": "absent"}).items():
         monkeypatch.setenv(name, value)
     assert (trigger.read(project.path), submitter.head) == (submitter, "def")
+    damaged = project.rigrun("ci.attention", "--dry-run", env={"RIGRUN_TRIGGER": "[1]"})
+    assert (damaged.code, "RIGRUN_TRIGGER is not" in damaged.output) == (2, True), damaged

@@ -114,8 +114,9 @@ def _buildkite() -> Facts:
     if not console.on_buildkite():
         return Facts()
     source, number = _get("BUILDKITE_SOURCE"), _get("BUILDKITE_PULL_REQUEST").replace("false", "")
-    labels = None
-    if base := _get("BUILDKITE_MERGE_QUEUE_BASE_COMMIT"):
+    branch, base, labels = _get("BUILDKITE_BRANCH"), _get("BUILDKITE_MERGE_QUEUE_BASE_COMMIT"), None
+    # Unless a pipeline is set up for merge queues, it takes a queue's branch for any other.
+    if base or branch.startswith("gh-readonly-queue/"):
         event = "merge_group"
     elif number:
         event, labels = "pull_request", os.environ.get("BUILDKITE_PULL_REQUEST_LABELS")
@@ -131,7 +132,7 @@ def _buildkite() -> Facts:
         behind(event),
         pr=number,
         commit="" if commit == "HEAD" else commit,
-        branch=_get("BUILDKITE_BRANCH"),
+        branch=branch,
         labels=split_labels(labels),
         base=base,
     )

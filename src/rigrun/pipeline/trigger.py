@@ -1,5 +1,6 @@
 """What set this job off, as the CI service, plain variables and git tell it."""
 
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -9,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from rigrun.base import commands, console
-from rigrun.base.errors import MachineError
+from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.rules import canonical
 from rigrun.pipeline import services
 
@@ -33,7 +34,7 @@ class Trigger(services.Facts):
 
     def variables(self) -> dict[str, str]:
         """For a cluster's job, which must apply the rules alike and may lack the event's file."""
-        facts = msgspec.json.encode(self, enc_hook=str).decode()
+        facts = json.dumps(asdict(self), default=str)
         env = {_PASSED_ON: facts, "PR_ID": self.pr, "COMMIT_ID": self.commit, "BRANCH": self.branch}
         return {name: value for name, value in env.items() if value}
 
@@ -59,7 +60,7 @@ def read(root: Path, base: str | None = None) -> Trigger:
     """The service's facts, under those of plain variables and `base`."""
     get = os.environ.get
     if passed_on := get(_PASSED_ON):
-        return Trigger(**asdict(msgspec.json.decode(passed_on, type=services.Facts)), root=root)
+        return Trigger(**asdict(_decode(passed_on)), root=root)
     told = services.read()
     if event := get("RIGRUN_EVENT"):
         told = replace(told, event=event, behind=services.behind(event))
@@ -78,6 +79,13 @@ def read(root: Path, base: str | None = None) -> Trigger:
     if told.behind is not None and "pull_request" not in (told.event, told.behind):
         title, labels = title or "", labels or ()  # There is no request that could have them.
     return Trigger(**asdict(replace(told, title=title, labels=labels)), root=root)
+
+
+def _decode(passed_on: str) -> services.Facts:
+    try:
+        return msgspec.convert(json.loads(passed_on), services.Facts)
+    except (ValueError, msgspec.ValidationError):
+        raise UsageError(f"{_PASSED_ON} is not as rigrun sets it for a job; unset it") from None
 
 
 def _head(root: Path) -> str:
