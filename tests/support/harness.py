@@ -18,6 +18,8 @@ from support import preloaded
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = Path(sys.executable).parent
+# The same for every project, since an index is part of what names a managed environment.
+NO_INDEX = ROOT / ".nox" / "no-index"
 MARK = "RIGRUN_TEST_PROJECT"
 SETTINGS = ("CI", "GITHUB_", "GITLAB_", "RIGRUN_", "PYTEST_", "XML_LOG_DIR", "OMP_", "SLURM_")
 SETTINGS += ("BUILDKITE", "NOX")
@@ -130,7 +132,7 @@ class Project:
         self.out = self.path / "out"
         (self.path / ".git").mkdir(parents=True)  # Configuration is not looked for above this.
         self.bin.mkdir()
-        (base / "no-index").mkdir()
+        NO_INDEX.mkdir(parents=True, exist_ok=True)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(SETTINGS + FOREIGN)}
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self.env |= {
@@ -138,11 +140,11 @@ class Project:
             "PATH": os.pathsep.join([str(self.bin), str(SCRIPTS), os.environ["PATH"]]),
             "VIRTUAL_ENV": sys.prefix,
             "UV_PYTHON_DOWNLOADS": "never",
-            "UV_PYTHON_INSTALL_MIRROR": (base / "no-index").as_uri(),
+            "UV_PYTHON_INSTALL_MIRROR": NO_INDEX.as_uri(),
             "DOCKER_HOST": f"unix://{self.bin}/no-engine",
             "RIGRUN_CACHE_DIR": str(base / "cache"),
             "RIGRUN_LOCK_DIR": str(base / "locks"),
-            "RIGRUN_TORCH_CPU_INDEX": (base / "no-index").as_uri(),
+            "RIGRUN_TORCH_CPU_INDEX": NO_INDEX.as_uri(),
             # Loading the installed plugins takes a second. A test that wants one says `-p`.
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }
