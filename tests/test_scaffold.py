@@ -105,6 +105,7 @@ def test_init_says_when_it_finds_no_tests_outside_environments(project):
         ("setup.py", "setup(extras_require=dict(dev=[], testing=[]))"),
         ("setup.py", "more = {}\nmore['dev'] = more['testing'] = []\nsetup(extras_require=more)"),
         ("setup.py", "ALL: dict = {'testing': []}\nsetup(extras_require=ALL, x={'test': 1})"),
+        ("setup.py", "E = {'testing': []}\nsetup(**{'extras_require': E})"),
         ("setup.cfg", "[options.extras_require]\ntesting =\n  six"),
         ("pyproject.toml", "[tool.setuptools.dynamic.optional-dependencies]\ntesting = {}"),
     ],
@@ -140,6 +141,31 @@ def test_init_follows_a_lock_file_instead_of_requirement_files(project, lock, ex
     project.write(lock)
     project.run("rigrun", "init")
     assert {f'lock = "{lock}"', *expected} <= set(suite_lines(project))
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (
+            "requirements/base.txt",
+            ['requires = ["-r requirements/base.txt", "-r test-requirements.txt"]'],
+        ),
+        (
+            "uv.lock requirements.txt",
+            ['lock = "uv.lock"', 'requires = ["-r test-requirements.txt"]'],
+        ),
+        ("pylock.docs.toml", ['requires = ["-r test-requirements.txt"]']),
+        (
+            "pylock.docs.toml pylock.test.toml",
+            ['lock = "pylock.test.toml"', 'requires = ["-r test-requirements.txt"]'],
+        ),
+    ],
+)
+def test_init_tells_the_tests_files_from_others(project, names, expected):
+    for name in ("test-requirements.txt", *names.split()):
+        project.write(name)
+    project.run("rigrun", "init")
+    assert [line for line in suite_lines(project) if line.startswith(("lock", "req"))] == expected
 
 
 WORKFLOW = """

@@ -16,7 +16,9 @@ Keys = dict[str, object]
 
 _FOR_TESTS = ("test", "tests", "testing", "dev", "devel", "develop")
 """What extras, groups and requirement files for tests are called, the likeliest first."""
-_LOCKS = ("uv.lock", "pylock.toml", "pylock.*.toml")
+_FOR_ALL = ("", "base", "common", "core", "main", "runtime", "prod")
+"""What the file with the project's own requirements is called, beside "requirements"."""
+_LOCKS = ("uv.lock", *(f"pylock.{name}.toml" for name in _FOR_TESTS), "pylock.toml")
 _IMPORTS_TORCH = re.compile(r"^(import|from) torch\b", re.MULTILINE)
 _NEEDS_TORCH = re.compile(r"""(^\s*|["'])torch\s*($|["'<>=~!;@\[])""", re.MULTILINE)
 _MOST_FILES_READ = 200
@@ -28,8 +30,11 @@ def keys(root: Path, project: Path, cwd: Path, tests: Sequence[Path]) -> Keys:
     installable = (project / "setup.py").exists() or {"project", "build-system"} & pyproject.keys()
     extra = _likeliest({*_extras(project, pyproject)})
     group = _likeliest(table(pyproject, "dependency-groups"))
-    lock = next((path for name in _LOCKS for path in sorted(project.glob(name))), None)
-    listed = [] if lock else _requirement_files(project)
+    lock = next((project / name for name in _LOCKS if (project / name).is_file()), None)
+    own, for_tests = _requirement_files(project)
+    if lock:  # It has the project's own requirements, and the tests' if the project names them.
+        own, for_tests = None, None if extra or group else for_tests
+    listed = [path for path in (own, for_tests) if path]
     declared = [*(project / name for name in PROJECT_FILES), *project.glob("requirements/*.txt")]
 
     found: Keys = {}
@@ -67,7 +72,7 @@ def _extras(project: Path, pyproject: dict[str, Any]) -> Iterator[str]:
 def _extras_in(setup: ast.Module) -> Iterator[str]:
     """The keys of `extras_require`: where it is written out, or put together in a variable."""
     nodes = list(ast.walk(setup))
-    given = [n.value for n in nodes if isinstance(n, ast.keyword) and n.arg == "extras_require"]
+    given = [value for name, value in _named_values(nodes) if name == "extras_require"]
     variables = {"extras_require", *(value.id for value in given if isinstance(value, ast.Name))}
     for node in nodes:
         match node:
@@ -78,14 +83,21 @@ def _extras_in(setup: ast.Module) -> Iterator[str]:
             case ast.Subscript(ast.Name(name), ast.Constant(str(key))) if name in variables:
                 yield key
     for value in given:
-        match value:
-            case ast.Dict(names):
-                yield from (str(key.value) for key in names if isinstance(key, ast.Constant))
-            case ast.Call(ast.Name("dict"), _, keywords):
-                yield from (keyword.arg for keyword in keywords if keyword.arg)
+        yield from (name for name, _ in _named_values([value]))
 
 
-def _requirement_files(project: Path) -> list[Path]:
+def _named_values(nodes: Sequence[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
+    """The items of the dictionaries among these nodes, and the keyword arguments of the calls."""
+    for node in nodes:
+        match node:
+            case ast.Dict(names, values):
+                pairs = zip(names, values, strict=True)
+                yield from ((str(k.value), v) for k, v in pairs if isinstance(k, ast.Constant))
+            case ast.Call(keywords=keywords):
+                yield from ((keyword.arg, keyword.value) for keyword in keywords if keyword.arg)
+
+
+def _requirement_files(project: Path) -> tuple[Path | None, Path | None]:
     """The project's own, and the one for its tests, such as `requirements/_tests.txt`."""
     by_purpose: dict[str, Path] = {}
     for pattern in ("*requirements*.txt", "requirements/*.txt", "*/requirements*.txt"):
@@ -93,7 +105,11 @@ def _requirement_files(project: Path) -> list[Path]:
             words = re.findall(r"[a-z0-9]+", str(path.relative_to(project).with_suffix("")).lower())
             purpose = "-".join(dict.fromkeys(word for word in words if word != "requirements"))
             by_purpose.setdefault(purpose, path)
-    return [by_purpose[name] for name in ("", _likeliest(by_purpose)) if name in by_purpose]
+    own, for_tests = (
+        next((by_purpose[name] for name in names if name in by_purpose), None)
+        for names in (_FOR_ALL, _FOR_TESTS)
+    )
+    return own, for_tests
 
 
 def table(parent: dict[str, Any], *path: str) -> dict[str, Any]:
