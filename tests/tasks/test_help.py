@@ -55,3 +55,11 @@ def test_a_projects_own_things_come_first_and_bundled_names_still_work(project):
     assert listed == ["kernels", *(f"kernels-3.{minor}" for minor in range(10, 15)), "docs"]
     for argv in (["nox", "-s", "attention-3.10", "--"], ["rigrun", "ci.distributed"]):
         assert project.run(*argv, "--dry-run").code == 0
+
+
+def test_the_hint_in_the_list_shows_that_suites_cells_and_no_others(project):
+    project.write("rigrun.toml", "[suites.unit-fast]\npytest = []\n[suites.unit]\npytest = []")
+    project.write("noxfile.py", "import rigrun.sessions\nrigrun.sessions.register()")
+    hint = re.findall(r"^- unit-fast .*: (nox .*)\)", project.run("nox", "-l").output, re.M)
+    selected = re.findall(r"^\* (\S+)-3", project.run(*hint[0].split()).output, re.M)
+    assert {*selected} == {"unit-fast"}

@@ -50,7 +50,7 @@ class Choice(msgspec.Struct, frozen=True):
     def description(self) -> str | None:
         if self.python or self.axes:
             return None
-        hint = "" if self.suite.bundled else f"(all its sessions: nox -l -k {self.suite.name})"
+        hint = "" if self.suite.bundled else f"(its exact cells: nox -l -t {self.suite.name})"
         return f"{self.suite.description} {hint}".strip() or None
 
     @property
