@@ -41,7 +41,7 @@ def test_defaults_lie_beneath_the_projects_own_suites_only(project):
     suites = load(project.path).suites
     plain, own, native = suites["plain"], suites["own"], suites["native"]
     assert (plain.pytest, plain.timeout, plain.ranks, plain.expect) == (("tests",), 420, 2, None)
-    assert plain.known == str(project.path / "known.toml")
+    assert native.known == str(project.path / "known.toml")
     assert (own.timeout, own.env) == (5, {"A": "1", "B": "3"})
     assert list(own.matrix.axes) == ["dtype", "size"]
     assert (native.runner, native.ranks, native.matrix.axes) == ("ctest", None, {})

@@ -260,3 +260,29 @@ def test_a_user_sees_the_note_and_the_refusal_with_its_exit_code(project):
     declare(project, "base>=2")
     refused = project.rigrun("run", "own", "--device", "cpu", "--torch", "2.9")
     assert (refused.code, "uv.lock is stale" in refused.output) == (2, True), refused
+
+
+def run_with_an_axis(project, *keys):
+    """The commands that would run each cell again. `ran` has the versions of `base` they saw."""
+    project.write("show.py", "import base\nprint(base.__version__, file=open('ran', 'a'))")
+    project.write(
+        "rigrun.toml", "\n".join(["[suites.own]\ncommand = ['python', 'show.py']", *keys])
+    )
+    result = project.rigrun("run", "own")
+    assert (result.code, project.lines("ran")) == (0, ["1.0", "2.0"]), result
+    return [cell["header"]["command"] for cell in result.summary["cells"]]
+
+
+def test_an_axis_in_requires_is_installed_or_else_checked(project):
+    old, _ = run_with_an_axis(project, "requires = ['base{v}']", "matrix.v = ['<2', '>=2']")
+    assert project.run(*old).code == 0
+    wrong = project.run(*(word.replace("v=<2", "v=>=2") for word in old))
+    assert (wrong.code, "is for base>=2, but" in wrong.output) == (3, True), wrong
+
+
+def test_an_axis_may_choose_a_lock_file_or_none(project):
+    pins = f"matrix.pins = {{ locked = '{project.path}/uv.lock', newest = '' }}"
+    locked, _ = run_with_an_axis(project, "requires = ['base']", "lock = '{pins}'", pins)
+    assert (project.run(*locked).code, project.lines("ran")[-1]) == (0, "1.0")
+    unchecked = project.run(*locked, "--interpreter", "python")
+    assert (unchecked.code, "does not tell whether" in unchecked.output) == (3, True), unchecked

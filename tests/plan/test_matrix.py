@@ -96,6 +96,8 @@ def test_a_wrong_choice_runs_nothing(project, argv, says):
         ("{ dtypes = ['a'] }", "unknown placeholder '{dtype}'; did you mean '{dtypes}'?"),
         ("{ dtype = ['a'], exclude = [{ dtyp = 'a' }] }", "did you mean 'dtype'?"),
         ("{ dtype = ['a'], exclude = [{ dtype = 'b' }] }", "unknown value 'b'"),
+        ("{ dtype = ['a'], exclude = [{ device = 'cdua' }] }", "did you mean 'cuda'?"),
+        ("{ torch = [''] }", "an empty value chooses no build"),
         ("{ dtype = ['a'], exclude = [{ dtype = 'a' }] }", "leaves no combination"),
     ],
 )

@@ -15,7 +15,7 @@ _COMPILERS = re.compile(r"\w*(triton|nvcc|nvrtc|cuda_toolkit|cutlass)", re.IGNOR
 def main(_args: list[str]) -> int:
     torch, pytest = _folder("torch"), _folder("pytest")
     build = _constants(torch / "version.py") if torch else {}
-    packages = _packages()
+    packages = sorted(set(_packages()))
     facts = {
         "path": sys.executable,
         "version": ".".join(map(str, sys.version_info[:3])),
@@ -28,6 +28,7 @@ def main(_args: list[str]) -> int:
         "abi": _abi(torch) if torch else None,
         "packages": _digest(packages),
         "compilers": _digest([*filter(_COMPILERS.match, packages), build.get("git_version")]),
+        "versions": _versions(),
         "recompiles": any(_recompiles(folder) for folder in (torch, pytest) if folder),
     }
     print("\n" + json.dumps(facts), flush=True)  # own line: sitecustomize or torch may print
@@ -40,12 +41,18 @@ def _pytest_version() -> str:
 
 
 def _packages() -> list[str]:
-    """The name and version of each, as its folder of metadata gives them."""
-    names: set[str] = set()
+    """The name and version of each, as its folder of metadata gives them, in import order."""
+    names: list[str] = []
     for folder in sys.path:
         with suppress(OSError):
-            names.update(os.listdir(folder))  # noqa: PTH208
-    return sorted(name for name in names if name.endswith((".dist-info", ".egg-info")))
+            names += os.listdir(folder)  # noqa: PTH208
+    return [name for name in names if name.endswith((".dist-info", ".egg-info"))]
+
+
+def _versions() -> dict[str, str]:
+    """Of two copies of a package, the one that would be imported counts."""
+    named = (Path(name).stem.lower().split("-") for name in reversed(_packages()))
+    return {words[0]: words[1] for words in named if len(words) > 1}
 
 
 def _times(package: Path) -> list[int]:

@@ -104,7 +104,8 @@ def _parse(path: Path, table: object, *, bundled: bool) -> Config:
     suites, pipelines, mistakes = {}, {}, {}
     for name, suite in config.suites.items():
         _check_name(path, "suites", name)
-        suite = anchor(suite, path.parent)
+        if not suite.matrix.axes:  # Otherwise its paths are known only for each combination.
+            suite = anchor(suite, path.parent)
         suites[name] = replace(suite, name=name, bundled=bundled, root=str(path.parent))
     for name in written:
         try:

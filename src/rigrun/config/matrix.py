@@ -2,11 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from rigrun.base.errors import unknown
+from rigrun.config.devices import device_kinds
 from rigrun.config.placeholders import OF_A_CELL, OF_A_PIPELINE, Several
-from rigrun.config.values import Parsed
+from rigrun.config.values import ABIS, PYTHONS, Parsed
 
 Axes = dict[str, str]
 """One combination: for each axis, what its value is called."""
@@ -15,6 +16,7 @@ BUILT_IN = ("python", "device", "abi")
 """Every suite has these axes. A session's name or a flag chooses their values."""
 
 _LONGEST_IN_A_NAME = 40
+_COMPARISONS = {"<=": "le", ">=": "ge", "!=": "ne", "<": "lt", ">": "gt"}
 
 
 class Matrix(Parsed):
@@ -49,14 +51,19 @@ class Matrix(Parsed):
         return self.axes[axis].get(name, name)
 
     def _rule(self, rule: dict[str, object]) -> dict[str, list[str]]:
-        found = {}
-        for axis, given in rule.items():
-            if axis not in (*self.axes, *BUILT_IN):
-                raise ValueError(f"exclude: {unknown('axis', axis, (*self.axes, *BUILT_IN))}")
-            found[axis] = [_text(axis, one) for one in _listed(given)]
-            for name in found[axis] if axis in self.axes else ():
-                if name not in self.axes[axis]:
-                    raise ValueError(f"exclude: {axis}: {unknown('value', name, self.axes[axis])}")
+        found = {axis: [_text(axis, one) for one in _listed(given)] for axis, given in rule.items()}
+        later = (name for name in found.get("python", ()) if re.fullmatch(r"3\.\d+", name))
+        offered: dict[str, Collection[str]] = {
+            **self.axes,
+            "python": (*PYTHONS, *later),
+            "device": device_kinds(),
+            "abi": [*map(str, ABIS)],
+        }
+        for axis, names in found.items():
+            if axis not in offered:
+                raise ValueError(f"exclude: {unknown('axis', axis, offered)}")
+            if wrong := [name for name in names if name not in offered[axis]]:
+                raise ValueError(f"exclude: {axis}: {unknown('value', wrong[0], offered[axis])}")
         return found
 
 
@@ -73,10 +80,15 @@ def _axis(name: str, given: object) -> dict[str, str]:
         pairs = [(_text(name, one), _text(name, one)) for one in given]
     else:
         pairs = [(key, _named_value(name, one)) for key, one in given.items()]
+    if name == "torch" and not all(value.strip() for _, value in pairs):
+        raise ValueError('torch: an empty value chooses no build; write a version, or "latest"')
     seen: dict[str, str] = {}
     for called, _ in pairs:
         if (short := _in_a_name(called)) in seen:
-            raise ValueError(f"{name}: {seen[short]!r} and {called!r} would give cells one name")
+            raise ValueError(
+                f"{name}: {seen[short]!r} and {called!r} would give cells one name;"
+                " use a table that names each value"
+            )
         seen[short] = called
     return dict(pairs)
 
@@ -106,7 +118,8 @@ def as_text(value: str | int) -> str:
 
 def _in_a_name(value: str) -> str:
     """The end tells long values apart, as it does the paths of wheels."""
-    return re.sub(r"[^\w.+-]+", "_", value, flags=re.ASCII)[-_LONGEST_IN_A_NAME:]
+    spelt = re.sub("|".join(_COMPARISONS), lambda match: _COMPARISONS[match[0]], value)
+    return re.sub(r"[^\w.+-]+", "_", spelt, flags=re.ASCII)[-_LONGEST_IN_A_NAME:]
 
 
 def labelled(name: str, axes: Mapping[str, str]) -> str:

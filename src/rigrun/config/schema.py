@@ -58,6 +58,8 @@ class Suite(Record, frozen=True):
     """The folder of the file that defines it."""
     axes: Annotated[Axes, INTERNAL] = {}
     """One combination of its `matrix`, once that has been chosen."""
+    varied: Annotated[dict[str, tuple[str, ...]], INTERNAL] = {}
+    """What that combination has put into `requires`, `extras`, `groups` and `lock`, by key."""
     description: str = ""
     tags: tuple[str, ...] = ()
 

@@ -48,7 +48,7 @@ def choose(
         found = interpreters.active(site)
         python = python or found.minor
         as_it_is = managed == "if needed" and python == found.minor and not picks_torch
-        if as_it_is and _has_its_torch(found, suite):
+        if as_it_is and not suite.varied and _has_its_torch(found, suite):
             return found
     return _environment(config, suite, flags, inventory, python)
 
@@ -117,6 +117,8 @@ def prepare(
     found, notice = chosen.ensure() if isinstance(chosen, Environment) else (chosen, "")
     _verify(found, suite, flags, device, managed=managed)
     notices = [notice, lock_notes.note(suite, found, managed=managed)]
+    if suite.torch_axis == "latest" and not managed:
+        notices.append(f"this run installs nothing, so torch {found.torch} stands for the latest")
     if found.torch and not vendors.suits(device, found.torch_version_keys):
         notices.append(f"torch {found.torch} was not built for {device}")
     return found, [notice for notice in notices if notice]
@@ -132,8 +134,8 @@ def _verify(
         )
     if suite.torch and not found.torch:
         raise MachineError(f"suite {suite.name} needs torch, which {found.path} does not have")
-    if suite.torch_axis:
-        _verify_axis(found, suite.torch_axis, managed=managed)
+    if suite.torch_axis or suite.varied:
+        _verify_axes(found, suite, managed=managed)
     if suite.pytest is not None and not found.pytest:
         raise MachineError(
             f"{found.path} has no pytest; install it, or choose another --interpreter"
@@ -154,12 +156,11 @@ def _verify(
         raise MachineError(f"torch {found.torch} in {found.path} was not built for {device}")
 
 
-def _verify_axis(found: Interpreter, axis: str, *, managed: bool) -> None:
-    """uv's settings can override a version, so that is checked even where rigrun installed it."""
-    from rigrun.envs import torch
+def _verify_axes(found: Interpreter, suite: Suite, *, managed: bool) -> None:
+    from rigrun.envs import fit
 
-    if (not managed or torch.versions_of(axis)) and not torch.could_be(axis, found.torch):
+    if misfit := next(fit.misfits(suite, found, managed=managed), None):
         raise MachineError(
-            f"this cell is for torch {axis}, but {found.path} has torch {found.torch};"
+            f"this cell is for {misfit};"
             " choose another with --axis, or let a nox session install it"
         )

@@ -38,6 +38,8 @@ class Interpreter(msgspec.Struct, frozen=True):
     packages: str = ""
     compilers: str = ""
     """Digests of the versions of all its packages, and of those that compile kernels."""
+    versions: dict[str, str] = {}
+    """Of its packages, by name."""
     recompiles: bool = False
     """Whether it would compile torch or pytest again at every start."""
 
@@ -49,6 +51,11 @@ class Interpreter(msgspec.Struct, frozen=True):
     def torch_device(self) -> DeviceKind:
         """The accelerator that its torch was built for."""
         return vendors.built_for(self.torch_version_keys)
+
+
+def markers_of(version: str) -> dict[str, str]:
+    """What a requirement's markers are to know of the Python with this full version."""
+    return {"python_version": version.rpartition(".")[0], "python_full_version": version}
 
 
 def probe(python: str, site: Site | None = None) -> Interpreter:

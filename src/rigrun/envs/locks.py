@@ -14,6 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from rigrun.base.errors import MachineError, UsageError
+from rigrun.envs.interpreters import markers_of
 from rigrun.envs.project import Project, check_names, others, read_as
 from rigrun.envs.uv import Uv, blaming_the_user
 
@@ -188,13 +189,12 @@ class PyLock(Lock):
 
         One with a name, such as pylock.docs.toml, need not have the project's dependencies.
         """
-        markers = {"python_version": python.rpartition(".")[0], "python_full_version": python}
         for line in self.project.dependencies:
             try:
                 wanted = Requirement(line)
             except InvalidRequirement as error:
                 raise UsageError(f"{self.project.file}: {error}") from None
-            if wanted.marker and not wanted.marker.evaluate(markers):
+            if wanted.marker and not wanted.marker.evaluate(markers_of(python)):
                 continue
             locked = [p.version for p in self.packages if not others([p.name], [wanted.name])]
             fits = any(not v or wanted.specifier.contains(v, prereleases=True) for v in locked)

@@ -106,7 +106,7 @@ def is_wheel(build: str) -> bool:
 def is_version(build: str, installed: str) -> bool:
     """Whether `build` is a version or a range, and the `installed` version is in it."""
     versions = versions_of(build)
-    return versions is not None and _contains(versions, installed)
+    return versions is not None and contains(versions, installed)
 
 
 def could_be(build: str, installed: str) -> bool:
@@ -119,7 +119,7 @@ def could_be(build: str, installed: str) -> bool:
     return build == _LATEST or is_version(build, installed)
 
 
-def _contains(versions: SpecifierSet, installed: str) -> bool:
+def contains(versions: SpecifierSet, installed: str) -> bool:
     try:
         return versions.contains(Version(installed), prereleases=True)
     except InvalidVersion:

@@ -1,11 +1,13 @@
 """From suites and `--axis` to a suite for each combination, with its placeholders filled."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from msgspec.structs import asdict
 
 from rigrun.base.errors import UsageError, unknown
 from rigrun.config.flags import RunFlags
+from rigrun.config.load import anchor
 from rigrun.config.matrix import BUILT_IN, Axes
 from rigrun.config.placeholders import fill
 from rigrun.config.schema import Suite, changed
@@ -82,4 +84,14 @@ def with_axes(suite: Suite, axes: Axes) -> Suite:
     values.pop("torch", None)  # `{torch}` is the package's folder.
     keys = fill(asdict(suite), values, escapes=True)
     keys |= {"axes": axes, "env": variables | keys["env"], "torch": suite.torch or "torch" in axes}
-    return changed(suite, **keys)
+    keys["varied"] = dict(_varied(suite, values))
+    for key in ("requires", "extras", "groups"):  # An empty value asks for nothing.
+        keys[key] = tuple(filter(None, keys[key]))
+    return anchor(changed(suite, **keys), Path(suite.root))
+
+
+def _varied(suite: Suite, values: Mapping[str, str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    needs = {"requires": suite.requires, "extras": suite.extras, "groups": suite.groups}
+    for key, entries in (needs | {"lock": (suite.lock or "",)}).items():
+        if with_an_axis := tuple(entry for entry in entries if fill(entry, values) != entry):
+            yield key, tuple(filter(None, fill(with_an_axis, values)))

@@ -153,8 +153,9 @@ def _command(request: Request, cell: Cell) -> tuple[str, ...]:
     """The flags that decide what a test sees, and none that only select or report."""
     flags = request.flags
     words = [*(request.command or ("rigrun", "run", cell.suite.name)), "--device", cell.device]
-    if flags.torch and cell.suite.torch_axis:  # The matrix need not have this build.
-        words += ["--python", cell.interpreter.minor, "--torch", flags.torch]
+    if _needs_installing(cell):
+        words += ["--python", cell.interpreter.minor]
+        words += ["--torch", flags.torch] if flags.torch else []
     elif isinstance(request.site, Local):
         words += ["--interpreter", cell.interpreter.path]
     words += [word for value in axes.spell(cell.suite, flags) for word in ("--axis", value)]
@@ -166,3 +167,13 @@ def _command(request: Request, cell: Cell) -> tuple[str, ...]:
     if flags.share_devices:
         words.append("--share-devices")
     return (*words, *(("--", *flags.args) if flags.args else ()))
+
+
+def _needs_installing(cell: Cell) -> bool:
+    """Whether `--interpreter` would be refused for this combination of the suite's matrix."""
+    if not cell.suite.axes:
+        return False
+    from rigrun.envs import fit
+
+    outside_the_matrix = bool(cell.flags.torch and cell.suite.torch_axis)
+    return outside_the_matrix or any(fit.misfits(cell.suite, cell.interpreter, managed=False))
