@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, unquote
 import pytest
 
 from support import standins
-from support.kit import serve
+from support.kit import configure, serve
 from support.servers import metadata_at
 
 ASSUMED = b"""<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>
@@ -72,6 +72,16 @@ def test_a_login_that_hangs_is_given_up(project, cloud):
     project.write(project.env["AWS_CONFIG_FILE"], "[default]\ncredential_process = login")
     result = upload(project, cloud, "s3", "--timeout=2")
     assert (result.code, "the login timed out after 2s" in result.output) == (3, True), result
+
+
+def test_the_doctor_gives_up_on_a_login_that_hangs(project, cloud):
+    standins.script(project, "login", "while kill -0 $PPID; do sleep 0.1; done")
+    standins.script(project, "podman", "exit 1")
+    project.write(project.env["AWS_CONFIG_FILE"], "[default]\ncredential_process = login")
+    store = f'upload = {{ to = "s3://box", endpoint = "{cloud.url}" }}'
+    configure(project, f'suites = ["good"]\nstep_timeout = 1\n{store}')
+    result = project.run("rigrun", "doctor", env={"RIGRUN_ENGINE": "podman"})
+    assert (result.code, "the login timed out after 1s" in result.output) == (3, True), result
 
 
 def test_an_aws_profiles_endpoint_is_the_default(project, cloud):
@@ -156,7 +166,7 @@ def test_the_key_of_azures_cli_signs_the_request(project, cloud, env):
     ("scheme", "env", "said"),
     [
         ("s3", {}, "no credentials for s3://"),
-        ("s3", {"AWS_PROFILE": "absent"}, "profile (absent) could not be found"),
+        ("s3", {"AWS_PROFILE": "absent"}, "login for s3://box: The config profile (absent)"),
         ("s3", {"AWS_WEB_IDENTITY_TOKEN_FILE": "logs/a.log"}, "no role ARN"),
         ("gs", {}, "no credentials for gs://"),
         ("gs", {"GOOGLE_APPLICATION_CREDENTIALS": "logs/a.log"}, "not a file of Google"),

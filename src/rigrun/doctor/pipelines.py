@@ -10,9 +10,10 @@ from rigrun.doctor.check import Check, guarded
 from rigrun.pipeline import plan
 from rigrun.pipeline.flags import flags_of
 from rigrun.plan.cell import output_root
-from rigrun.upload import transfer as upload
+from rigrun.upload import transfer
 
 _GET_AN_ENGINE = "install and start docker or podman, and let this user reach it"
+_STORE_SECONDS = 60
 
 
 def engines(config: Config) -> Iterator[Check]:
@@ -53,8 +54,9 @@ def uploads(config: Config) -> Iterator[Check]:
 
 
 def _target(config: Config, pipeline: Pipeline) -> Iterator[Check]:
-    place = upload.check(_plan(config, pipeline).upload)
-    yield Check("ok", f"ci.{pipeline.name}: {place} took a file")
+    upload = _plan(config, pipeline).upload
+    transfer.check(upload, min(_STORE_SECONDS, pipeline.step_timeout))
+    yield Check("ok", f"ci.{pipeline.name}: {upload.to} took a file")
 
 
 def _plan(config: Config, pipeline: Pipeline) -> plan.Plan:

@@ -32,12 +32,13 @@ class Uploader:
         """
         if not self.wanted:
             return
+        timeout = self._plan.pipeline.step_timeout
         try:
             if transfer.is_excluded(journal.NAME, self._upload):
-                transfer.check(self._upload)
+                transfer.check(self._upload, timeout)
             else:
                 found = {journal.NAME: self._plan.out / journal.NAME}
-                transfer.send(found, self._upload, self._plan.pipeline.step_timeout, quiet=True)
+                transfer.send(found, self._upload, timeout, quiet=True)
         except MachineError as error:
             self.wanted = False
             raise MachineError(

@@ -66,7 +66,7 @@ def connect(upload: Upload) -> Store:
         return _Folder(folder, upload.link or folder.as_uri())
     scheme, _, rest = upload.to.partition("://")
     bucket, _, prefix = rest.strip("/").partition("/")
-    with _blamed():
+    with _blamed(f"upload: correct the login for {scheme}://{bucket}: "):
         client, base = _client(scheme, bucket, upload)
     return _Bucket(client, prefix, upload.link or f"{base}/{quote(prefix)}")
 
@@ -105,7 +105,7 @@ def _client(scheme: str, bucket: str, upload: Upload) -> tuple[Any, str]:
 
 
 @contextmanager
-def _blamed() -> Iterator[None]:
+def _blamed(preface: str = "") -> Iterator[None]:
     """obstore raises many kinds of exception, with its debugging output after the first line."""
     try:
         yield
@@ -114,7 +114,8 @@ def _blamed() -> Iterator[None]:
     except Exception as error:
         said = " ".join(str(error).partition("\n\nDebug source")[0].split())
         # A signed address holds its signature, and must not look like a link to the file.
-        raise MachineError(text.first_line(re.sub(r" \w+://\S+", "", said), 400)) from None
+        why = text.first_line(re.sub(r" \w+://\S+", "", said), 400)
+        raise MachineError(preface + why) from None
 
 
 @dataclass(frozen=True)

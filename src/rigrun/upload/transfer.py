@@ -4,10 +4,11 @@ import os
 import queue
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from rigrun.agent.scrub import blot
 from rigrun.base import console, deadlines, globs, secrets, text
@@ -16,6 +17,8 @@ from rigrun.base.errors import MachineError
 from rigrun.config.upload import Upload
 from rigrun.results import journal
 from rigrun.upload import stores
+
+T = TypeVar("T")
 
 _AT_ONCE = 8
 _MOST_FAILURES = 16
@@ -61,19 +64,19 @@ def _at_any_depth(pattern: str) -> str:
     return pattern if "/" in pattern.rstrip("/") else re.sub(r"^!?", r"\g<0>**/", pattern)
 
 
-def check(upload: Upload) -> str:
-    """Write and delete a small file there. Returns the place, or raises what is wrong."""
-    store, key = stores.connect(upload), f".rigrun-check-{os.getpid()}"
-    store.put(key, iter([b"rigrun\n"]))
+def check(upload: Upload, timeout: float) -> None:
+    """Write and delete a small file there, or raise what is wrong."""
+    deadline, key = Deadline.after(timeout), f".rigrun-check-{os.getpid()}"
+    store = _bounded("the login", lambda: stores.connect(upload), deadline)
+    _bounded("a trial file", lambda: store.put(key, iter([b"rigrun\n"])), deadline)
     with suppress(MachineError):  # Many CI accounts may add files and not delete them.
-        store.delete(key)
-    return upload.to
+        _bounded("its removal", lambda: store.delete(key), deadline)
 
 
 def send(found: Mapping[str, Path], upload: Upload, timeout: float, *, quiet: bool = False) -> None:
     """Raises `MachineError` if any file did not arrive. The local files are never touched."""
     deadline = Deadline.after(timeout)
-    store = _connect(upload, deadline)
+    store = _bounded("the login", lambda: stores.connect(upload), deadline)
     # The reports go first, in case there is no time for more.
     waiting = sorted(found, key=lambda key: key in journal.REPORTS)
     results: queue.SimpleQueue[tuple[str, str]] = queue.SimpleQueue()
@@ -120,22 +123,22 @@ def send(found: Mapping[str, Path], upload: Upload, timeout: float, *, quiet: bo
         console.say(f"uploaded {text.plural(sent, 'file')}")
 
 
-def _connect(upload: Upload, deadline: Deadline) -> stores.Store:
-    """In a thread, since a login may run a program or ask a service that never answers."""
-    store: futures.Future[stores.Store] = futures.Future()
+def _bounded(what: str, call: Callable[[], T], deadline: Deadline) -> T:
+    """In a thread, since the call may run a program or ask a service that never answers."""
+    outcome: futures.Future[T] = futures.Future()
 
     def work() -> None:
         try:
-            store.set_result(stores.connect(upload))
+            outcome.set_result(call())
         except Exception as error:
-            store.set_exception(error)
+            outcome.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()
-    while not futures.wait([store], timeout=0.1).done:
+    while not futures.wait([outcome], timeout=0.1).done:
         deadlines.check()
         if deadline.passed:
-            raise MachineError(f"upload: the login {deadline.why}")
-    return store.result()
+            raise MachineError(f"upload: {what} {deadline.why}")
+    return outcome.result()
 
 
 def _masked(path: Path, given_up: threading.Event) -> Iterator[bytes]:
