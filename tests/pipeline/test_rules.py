@@ -161,6 +161,8 @@ def test_a_request_is_judged_by_its_own_changes_whatever_is_checked_out(project)
     assert not skips("pull_request_target", target, code)
     assert not skips("pull_request_target", target, "1" * 40), "its head was not fetched"
     assert not skips("pull_request_target", target, None)
+    plain = {"RIGRUN_EVENT": "pull_request_target", "RIGRUN_BASE": target, "RIGRUN_LABELS": ""}
+    assert not skipped(project, plain)
     git(project.path, "merge", docs)
     assert skips("pull_request", start, docs)
     gitlab = {"CI_MERGE_REQUEST_DIFF_BASE_SHA": start, "CI_MERGE_REQUEST_SOURCE_BRANCH_SHA": docs}
@@ -185,6 +187,12 @@ def test_a_job_that_is_not_told_of_its_pull_request_runs(project, rule):
     assert not skipped(project, buildkite("trigger_job"))
     assert skipped(project, event(project, "push"))
     assert skipped(project, event(project, "workflow_run", workflow_run={"event": "push"}))
+
+
+def test_an_event_file_of_another_shape_rules_nothing_out(project):
+    configure(project, 'suites = ["good"]\nwhen.labels = ["run"]')
+    odd = {"pull_request": {"labels": 7}, "workflow_run": {"event": ["x"]}}
+    assert not skipped(project, event(project, "pull_request", **odd))
 
 
 def test_what_a_merge_queue_or_a_child_pipeline_does_know_still_decides(project):

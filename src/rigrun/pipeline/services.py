@@ -56,29 +56,27 @@ def _github() -> Facts:
     event, payload = _get("GITHUB_EVENT_NAME"), _github_payload()
     request, queue = _dig(payload, "pull_request"), _dig(payload, "merge_group")
     commented = _dig(payload, "issue", "pull_request")
-    cause = "pull_request" if commented else _dig(payload, "workflow_run", "event")
+    cause = "pull_request" if commented else _word(payload, "workflow_run", "event")
     if event == "push":
-        base, head = _dig(payload, "before"), _dig(payload, "after")
+        base, head = _word(payload, "before"), _word(payload, "after")
     elif queue:
-        base, head = _dig(queue, "base_sha"), _dig(queue, "head_sha")
+        base, head = _word(queue, "base_sha"), _word(queue, "head_sha")
     else:
-        base = _dig(request, "base", "sha") or _remote(_get("GITHUB_BASE_REF"))
-        head = _dig(request, "head", "sha")
-    if event == "pull_request_target" and not head:
-        head = f"refs/pull/{_dig(request, 'number')}/head"  # What is checked out is the base.
-
-    labels = (str(_dig(label, "name")) for label in _dig(request, "labels") or ())
+        base = _word(request, "base", "sha") or _remote(_get("GITHUB_BASE_REF"))
+        head = _word(request, "head", "sha")
+    listed = _dig(request, "labels") or []
+    labels = tuple(_word(label, "name") for label in listed) if isinstance(listed, list) else None
     return Facts(
         event,
         cause or behind(event),
-        pr=str(_dig(request, "number") or ""),
-        commit=str(_dig(request, "head", "sha") or _get("GITHUB_SHA")),
+        pr=_word(request, "number"),
+        commit=_word(request, "head", "sha") or _get("GITHUB_SHA"),
         branch=_get("GITHUB_HEAD_REF") or _get("GITHUB_REF_NAME"),
-        title=str(_dig(request, "title") or "") if request else None,
-        labels=tuple(labels) if request else None,
+        title=_word(request, "title") if request else None,
+        labels=labels if request else None,
         fork=_dig(payload, "repository", "fork"),
-        base=str(base or ""),
-        head=str(head or "HEAD"),
+        base=base,
+        head=head or "HEAD",
     )
 
 
@@ -144,6 +142,10 @@ def _get(name: str) -> str:
 
 def _remote(branch: str) -> str:
     return branch and f"origin/{branch}"
+
+
+def _word(data: Any, *keys: str) -> str:
+    return str(_dig(data, *keys) or "")
 
 
 def _dig(data: Any, *keys: str) -> Any:

@@ -64,11 +64,14 @@ def read(root: Path, base: str | None = None) -> Trigger:
     told = services.read()
     if event := get("RIGRUN_EVENT"):
         told = replace(told, event=event, behind=services.behind(event))
+    pr = get("PR_ID") or told.pr
+    if told.event == "pull_request_target" and told.head == "HEAD":
+        told = replace(told, head=f"refs/pull/{pr}/head")  # What is checked out is the base.
     told = replace(
         told,
         event=canonical(told.event),
         behind=told.behind and canonical(told.behind),
-        pr=get("PR_ID") or told.pr,
+        pr=pr,
         commit=get("COMMIT_ID") or told.commit or _head(root),
         branch=get("BRANCH") or told.branch,
         base=base or get("RIGRUN_BASE") or told.base,
