@@ -8,6 +8,7 @@ import pytest
 
 from rigrun.devices import amd, drm, intel
 from support import standins
+from support.devices import hold
 from support.kit import configure, job, seen
 
 ROOTFUL = {"host": {"security": {"rootless": False}}}
@@ -127,3 +128,15 @@ def test_a_described_vendors_files_reach_a_real_container(project, podman, tmp_p
     result = job(project, "--device-count", "2", env={"NPUS": "1,2"})
     assert result.code == 0, result
     assert [(env["NPUS"], env["ON_THE_HOST"]) for env in seen(project)] == [("0,1", "1,2")]
+
+
+def test_a_nested_run_in_a_container_that_renumbers_inherits_its_own_lease(project, podman):
+    top = """
+        suites.nested.command = ["rigrun", "devices.wait", "--timeout", "0.1"]
+        devices.npu = { list = ["seq", "0", "1"], mask = "NPUS", container.renumber = true }
+    """
+    configure(project, 'suites = ["nested"]' + podman.table(), top=top)
+    holder = hold(project, NPUS="0")
+    result = job(project, env={"NPUS": "1"})
+    project.write("release")
+    assert (result.code, holder.finish().code) == (0, 0), result

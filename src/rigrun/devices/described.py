@@ -11,13 +11,15 @@ from rigrun.base.errors import MachineError
 from rigrun.config.containers import ContainerSpec
 from rigrun.config.devices import DeviceTable
 from rigrun.devices.device import Device, Load
-from rigrun.devices.masking import by_mask, joined, narrow, seen_inside
+from rigrun.devices.masking import by_mask, entries, joined, narrow, seen_inside
 from rigrun.devices.protocol import Engine, Passthrough, Sighting, TorchSupport
 from rigrun.devices.tools import Tool
 
 _ID = re.compile(r"[A-Za-z0-9]([\w.:-]{0,98}[A-Za-z0-9])?", re.ASCII)
 # What a program prints in place of ids, or what means something else in a mask.
 _NO_ID = re.compile(r"all|none|null|void|NoDevFiles|error|failed|unknown", re.IGNORECASE)
+_RENUMBERED = "RIGRUN_RENUMBERED"
+"""In a container that counts its devices from 0: `KEY=KEY_ON_THE_HOST` for each, with commas."""
 
 
 class Described:
@@ -62,19 +64,24 @@ class Described:
             key = f"devices.{self._name}"
             hint = f"; on a machine with no such device, use --device cpu or set {key}.detect"
             raise MachineError(f"{key}.list: {error}{'' if self._table.detect else hint}") from None
+        pairs = entries(os.environ.get(_RENUMBERED, ""))
+        on_host = dict(pair.partition("=")[::2] for pair in pairs)
         devices = [
             Device(
                 kind=self._name,
                 mask=id_,
                 uuid=f"{self._name}-{id_}",
                 model=self._name,
-                # Two projects may have two names for one kind of device, but not two masks.
-                key=f"{self._table.mask}-{id_}",
+                key=on_host.get(self._key(id_), self._key(id_)),
                 exclusive=self._table.exclusive,
             )
             for id_ in ids
         ]
         return narrow(devices, env, self._table.mask, by_mask(devices))
+
+    def _key(self, id_: str) -> str:
+        """Two projects may have two names for one kind of device, but not two masks."""
+        return f"{self._table.mask}-{id_}"
 
     def _ids(self) -> list[str]:
         """Numbers come in ascending order, which Ascend's runtime demands of a mask."""
@@ -111,11 +118,12 @@ class Described:
     def pass_through(
         self, devices: Sequence[Device], engine: Engine, spec: ContainerSpec
     ) -> Passthrough:
-        container, inside = self._table.container, tuple(devices)
+        container, inside, env = self._table.container, tuple(devices), {}
         if container.renumber:
             inside = seen_inside(devices, self.discover({}), privileged=spec.privileged)
+            env[_RENUMBERED] = ",".join(f"{self._key(each.mask)}={each.key}" for each in inside)
         files = [Path(file) for file in _fill(container.devices, devices)]
-        return Passthrough(_fill(container.options, devices), self.pin(inside), inside, files)
+        return Passthrough(_fill(container.options, devices), self.pin(inside) | env, inside, files)
 
 
 def _fill(words: Sequence[str], devices: Sequence[Device]) -> list[str]:
