@@ -8,6 +8,7 @@ import pytest
 from rigrun.devices import nvidia
 from support import standins
 from support.devices import capture, listed, record, seen, table
+from support.kit import configure, job, task
 from support.standins import uuid
 
 WAIT = ("rigrun", "devices.wait", "--timeout", "0.1")
@@ -41,6 +42,19 @@ def test_runs_and_waits_go_on_without_a_lost_or_prohibited_card(project):
     assert re.search(r"cuda:1 .* set aside: its compute mode is Prohibited", result.output)
     assert project.run(*WAIT).code == 0
     assert project.run(*WAIT, env={"CUDA_VISIBLE_DEVICES": "0"}).code == 3
+
+
+def test_a_pipeline_and_a_container_get_no_lost_card_and_say_so(project):
+    standins.nvidia(project, 2, lost={0: f"{LOST}GPU0: Unknown Error"}, status=255)
+    standins.script(project, "docker", "exit 1")
+    project.env["RIGRUN_ENGINE"] = "docker"
+    configure(project, 'suites = ["good"]\ndevices = "all"')
+    assert "cuda:0 (nvidia-0) was set aside" in " ".join(job(project).summary["notes"])
+    start = ("start", "--image=x", "--dry-run")
+    for shown in (task(project, *start), job(project, *start[1:])):
+        assert f'--gpus="device={uuid(1)}"' in shown.output, shown
+    too_many = task(project, *start, "--devices=2")
+    assert (too_many.code, "was set aside" in too_many.output) == (3, True), too_many
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,9 @@ class Device(msgspec.Struct, frozen=True):
     def label(self) -> str:
         return f"{self.kind}:{self.mask}"
 
+    def set_aside_note(self, fault: str) -> str:
+        return f"{self.label} ({self.uuid}) was set aside: {fault}"
+
 
 class Load(msgspec.Struct, frozen=True):
     """How a device is being used at one moment. None is unknown."""

@@ -24,6 +24,16 @@ class Inventory:
     """Why the CPU was chosen, on a machine that may have something better."""
 
     @property
+    def sound(self) -> tuple[Device, ...]:
+        """Those in which the vendor's tool has found no fault."""
+        return tuple(device for device in self.devices if not device.fault)
+
+    @property
+    def faults(self) -> list[str]:
+        """A line for each of the others."""
+        return [device.set_aside_note(device.fault) for device in self.devices if device.fault]
+
+    @property
     def notes(self) -> list[str]:
         """What the user should be told of this choice."""
         warnings = (device.note for device in self.devices if device.note)

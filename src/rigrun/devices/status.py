@@ -65,7 +65,7 @@ def wait_until_idle(
 
 def _sound(devices: Sequence[Device], *, announce: bool) -> list[Device]:
     """A run would set a broken device aside, so there is no use in waiting for it."""
-    faults = [f"{d.label} was set aside: {d.fault}" for d in devices if d.fault]
+    faults = [d.set_aside_note(d.fault) for d in devices if d.fault]
     if faults and len(faults) == len(devices):
         raise MachineError(f"no device is left to wait for: {'; '.join(faults)}")
     for fault in faults if announce else ():

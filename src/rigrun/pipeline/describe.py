@@ -60,7 +60,7 @@ def _site(plan: Plan) -> tuple[Site, str]:
     if not spec.image:
         return Local(), ON_THE_HOST
     try:
-        devices = take_stock(plan.device).devices
+        devices = take_stock(plan.device).sound
     except MachineError:
         devices = ()  # Each suite's own lines say why.
     count = plan.pipeline.devices

@@ -10,7 +10,7 @@ from rigrun.schedule.jobs import needs_of
 
 def acquire(plan: Plan, inventory: Inventory) -> leases.Lease:
     """On the host each suite leases for itself, unless the pipeline asks for more."""
-    pipeline, devices = plan.pipeline, [d for d in inventory.devices if not d.fault]
+    pipeline, devices = plan.pipeline, inventory.sound
     asks = pipeline.container.image or pipeline.devices or pipeline.max_memory is not None
     if not (asks and inventory.devices):
         return leases.Lease()

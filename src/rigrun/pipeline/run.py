@@ -130,6 +130,8 @@ class _PipelineRun:
 
         chosen = engine.find(pipeline.container.engine) if pipeline.container.image else None
         lease = self._held.enter_context(leasing.acquire(plan, inventory))
+        for fault in inventory.faults if lease.devices else ():  # The suites see only the lease.
+            self._note(fault)
         site: Site = Local(lease=lease if lease.devices else None)
         if chosen:
             site = self._start_container(chosen, lease)

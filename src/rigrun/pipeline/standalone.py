@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from rigrun.base import console, secrets
+from rigrun.base import console, secrets, text
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.placeholders import fill
@@ -11,6 +11,7 @@ from rigrun.config.schema import Config
 from rigrun.config.values import variables
 from rigrun.containers import container, engine, launch, manage
 from rigrun.devices import leases, waiting
+from rigrun.devices.device import Device
 from rigrun.devices.inventory import take_stock
 from rigrun.pipeline import trigger
 from rigrun.pipeline.flags import flags_of
@@ -26,10 +27,7 @@ def start(config: Config, pipeline: Pipeline, name: str, ttl: float, *, dry_run:
     if not spec.image:
         raise UsageError("name an image with --image, or a pipeline that has one with --pipeline")
     secrets.learn_within(config.secrets, pipeline)
-    devices = take_stock(pipeline.device).devices
-    count = pipeline.devices if devices and isinstance(pipeline.devices, int) else len(devices)
-    if count > len(devices):
-        raise MachineError(f"asked for {count} devices, but {len(devices)} are visible")
+    devices, count = _devices(pipeline)
 
     def prepare(chosen: engine.Engine, lease: leases.Lease) -> launch.Launch:
         folders = [root, Path.cwd()]
@@ -50,6 +48,21 @@ def start(config: Config, pipeline: Pipeline, name: str, ttl: float, *, dry_run:
     ) as lease:
         manage.start(prepare(chosen, lease), lease, pipeline.step_timeout, config.secrets)
     console.say(name)
+
+
+def _devices(pipeline: Pipeline) -> tuple[tuple[Device, ...], int]:
+    """Those to choose from, and how many to lease."""
+    inventory = take_stock(pipeline.device)
+    for fault in inventory.faults:
+        console.error(fault)
+    if not inventory.devices:
+        return (), 0
+    usable = len(inventory.sound)
+    count = pipeline.devices if isinstance(pipeline.devices, int) else max(usable, 1)
+    if count > usable:
+        wanted = text.plural(count, "device")
+        raise MachineError(f"asked for {wanted}, but this machine has {usable} usable")
+    return inventory.sound, count
 
 
 def _filled(config: Config, pipeline: Pipeline, scratch: Path) -> Pipeline:

@@ -39,7 +39,7 @@ def _check(device: DeviceKind, least: int, tables: str) -> None:
     """`tables` has the description of the device, if it has one."""
     for name, table in msgspec.json.decode(tables, type=dict[str, DeviceTable]).items():
         learn({name: table}, Path(table.root))
-    sound = [found for found in take_stock(device).devices if not found.fault]
+    sound = take_stock(device).sound
     if len(sound) < least:
         raise MachineError(f"it has {len(sound)} usable {device} device(s), and needs {least}")
 

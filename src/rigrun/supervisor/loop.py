@@ -90,7 +90,7 @@ class Supervisor:
         again = _LeaseAgain({d: d.fault for d in self.cell.inventory.devices if d.fault})
         while True:
             for device, fault in again.bad.items():
-                self.emit(Note(f"{device.label} ({device.uuid}) was set aside: {fault}"))
+                self.emit(Note(device.set_aside_note(fault)))
                 self.pool.set_aside(device)
             usable = tuple(d for d in self.cell.inventory.devices if d not in again.bad)
             inventory = dataclasses.replace(self.cell.inventory, devices=usable)

@@ -42,7 +42,7 @@ class Supply:
         new = [device for device in held if device not in (*context.devices, *self._bad)]
         faults = await self._check(context, new)
         for device, fault in faults.items():
-            context.note(f"{device.label} ({device.uuid}) was set aside: {fault}")
+            context.note(device.set_aside_note(fault))
         self._bad.update(faults)
         context.devices += (device for device in new if device not in faults)
         return enough
