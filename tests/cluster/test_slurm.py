@@ -246,9 +246,16 @@ def test_a_gpu_job_gets_its_gpus_and_fails_on_a_node_that_lost_them(project, clu
         ('partition = "large"', "8"),
         ('partition = "closed"', "2"),
         ('partition = "generous"', "1"),
+        ('options = ["--hold"]', "2"),
         ('partition = "large", options = ["--cpus-per-gpu=3"]', "1"),
     ],
-    ids=["several", "what the nodes have", "the cluster's default", "the user's option"],
+    ids=[
+        "several",
+        "what the nodes have",
+        "its partition's default",
+        "another's default",
+        "the user's option",
+    ],
 )
 def test_each_gpu_gets_several_cpus_unless_someone_else_has_said(project, cluster, settings, cpus):
     project.write("rigrun.toml", f"slurm = {{ gpus = 2, {settings} }}")

@@ -75,12 +75,14 @@ def _cpus_per_gpu(order: Order) -> int:
             return commands.ask(argv, timeout=_ANSWER_SECONDS, env=_without_filters()).stdout
         return ""
 
-    partition = [slurm.partition] if slurm.partition and "," not in slurm.partition else []
-    settings = ask("scontrol", "show", "config") + ask("scontrol", "show", "partition", *partition)
-    if "DefCpuPerGPU=" in settings:
+    names = slurm.partition or os.environ.get("SBATCH_PARTITION")
+    marks = {f"PartitionName={name}" for name in names.split(",")} if names else {"Default=YES"}
+    partitions = ask("scontrol", "--oneliner", "show", "partition").splitlines()
+    own = [line for line in partitions if marks.intersection(line.split())]
+    if any("DefCpuPerGPU=" in said for said in (*own, ask("scontrol", "show", "config"))):
         return 0
     shares = []
-    chosen = [f"--partition={slurm.partition}"] if slurm.partition else []
+    chosen = [f"--partition={names}"] if names else []
     for line in ask("sinfo", "--noheader", "--exact", "--format=%c %G", *chosen).splitlines():
         cpus, _, resources = line.partition(" ")  # 64 gpu:a100:4(S:0-1),gpu:t4:2
         pattern = rf"(?:^|,){re.escape(slurm.gres.partition(':')[0])}:(?:[^:,(]+:)*(\d+)(?=[,(]|$)"
