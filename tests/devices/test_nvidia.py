@@ -105,6 +105,13 @@ def test_ranks_on_slices_get_one_each_and_gloo(project):
     assert found == [("0", "MIG-a", "gloo"), ("1", "MIG-b", "gloo")]
 
 
+def test_several_slices_for_one_process_get_a_note(project):
+    standins.nvidia(project, 1, slices=["MIG-a", "MIG-b"])
+    record(project, 1)
+    assert "may see only the first" not in project.pytest().output
+    assert "may see only the first" in project.pytest("--device-count", "2").output
+
+
 @pytest.mark.parametrize(
     "card", [f"{uuid(0)}, NVIDIA GB10", "[N/A], Orin (nvgpu)", f"{uuid(0)}, NVIDIA Thor"]
 )

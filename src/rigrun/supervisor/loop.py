@@ -82,6 +82,10 @@ class Supervisor:
     def run(self) -> None:
         for note in self.cell.inventory.notes:
             self.emit(Note(note))
+        devices = self.cell.inventory.devices
+        needs = needs_of(self.cell.suite, len(devices))
+        if needs.devices > 1 and needs.ranks < 2 and any(device.isolated for device in devices):
+            self.emit(Note("a process that has several slices may see only the first; use ranks"))
         if self.cell.inventory.exclusive:
             why = "a device here takes one process at a time, so workers and ranks cannot share one"
             self.emit(Note(why))
