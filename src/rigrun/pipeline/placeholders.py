@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from rigrun.base.errors import UsageError, unknown
 from rigrun.config.placeholders import PLACEHOLDER
-from rigrun.config.placeholders import fill as fill
 from rigrun.pipeline.trigger import Trigger
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from rigrun.base import files
 from rigrun.base.errors import UsageError
-
-PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+from rigrun.envs.project import Project
 
 _PYTEST_FILES = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
 _TEST_FOLDERS = ("tests", "test")
@@ -77,7 +76,7 @@ def _stands_alone(folder: Path, root: Path, tests: Sequence[Path]) -> bool:
 
 
 def is_project(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in PROJECT_FILES)
+    return Project(folder).exists
 
 
 def _configures_pytest(folder: Path) -> bool:

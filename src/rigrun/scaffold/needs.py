@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from rigrun.config.decode import read_toml
-from rigrun.scaffold.layout import PROJECT_FILES, text_of
+from rigrun.envs.project import PROJECT_FILES
+from rigrun.scaffold.layout import text_of
 
 Keys = dict[str, object]
 
