@@ -71,6 +71,7 @@ def test_axis_chooses_combinations(project, flags, expected):
         ("run kernels --axis dtyp=fp16", "unknown axis 'dtyp'; did you mean 'dtype'?"),
         ("run kernels --axis dtype=int8", "unknown value 'int8'; choose from bf16, fp16"),
         ("run kernels --axis dtype", "is not NAME=VALUE"),
+        ("run kernels --axis --fail-fast", "--axis needs a value"),
         ("run kernels --axis python=3.12", "has a flag of its own, --python"),
         ("run kernels --axis dtype=bf16 --axis size=2", "no combination with these choices"),
         ("pytest --axis dtype=fp16", "no chosen suite has a matrix"),
@@ -169,6 +170,27 @@ def test_a_pipeline_crosses_its_variants_with_the_matrix(project):
     result = project.rigrun("ci.job", "--axis", "dtype=fp16")
     assert (result.code, ran(project)) == (0, 2 * ["fp16 n=1"] + 2 * ["fp16 n=2"]), result
     assert len({cell["header"]["cell"] for cell in result.summary["cells"]}) == 6
+
+
+@pytest.mark.parametrize(
+    ("key", "says"),
+    [
+        ("variants.a.args = ['--dtype={dtype}']", "variants.a: {dtype} is filled only in"),
+        ("env.DTYPE = '{dtype}'", "env: {dtype} is filled only in"),
+        ("inputs.dtype = {}", "inputs.dtype: suite kernels has an axis of this name"),
+    ],
+)
+def test_a_pipeline_cannot_take_an_axis_for_its_own(project, key, says):
+    project.write("rigrun.toml", f"{SUITE}[pipelines.job]\nsuites = ['kernels']\n{key}")
+    result = project.rigrun("ci.job")
+    assert (result.code, says in result.output, ran(project)) == (2, True, []), result
+
+
+def test_the_combinations_of_a_one_test_suite_are_spread_over_the_shards(project):
+    assert project.rigrun("run", "kernels", "--shard", "1/2").code == 0
+    first = ran(project)
+    assert project.rigrun("run", "kernels", "--shard", "2/2").code == 0
+    assert (0 < len(first) < len(ALL), ran(project)) == (True, ALL)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from rigrun.base.errors import UsageError, unknown
 from rigrun.config import devices
 from rigrun.config.decode import convert, read_toml
 from rigrun.config.defaults import beneath
+from rigrun.config.pipelines import Pipeline
+from rigrun.config.placeholders import PLACEHOLDER
 from rigrun.config.schema import Config, Suite
 
 # A name becomes a folder, a nox session and an invoke task, and is listed with commas.
@@ -33,13 +35,28 @@ def load(start: Path | None = None) -> Config:
     pipelines = {name: line for layer in layers for name, line in layer.pipelines.items()}
     mistakes = dict(own.mistakes)
     for name, pipeline in own.pipelines.items():
-        if absent := [suite for suite in pipeline.all_suites if suite.strip() not in suites]:
-            what = unknown("suite", absent[0], suites)
-            mistakes[name] = f"{path}: pipelines.{name}.suites: {what}"
+        if mistake := next(_mistakes_in(pipeline, suites), None):
+            mistakes[name] = f"{path}: pipelines.{name}.{mistake}"
     sound = {name: line for name, line in pipelines.items() if name not in mistakes}
     secrets.learn(own.secrets)
     secrets.learn_within(own.secrets, own.suites)
     return replace(own, suites=suites, pipelines=sound, mistakes=mistakes)
+
+
+def _mistakes_in(pipeline: Pipeline, suites: Mapping[str, Suite]) -> Iterator[str]:
+    """Those that only its suites can show. Each starts with the key that is at fault."""
+    for_tests = {"env": repr(pipeline.env)}
+    for kind, parts in (("scopes", pipeline.scopes), ("variants", pipeline.variants)):
+        for_tests |= {f"{kind}.{name}": repr((p.env, p.args)) for name, p in parts.items()}
+    for name in map(str.strip, pipeline.all_suites):
+        if name not in suites:
+            yield f"suites: {unknown('suite', name, suites)}"
+            continue
+        for axis in [axis for axis in suites[name].matrix.axes if axis != "torch"]:
+            if axis in pipeline.inputs:
+                yield f"inputs.{axis}: suite {name} has an axis of this name; choose with --axis"
+            for key in (k for k, text in for_tests.items() if axis in PLACEHOLDER.findall(text)):
+                yield f"{key}: {{{axis}}} is filled only in the keys of suite {name}; move it there"
 
 
 def pick(config: Config, names: Iterable[str]) -> list[Suite]:

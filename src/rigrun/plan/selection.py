@@ -109,7 +109,7 @@ def shard(
     weights = {unit: sum(seconds[id_] + 1e-4 for id_ in ids) for unit, ids in units.items()}
     # A suite too small for all shards starts at one of its own, so that a pipeline's small suites
     # do not all go to the first.
-    first = zlib.crc32(suite.name.encode()) if len(units) < which.count else 0
+    first = zlib.crc32(suite.label.encode()) if len(units) < which.count else 0
     used = range(first, first + min(which.count, len(units)))
     loads = sorted((0.0, number % which.count + 1) for number in used)
     owners = {}

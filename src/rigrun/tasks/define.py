@@ -5,6 +5,7 @@ without cleaning up. Every task gets the cure for all three from here.
 """
 
 import inspect
+import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -68,6 +69,12 @@ def _ask_for_help(task: str) -> None:
 
 
 def _parse(kind: type[R], context: Context, given: dict[str, object]) -> R:
+    # Invoke drops a flag that may be repeated, if it has no value.
+    repeated = {option.flag for option in flags.options(kind) if option.repeated}
+    words = itertools.takewhile(lambda word: word != "--", sys.argv)
+    for word, following in itertools.pairwise([*words, "--"]):
+        if word in repeated and following.startswith("--"):
+            raise UsageError(f"{word} needs a value")
     record = flags.parse(kind, given)
     if context.remainder:
         if "args" not in kind.__struct_fields__:
