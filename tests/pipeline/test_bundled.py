@@ -53,7 +53,7 @@ def test_each_row_of_the_matrix_names_its_device_and_a_session_that_exists(proje
     assert project.read("outputs") == f"matrix={result.output}"
     sessions = {row["session"] for row in json.loads(result.output)["include"]}
     assert len(sessions) == 8
-    assert sessions <= set(project.run("nox", "-l").output.split())
+    assert sessions <= set(project.run("nox", "-l", "-t", "good").output.split())
     default = json.loads(project.run("rigrun", "ci.matrix").output)["include"]
     assert [(row["suite"], row["device"]) for row in default][:2] == [
         ("good", "cpu"),
