@@ -132,9 +132,9 @@ class _Call:
         selected = [*self._before, *self._after]
         everything = [name for runner in selected for name in self._cells(runner)]
         if not everything:
-            raise UsageError(f"--axis leaves out {choice.name}, so nothing would run")
+            raise UsageError(f"--axis or `exclude` leaves out {choice.name}, so nothing would run")
         if not own:
-            skip("--axis leaves it out")
+            skip("--axis or `exclude` leaves it out")
             return self._end_if_last(0)
 
         alone = len(self._manifest) == len(own) == 1
@@ -176,7 +176,7 @@ class _Call:
         return cells
 
     def _cells(self, runner: SessionRunner) -> _Cells:
-        """Empty for the session of one combination, if `--axis` names others."""
+        """Empty for the session of one combination, if `--axis` or `exclude` leaves that out."""
         if (key := (runner, *runner.posargs)) not in _planned:
             _planned[key] = self._plan(runner)
         return _planned[key]

@@ -137,6 +137,15 @@ def test_sessions_and_tags_run_each_chosen_cell_once(project, argv, posargs, exp
     assert (result.summary["verdict"], result.counts["passed"]) == ("passed", len(expected))
 
 
+@pytest.mark.parametrize(
+    "argv", ["rigrun run kernels", "nox --no-venv -s kernels", "nox --no-venv -t size=1 size=2"]
+)
+def test_exclude_knows_the_device_that_was_chosen_automatically(project, argv):
+    left_out = '{ device = "cpu", dtype = "fp16" }, { device = "cuda", size = 1 }'
+    project.write("rigrun.toml", SUITE.replace('{ size = 2, dtype = "bf16" }', left_out))
+    assert (project.run(*argv.split()).code, ran(project)) == (0, ["bf16 n=1", "bf16 n=2"])
+
+
 def test_a_session_fails_if_any_of_its_cells_does(project):
     assert (nox(project, "-s", "kernels", env={"BROKEN": "bf16"}).code, ran(project)) == (1, ALL)
 

@@ -47,6 +47,9 @@ class Matrix(Parsed):
             if not any(all(cell.get(k) in v for k, v in rule.items()) for rule in self._excluded):
                 yield axes
 
+    def excludes_by(self, axis: str) -> bool:
+        return any(axis in rule for rule in self._excluded)
+
     def value(self, axis: str, name: str) -> str:
         return self.axes[axis].get(name, name)
 

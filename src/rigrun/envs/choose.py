@@ -58,7 +58,8 @@ def _has_its_torch(found: Interpreter, suite: Suite) -> bool:
         return bool(found.torch) or not suite.bundled
     from rigrun.envs import torch
 
-    return torch.is_version(axis, found.torch)
+    # With a lock file, this cell would be the only one of its matrix not to follow it.
+    return not suite.lock and torch.is_version(axis, found.torch)
 
 
 def _environment(

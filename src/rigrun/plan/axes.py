@@ -1,11 +1,12 @@
 """From suites and `--axis` to a suite for each combination, with its placeholders filled."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from rigrun.base.errors import UsageError, unknown
+from rigrun.base.errors import MachineError, UsageError, unknown
 from rigrun.config.flags import RunFlags
 from rigrun.config.load import anchor
 from rigrun.config.matrix import BUILT_IN, Axes
@@ -51,7 +52,17 @@ def spell(suite: Suite, flags: RunFlags) -> tuple[str, ...]:
 
 
 def of_suite(suite: Suite, flags: RunFlags, wanted: Wanted) -> list[Suite]:
-    return [with_axes(suite, axes) for axes in at_least_one(suite, flags, wanted)]
+    return [with_axes(suite, axes) for axes in at_least_one(suite, here(suite, flags), wanted)]
+
+
+def here(suite: Suite, flags: RunFlags) -> RunFlags:
+    """The flags with the device that this machine would choose, if `exclude` depends on that."""
+    if suite.matrix.excludes_by("device") and not (flags.device or suite.device):
+        from rigrun.devices.inventory import take_stock  # `nox -l` can spare it.
+
+        with suppress(MachineError):  # Each cell will report it.
+            return replace(flags, device=take_stock(None, inherit_mask=suite.inherit_mask).kind)
+    return flags
 
 
 def at_least_one(suite: Suite, flags: RunFlags, wanted: Wanted) -> list[Axes]:

@@ -21,7 +21,7 @@ def describe(request: Request) -> Iterator[str]:
     suite, flags = request.suite, request.flags
     try:
         inventory = inventory_for(request)
-        devices = ", ".join(device.label for device in inventory.devices) or "cpu"
+        devices = ", ".join(device.label for device in inventory.sound) or inventory.kind
         devices += ", chosen automatically" if inventory.automatic else ""
     except MachineError as error:
         inventory, devices = Inventory(suite.device or "cpu"), f"would fail here: {error}"
@@ -37,14 +37,15 @@ def describe(request: Request) -> Iterator[str]:
             python, where = chosen.minor, f"{chosen.path}, torch {chosen.torch or 'not installed'}"
             abi = chosen.abi if abi is None and suite.torch else abi
     name = request.name(inventory.kind, python, abi)
-    job = needs_of(suite, len(inventory.devices))
-    room = capacity.choose(suite, inventory.devices, capacity.Known())
+    job = needs_of(suite, len(inventory.sound))
+    room = capacity.choose(suite, inventory.sound, capacity.Known())
     limits = {"a test": suite.timeout, "silence": suite.silence, "the suite": suite.suite_timeout}
     rows = {
         suite.runner: shlex.join([*_runner_words(suite), *flags.args]),
         "cwd": suite.cwd,
         "python": where,
         "devices": devices,
+        "note": "; ".join(inventory.faults),
         "workers": f"{room.workers}, each with {text.plural(job.ranks or 1, 'rank')}"
         + (f" and {text.plural(job.devices, 'device')}" if inventory.devices else ""),
         "env": shlex.join(assignments(variables(suite.env))),
