@@ -148,6 +148,8 @@ class Project:
             # Loading the installed plugins takes a second. A test that wants one says `-p`.
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }
+        self.starts_anew = False
+        """Whether every command is to start as a user's does, and none as a fork."""
         self._runs = 0
 
     def write(self, name, content="", *, executable=False):
@@ -181,7 +183,7 @@ class Project:
 
     def run(self, *argv, env=None, out=None, **options):
         words, whole_env = [str(word) for word in argv], self.env | (env or {})
-        if options or not preloaded.can_run(words, whole_env):
+        if options or self.starts_anew or not preloaded.can_run(words, whole_env):
             return self.start(*argv, env=env, out=out, **options).finish()
         log = self._next_log()
         code = preloaded.run(words, self.path, whole_env, log, seconds=600)

@@ -1,7 +1,8 @@
-"""Run a `rigrun` command that only reads and reports, in a fork of a process that has imported it.
+"""Run a `rigrun` command in a fork of a process that has imported it.
 
-The tests run hundreds of these, and imports take most of each one's time. The fork is still a
-process of its own, with the folder, variables, output and exit code of a new one.
+The tests run thousands of short commands, and imports take over a third of their time. The fork is
+still a process of its own, with the folder, variables, output and exit code of a new one. Commands
+that a test signals or watches, and those of nox and invoke, always start anew.
 """
 
 import multiprocessing
@@ -11,7 +12,6 @@ import sys
 from pathlib import Path
 
 _PROGRAM = str(Path(sys.executable).with_name("rigrun"))
-_TASKS = {"report.gate", "devices.list", "ci.list", "ci.matrix"}
 _READ_AT_START_UP = ("PYTHON", "LANG", "LC_", "LD_")
 
 _server = multiprocessing.get_context("forkserver")
@@ -23,7 +23,7 @@ def can_run(argv, env):
     changed = (name for name, value in env.items() if os.environ.get(name) != value)
     return (
         program == "rigrun"
-        and (not _TASKS.isdisjoint(args[:1]) or "--dry-run" in args)
+        and args[:1] != ["debug"]  # It takes the terminal.
         and {"--help", "-h"}.isdisjoint(args)  # For these, rigrun starts itself again.
         and not any(name.startswith(_READ_AT_START_UP) for name in changed)
         and shutil.which(program, path=env["PATH"]) == _PROGRAM
