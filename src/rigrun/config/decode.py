@@ -62,6 +62,13 @@ def _read(path: Path, parse: Callable[[str], object]) -> dict[str, Any]:
     return data
 
 
+def dig(data: Any, *keys: str) -> Any:
+    """A nested value of another program's document. None if any level is missing or no table."""
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
 def check_format(version: object, path: Path) -> None:
     if version != FORMAT:
         raise UsageError(f"{path}: has format {version!r}, and this rigrun reads {FORMAT}; upgrade")

@@ -4,7 +4,7 @@ import argparse
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, NoReturn, TypeVar, get_type_hints
+from typing import Annotated, Any, NamedTuple, NoReturn, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import Meta
@@ -19,6 +19,7 @@ from rigrun.config.values import (
     Caching,
     Count,
     DeviceCount,
+    Download,
     Duration,
     Forking,
     Grouping,
@@ -128,7 +129,7 @@ class RunFlags(Record, frozen=True):
     """What follows `--`, for the test runner."""
     in_foreground: Annotated[bool, INTERNAL] = False
     """Set by `rigrun debug`."""
-    download_python: Annotated[Literal["auto", "never", "always"] | None, INTERNAL] = None
+    download_python: Annotated[Download | None, INTERNAL] = None
     """Nox's setting of that name, in a session."""
 
     def __post_init__(self) -> None:

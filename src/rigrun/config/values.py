@@ -13,6 +13,8 @@ Isolation = Literal["none", "file", "test"]
 Grouping = Literal["test", "file"]
 Forking = Literal["auto", "never"]
 Caching = Literal["keep", "fresh"]
+Download = Literal["auto", "never", "always"]
+"""When to download a Python, in the words of nox's `--download-python`."""
 Abi = Literal[0, 1]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Count = Annotated[int, msgspec.Meta(ge=0)]

@@ -8,6 +8,7 @@ from typing import Any
 
 from rigrun.base import text
 from rigrun.config.containers import ContainerSpec
+from rigrun.config.decode import dig
 from rigrun.devices import drm
 from rigrun.devices.device import Device, Load
 from rigrun.devices.masking import by_mask, joined, narrow, renumber, seen_inside
@@ -94,8 +95,8 @@ def _device(rows: Mapping[int, Row], gpu: int, static: Row, metric: Row, note: s
         mask="",
         uuid=_word(row, "uuid") or key,
         model=model or "AMD GPU",
-        total_mib=number(_dig(metric, "mem_usage", "total_vram", "value")),  # MB means MiB
-        used_mib=number(_dig(metric, "mem_usage", "used_vram", "value")),
+        total_mib=number(dig(metric, "mem_usage", "total_vram", "value")),  # MB means MiB
+        used_mib=number(dig(metric, "mem_usage", "used_vram", "value")),
         driver=_word(static, "driver", "version"),
         bus=_word(row, "bdf"),
         note=note,
@@ -127,15 +128,8 @@ def _nodes(row: Row) -> tuple[str, ...]:
 
 
 def _word(data: Row, *keys: str) -> str:
-    value = _dig(data, *keys)
+    value = dig(data, *keys)
     return "" if value in (None, "N/A") else str(value)
-
-
-def _dig(data: Any, *keys: str) -> Any:
-    """A nested value. Any level may be the string "N/A"."""
-    for key in keys:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data
 
 
 def pin(devices: Sequence[Device]) -> dict[str, str]:
@@ -152,10 +146,8 @@ def users(device: Device) -> list[str]:
     (listed, _), (rows, _) = _table("list"), _table("process")
     gpus = (gpu for gpu in listed if _key(listed, gpu) == device.key)
     lists = (rows.get(gpu, {}).get("process_list", []) for gpu in gpus)
-    found = (_dig(entry, "process_info") for entries in lists for entry in entries)
-    return [
-        f"pid {_dig(info, 'pid')} ({_dig(info, 'name')})" for info in found if _dig(info, "pid")
-    ]
+    found = (dig(entry, "process_info") for entries in lists for entry in entries)
+    return [f"pid {dig(info, 'pid')} ({dig(info, 'name')})" for info in found if dig(info, "pid")]
 
 
 def pass_through(devices: Sequence[Device], engine: Engine, spec: ContainerSpec) -> Passthrough:

@@ -54,8 +54,7 @@ class Described:
         return bool(self.DEVICE_FILES) and not self.sighting()
 
     def sighting(self) -> Sighting | None:
-        found = (Sighting(file, certain=True) for file in self.DEVICE_FILES if Path(file).exists())
-        return next(found, None)
+        return Sighting.among(self.DEVICE_FILES)
 
     def discover(self, env: Mapping[str, str]) -> list[Device]:
         try:

@@ -53,8 +53,7 @@ class _Answer(NamedTuple):
 
 
 def sighting() -> Sighting | None:
-    found = (Sighting(file, certain=True) for file in DEVICE_FILES if Path(file).exists())
-    return next(found, None)
+    return Sighting.among(DEVICE_FILES)
 
 
 def discover(env: Mapping[str, str]) -> list[Device]:

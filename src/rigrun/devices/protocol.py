@@ -1,6 +1,6 @@
 """What rigrun needs to know of a vendor. Each vendor's module provides it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -36,6 +36,11 @@ class Sighting(NamedTuple):
     file: str
     certain: bool
     """False if it may be only a computer's built-in graphics."""
+
+    @classmethod
+    def among(cls, files: Iterable[str]) -> "Sighting | None":
+        """The first that exists, of files that only a machine with such a device has."""
+        return next((cls(file, certain=True) for file in files if Path(file).exists()), None)
 
 
 class Engine(Protocol):

@@ -8,7 +8,7 @@ from rigrun.base.errors import MachineError
 from rigrun.config.devices import DeviceKind
 from rigrun.devices import leases
 from rigrun.devices.device import Device
-from rigrun.devices.inventory import take_stock
+from rigrun.devices.inventory import Inventory, take_stock
 from rigrun.devices.tools import optional
 from rigrun.devices.vendors import VENDORS
 
@@ -45,9 +45,9 @@ def wait_until_idle(
     own = {device.keys for device in leased}
     announced: list[str] = []
     while True:
-        visible = take_stock(kind).devices
-        devices = [device for device in visible if not own or device.keys in own]
-        devices = _sound(devices, announce=not announced)
+        found = take_stock(kind)
+        wanted = tuple(device for device in found.devices if not own or device.keys in own)
+        devices = _sound(Inventory(found.kind, wanted), announce=not announced)
         if count and count > len(devices):
             raise MachineError(f"asked for {count} idle devices, but {len(devices)} are usable")
         busy = list(filter(None, (_why_busy(d, max_memory, d.keys in own) for d in devices)))
@@ -63,14 +63,13 @@ def wait_until_idle(
         deadlines.sleep(min(interval, deadline.left))
 
 
-def _sound(devices: Sequence[Device], *, announce: bool) -> list[Device]:
+def _sound(inventory: Inventory, *, announce: bool) -> Sequence[Device]:
     """A run would set a broken device aside, so there is no use in waiting for it."""
-    faults = [d.set_aside_note(d.fault) for d in devices if d.fault]
-    if faults and len(faults) == len(devices):
-        raise MachineError(f"no device is left to wait for: {'; '.join(faults)}")
-    for fault in faults if announce else ():
+    if inventory.devices and not inventory.sound:
+        raise MachineError(f"no device is left to wait for: {'; '.join(inventory.faults)}")
+    for fault in inventory.faults if announce else ():
         console.say(fault)
-    return [device for device in devices if not device.fault]
+    return inventory.sound
 
 
 def _why_busy(device: Device, max_memory: float, ours: bool) -> str | None:

@@ -10,10 +10,11 @@ from rigrun.config.devices import DeviceKind
 from rigrun.config.environments import Torch
 from rigrun.config.flags import RunFlags
 from rigrun.config.schema import Config, Suite
+from rigrun.config.values import Download
 from rigrun.devices import vendors
 from rigrun.devices.inventory import Inventory
 from rigrun.envs import interpreters, lock_notes
-from rigrun.envs.interpreters import Download, Interpreter
+from rigrun.envs.interpreters import Interpreter
 from rigrun.envs.managed import Environment
 from rigrun.process.site import Local, Site
 

@@ -7,18 +7,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
 from rigrun.base import commands, text
 from rigrun.base.errors import MachineError
 from rigrun.config.devices import DeviceKind
+from rigrun.config.values import Download
 from rigrun.devices import vendors
 from rigrun.process.site import AGENT, Local, Site
-
-Download = Literal["auto", "never", "always"]
-"""When to download a Python, in the words of nox's `--download-python`."""
 
 
 class Interpreter(msgspec.Struct, frozen=True):

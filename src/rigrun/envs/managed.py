@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 
 from rigrun.base import console, deadlines, files
 from rigrun.base.errors import MachineError
+from rigrun.config.values import Download
 from rigrun.envs import interpreters
-from rigrun.envs.interpreters import Download, Interpreter
+from rigrun.envs.interpreters import Interpreter
 
 if TYPE_CHECKING:  # These import packaging, which a run without a managed environment can spare.
     from rigrun.envs.locks import Lock

@@ -3,6 +3,7 @@
 import datetime
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -70,9 +71,7 @@ def sources(choice: Torch, inventory: Inventory, python: str, abi: int | None) -
     elif inventory.kind == "cpu":
         found = _for_the_cpu(versions, python, choice.cpu_index)
     else:
-        # A CPU wheel in a find-links folder would outrank the index's build of its version.
-        others = SpecifierSet(",".join(f"!={version}" for version in _local_cpu_wheels(python)))
-        found = _for_a_device(f"torch{versions & others}", inventory)
+        found = _for_a_device(_not_local(versions, _local_cpu_wheels(python)), inventory)
     if build == _LATEST:
         return [source._replace(stamp=source.stamp or today) for source in found]
     return found
@@ -83,9 +82,14 @@ def _for_the_cpu(versions: SpecifierSet, python: str, index: str | None) -> list
     at_hand = [_wheel(str(local[v])) for v in sorted(versions.filter(local), reverse=True)]
     index = index or os.environ.get("RIGRUN_TORCH_CPU_INDEX", "")
     cpu = Source(requirement, () if index else ("--torch-backend", "cpu"), index)
-    others = SpecifierSet(",".join(f"!={version}" for version in local))
     notice = "no CPU build of torch was within reach, so it came from the default index"
-    return [*at_hand, cpu, Source(f"torch{versions & others}", notice=notice)]
+    return [*at_hand, cpu, Source(_not_local(versions, local), notice=notice)]
+
+
+def _not_local(versions: SpecifierSet, local: Iterable[Version]) -> str:
+    """A CPU wheel in a find-links folder would outrank the index's build of its version."""
+    others = SpecifierSet(",".join(f"!={version}" for version in local))
+    return f"torch{versions & others}"
 
 
 def _for_a_device(requirement: str, inventory: Inventory) -> list[Source]:

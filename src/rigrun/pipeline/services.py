@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rigrun.base import console
+from rigrun.config.decode import dig
 
 _BEHIND = {
     "merge_group": "pull_request",
@@ -54,8 +55,8 @@ def split_labels(listed: str | None) -> tuple[str, ...] | None:
 
 def _github() -> Facts:
     event, payload = _get("GITHUB_EVENT_NAME"), _github_payload()
-    request, queue = _dig(payload, "pull_request"), _dig(payload, "merge_group")
-    commented = _dig(payload, "issue", "pull_request")
+    request, queue = dig(payload, "pull_request"), dig(payload, "merge_group")
+    commented = dig(payload, "issue", "pull_request")
     cause = "pull_request" if commented else _word(payload, "workflow_run", "event")
     if event == "push":
         base, head = _word(payload, "before"), _word(payload, "after")
@@ -64,7 +65,7 @@ def _github() -> Facts:
     else:
         base = _word(request, "base", "sha") or _remote(_get("GITHUB_BASE_REF"))
         head = _word(request, "head", "sha")
-    listed = _dig(request, "labels") or []
+    listed = dig(request, "labels") or []
     labels = tuple(_word(label, "name") for label in listed) if isinstance(listed, list) else None
     return Facts(
         event,
@@ -74,7 +75,7 @@ def _github() -> Facts:
         branch=_get("GITHUB_HEAD_REF") or _get("GITHUB_REF_NAME"),
         title=_word(request, "title") if request else None,
         labels=labels if request else None,
-        fork=_dig(payload, "repository", "fork"),
+        fork=dig(payload, "repository", "fork"),
         base=base,
         head=head or "HEAD",
     )
@@ -145,10 +146,4 @@ def _remote(branch: str) -> str:
 
 
 def _word(data: Any, *keys: str) -> str:
-    return str(_dig(data, *keys) or "")
-
-
-def _dig(data: Any, *keys: str) -> Any:
-    for key in keys:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data
+    return str(dig(data, *keys) or "")

@@ -3,7 +3,7 @@
 import os
 import platform
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +21,7 @@ from rigrun.envs.choose import Managed, choose, prepare
 from rigrun.envs.interpreters import Interpreter
 from rigrun.model.case import Test
 from rigrun.plan import name_lists
-from rigrun.process.site import Local, Site
+from rigrun.process.site import Local, Site, without_removed
 from rigrun.results import durations
 from rigrun.schedule.jobs import needs_of
 
@@ -107,7 +107,7 @@ class Cell:
     @property
     def env(self) -> dict[str, str]:
         """The variables that the tests inherit, and the suite's own."""
-        return _over(self.site.inherited_env(), self.own_env)
+        return without_removed(self.site.inherited_env() | self.own_env)
 
     @property
     def own_env(self) -> dict[str, str | None]:
@@ -156,7 +156,7 @@ def make(request: Request) -> Cell:
         raise UsageError(f"suite {suite.name}: cwd: {suite.cwd} is not a folder")
     seconds = durations.read(flags.durations_file, suite.label, suite.name)
     inventory = inventory_for(request)
-    env = _over(site.inherited_env(), variables(suite.env))
+    env = without_removed(site.inherited_env() | variables(suite.env))
     args = (*(suite.pytest or ()), *flags.args)
     setting = name_lists.Setting(Path(suite.cwd).absolute(), inventory.kind, env, args)
     exclude = name_lists.read(suite.exclude, setting)
@@ -183,10 +183,6 @@ def make(request: Request) -> Cell:
         free_mib=site.memory_mib(interpreter.path),
         notices=tuple(notices),
     )
-
-
-def _over(inherited: Mapping[str, str], own: Mapping[str, str | None]) -> dict[str, str]:
-    return {name: value for name, value in {**inherited, **own}.items() if value is not None}
 
 
 def inventory_for(request: Request) -> Inventory:

@@ -37,7 +37,7 @@ class Site(ABC):
         """What to run on this machine, under `client_env`, so that `argv` runs there."""
 
     def client_env(self) -> dict[str, str]:
-        return _without_removed({**os.environ, **self.env})
+        return without_removed({**os.environ, **self.env})
 
     def inherited_env(self) -> dict[str, str]:
         """The variables that processes there are known to start with."""
@@ -89,7 +89,7 @@ class InContainer(Site):
         return dict(os.environ)
 
     def inherited_env(self) -> dict[str, str]:
-        return _without_removed(self.env)
+        return without_removed(self.env)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,5 +117,5 @@ class Nodes:
     """Where they find this node, which has rank 0."""
 
 
-def _without_removed(env: Mapping[str, str | None]) -> dict[str, str]:
+def without_removed(env: Mapping[str, str | None]) -> dict[str, str]:
     return {name: value for name, value in env.items() if value is not None}

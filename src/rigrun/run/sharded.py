@@ -1,6 +1,5 @@
 """`--slurm`: run the same command in an array of cluster jobs, a shard to a job, as one flow."""
 
-import os
 import shlex
 import sys
 import uuid
@@ -17,6 +16,7 @@ from rigrun.cluster.protocol import Order, Task
 from rigrun.config.devices import device_kinds
 from rigrun.config.flags import RunFlags, spell
 from rigrun.config.schema import Config, Suite
+from rigrun.devices.masking import unmasked
 from rigrun.devices.vendors import all_masks
 from rigrun.gate import shards
 from rigrun.gate.judge import judge
@@ -117,11 +117,7 @@ def run(submission: Submission, flow: Flow) -> None:
     with files.writing(folder):
         folder.mkdir(parents=True)
 
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in (*all_masks(), *_LEFT_BEHIND)
-    }
+    env = unmasked({*all_masks(), *_LEFT_BEHIND})
     tasks: Mapping[int, Task] = {}
     stopped: BaseException | None = None
     try:

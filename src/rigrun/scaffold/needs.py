@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rigrun.config.decode import read_toml
+from rigrun.config.decode import dig, read_toml
 from rigrun.envs.project import PROJECT_FILES
 from rigrun.scaffold.layout import text_of
 
@@ -115,6 +115,4 @@ def _requirement_files(project: Path) -> tuple[Path | None, Path | None]:
 
 def table(parent: dict[str, Any], *path: str) -> dict[str, Any]:
     """The table at this path, or an empty one."""
-    for key in path:
-        parent = found if isinstance(found := parent.get(key), dict) else {}
-    return parent
+    return found if isinstance(found := dig(parent, *path), dict) else {}
