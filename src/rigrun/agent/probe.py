@@ -15,7 +15,8 @@ _COMPILERS = re.compile(r"\w*(triton|nvcc|nvrtc|cuda_toolkit|cutlass)", re.IGNOR
 def main(_args: list[str]) -> int:
     torch, pytest = _folder("torch"), _folder("pytest")
     build = _constants(torch / "version.py") if torch else {}
-    packages = sorted(set(_packages()))
+    in_import_order = _packages()
+    packages = sorted(set(in_import_order))
     facts = {
         "path": sys.executable,
         "version": ".".join(map(str, sys.version_info[:3])),
@@ -28,7 +29,7 @@ def main(_args: list[str]) -> int:
         "abi": _abi(torch) if torch else None,
         "packages": _digest(packages),
         "compilers": _digest([*filter(_COMPILERS.match, packages), build.get("git_version")]),
-        "versions": _versions(),
+        "versions": _versions(in_import_order),
         "recompiles": any(_recompiles(folder) for folder in (torch, pytest) if folder),
     }
     print("\n" + json.dumps(facts), flush=True)  # own line: sitecustomize or torch may print
@@ -49,9 +50,9 @@ def _packages() -> list[str]:
     return [name for name in names if name.endswith((".dist-info", ".egg-info"))]
 
 
-def _versions() -> dict[str, str]:
+def _versions(packages: list[str]) -> dict[str, str]:
     """Of two copies of a package, the one that would be imported counts."""
-    named = (Path(name).stem.lower().split("-") for name in reversed(_packages()))
+    named = (Path(name).stem.lower().split("-") for name in reversed(packages))
     return {words[0]: words[1] for words in named if len(words) > 1}
 
 

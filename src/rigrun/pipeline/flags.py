@@ -56,16 +56,21 @@ def field_of(name: str) -> str:
     return f"{name}_" if name in _YIELDING else name
 
 
-def flags_of(pipeline: Pipeline) -> type[PipelineFlags]:
-    fields: list[tuple[str, Any, object]] = []
-    for name, spec in pipeline.inputs.items():
-        if name in _YIELDING:
-            fields.append((name, Annotated[Any, INTERNAL], getattr(PipelineFlags(), name)))
-        elif name in _TAKEN or not name.isidentifier():
+def check_inputs(pipeline: Pipeline) -> None:
+    for name in pipeline.inputs:
+        if name not in _YIELDING and (name in _TAKEN or not name.isidentifier()):
             raise UsageError(
                 f"pipelines.{pipeline.name}.inputs.{name}: choose a name of letters, digits and _"
                 " that no flag or placeholder has, and that Python and Invoke do not reserve"
             )
+
+
+def flags_of(pipeline: Pipeline) -> type[PipelineFlags]:
+    check_inputs(pipeline)
+    fields: list[tuple[str, Any, object]] = []
+    for name, spec in pipeline.inputs.items():
+        if name in _YIELDING:
+            fields.append((name, Annotated[Any, INTERNAL], getattr(PipelineFlags(), name)))
         default = f" Default: {spec.default}." if spec.default else ""
         description = (spec.description or f"Fills {{{name}}}.") + default
         value = "|".join(spec.choices) or ("ARGS" if spec.split else "")

@@ -1,5 +1,6 @@
 """From suites and `--axis` to a suite for each combination, with its placeholders filled."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -58,11 +59,16 @@ def of_suite(suite: Suite, flags: RunFlags, wanted: Wanted) -> list[Suite]:
 def here(suite: Suite, flags: RunFlags) -> RunFlags:
     """The flags with the device that this machine would choose, if `exclude` depends on that."""
     if suite.matrix.excludes_by("device") and not (flags.device or suite.device):
-        from rigrun.devices.inventory import take_stock  # `nox -l` can spare it.
-
         with suppress(MachineError):  # Each cell will report it.
-            return replace(flags, device=take_stock(None, inherit_mask=suite.inherit_mask).kind)
+            return replace(flags, device=_automatic_kind(suite.inherit_mask))
     return flags
+
+
+@functools.cache  # It runs the vendors' tools, and nox asks for each combination's session.
+def _automatic_kind(inherit_mask: bool) -> str:
+    from rigrun.devices.inventory import take_stock  # `nox -l` can spare it.
+
+    return take_stock(None, inherit_mask=inherit_mask).kind
 
 
 def at_least_one(suite: Suite, flags: RunFlags, wanted: Wanted) -> list[Axes]:

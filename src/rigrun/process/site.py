@@ -105,7 +105,8 @@ class OnNode(Site):
 
     def for_process(self, env: Mapping[str, str]) -> Mapping[str, str]:
         """The cluster has set that node's mask, to other numbers. An empty mask still hides all."""
-        return {name: value for name, value in env.items() if not (value and name in all_masks())}
+        masks = all_masks()
+        return {name: value for name, value in env.items() if not (value and name in masks)}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from rigrun.config.devices import device_kinds
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config
 from rigrun.config.values import ABIS, PYTHONS, Record
-from rigrun.pipeline.flags import PipelineFlags, flags_of
+from rigrun.pipeline.flags import PipelineFlags, check_inputs, flags_of
 from rigrun.plan.matrix import MatrixFlags, show
 from rigrun.tasks.define import AnyTask, task
 
@@ -47,7 +47,7 @@ def checked(config: Config) -> Config:
     mistakes = dict(config.mistakes)
     for name, pipeline in config.pipelines.items():
         try:
-            flags_of(pipeline)
+            check_inputs(pipeline)
         except UsageError as error:
             mistakes[name] = str(error)
     sound = {name: line for name, line in config.pipelines.items() if name not in mistakes}

@@ -37,13 +37,14 @@ def overview(config: Config, tasks: Collection) -> str:
 
 def of_task(name: str, task: AnyTask) -> str:
     groups: dict[str, list[tuple[str, str]]] = {"Arguments": []}
-    heading = "Flags"
+    heading, usual = "Flags", {option.name: option.value for option in options(RunFlags)}
     for option in options(task.kind):
         heading = option.heading or heading
+        value = option.value or usual.get(option.name) or _value(option)
         if option.name in task.positional:
-            groups["Arguments"].append((_value(option), option.help))
+            groups["Arguments"].append((value, option.help))
         else:
-            spelt = option.flag if option.switch else f"{option.flag}={_value(option)}"
+            spelt = option.flag if option.switch else f"{option.flag}={value}"
             groups.setdefault(heading, []).append((spelt, option.help))
     # What is particular to this task comes before what every run has.
     first = {
@@ -78,10 +79,9 @@ def _sections(sections: Mapping[str, _Rows]) -> Iterator[str]:
 
 
 def _value(option: Option) -> str:
-    """As its help or the run flag of its name calls it, else by its type or its last word."""
-    given = option.value or {o.name: o.value for o in options(RunFlags)}.get(option.name)
+    """For a flag whose help does not name its value: by its type, else by its last word."""
     by_type = "|".join(_forms(types.type_info(option.type)))
-    return given or by_type or option.name.rstrip("_").rpartition("_")[2].upper()
+    return by_type or option.name.rstrip("_").rpartition("_")[2].upper()
 
 
 def _forms(kind: types.Type) -> Iterable[str]:
