@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from rigrun.base.errors import UsageError
 from rigrun.config.decode import INTERNAL, convert
-from rigrun.config.devices import DeviceKind
+from rigrun.config.devices import DEVICE_CHOICES, DeviceKind
 from rigrun.config.load import anchor
 from rigrun.config.schema import Suite, changed
 from rigrun.config.values import (
@@ -51,12 +51,12 @@ class RunFlags(Record, frozen=True):
 
     device: Annotated[
         DeviceKind | None,
-        about("Default: the accelerator here, else cpu.", heading="Which cell"),
+        about(f"{DEVICE_CHOICES}. Default: the accelerator here, else cpu.", heading="Which cell"),
     ] = None
     python: Annotated[PythonVersion | None, about("The Python version, such as 3.11.", "3.X")] = (
         None
     )
-    abi: Annotated[Abi | None, about("The C++ ABI that torch must have.")] = None
+    abi: Annotated[Abi | None, about("The C++ ABI that torch must have: 0 or 1.")] = None
     axis: Annotated[
         Words, about("Choose from the suite's matrix. May be repeated.", "NAME=VALUE")
     ] = ()
@@ -84,13 +84,17 @@ class RunFlags(Record, frozen=True):
         Positive | None,
         about("Workers in all. Default: suits the machine.", heading="Workers and devices"),
     ] = None
-    device_count: Annotated[DeviceCount | None, about("Devices that one job sees.")] = None
+    device_count: Annotated[DeviceCount | None, about("Devices that one job sees: N or all.")] = (
+        None
+    )
     ranks: Annotated[Positive | None, about("Run each test on this many ranks at once.")] = None
     share_devices: Annotated[bool, about("Let ranks share a device, over gloo.")] = False
-    isolate: Annotated[Isolation | None, about("A fresh worker for each file or test.")] = None
+    isolate: Annotated[Isolation | None, about("A fresh worker for each: none, file, test.")] = None
     group: Annotated[Grouping | None, about("file keeps a file's tests together, in order.")] = None
-    fork: Annotated[Forking | None, about("With never, each worker collects anew.")] = None
-    caches: Annotated[Caching | None, about("Whether compiled kernels outlive the run.")] = None
+    fork: Annotated[Forking | None, about("auto, or never: each worker collects anew.")] = None
+    caches: Annotated[Caching | None, about("keep compiled kernels for later runs, or fresh.")] = (
+        None
+    )
     overlap: Annotated[bool, about("Run the cells at once, sharing devices and cores.")] = False
 
     timeout: Annotated[
@@ -112,7 +116,10 @@ class RunFlags(Record, frozen=True):
     update_baseline: Annotated[bool, about("Store this run's metrics as the baseline.")] = False
 
     shard: Annotated[
-        Shard | None, about("Run part I of N, counted from 1.", "I/N", heading="Several machines")
+        Shard | None,
+        about(
+            "Run part I of N, written I/N and counted from 1.", "I/N", heading="Several machines"
+        ),
     ] = None
     durations_file: Annotated[str | None, about("A durations.json to balance shards by.")] = None
     slurm: Annotated[bool, about("Run as a Slurm job array, and merge the reports.")] = False

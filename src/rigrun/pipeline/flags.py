@@ -20,7 +20,7 @@ class PipelineFlags(RunFlags, frozen=True):
     image: Annotated[
         str | None, about("The image to run in; none means the host.", heading="Pipeline")
     ] = None
-    engine: Annotated[EngineName | None, about("Default: the first that answers.")] = None
+    engine: Annotated[EngineName | None, about("docker or podman.")] = None
     upload: Annotated[str | None, about("Where the reports go; none means nowhere.", "ADDRESS")] = (
         None
     )

@@ -12,7 +12,7 @@ from rigrun.tasks.define import task
 
 class InitFlags(Record, frozen=True):
     ci: Annotated[
-        Literal["github", "gitlab"] | None, about("Also write a CI job for this service.")
+        Literal["github", "gitlab"] | None, about("Also write a CI job: github or gitlab.")
     ] = None
 
 
