@@ -1,6 +1,7 @@
 """The run's one pytest session, where no reference can be compared: faults, lists and reruns."""
 
 import json
+import os
 
 import pytest
 
@@ -201,3 +202,23 @@ def test_nanobinds_report_of_what_was_not_collected_at_exit_stays_in_the_log(pro
     result = project.pytest()
     assert ("goodbye" in result.output, "leaked" in result.output) == (True, False), result
     assert any("leaked" in log.read_text() for log in project.path.glob("**/logs/*.log"))
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="a spare needs a core of its own")
+def test_a_spare_that_is_still_collecting_does_not_overwrite_the_sessions_files(project):
+    project.write("conftest.py", LISTENER)
+    project.write(
+        "test_a.py",
+        """
+        import pathlib, time
+        imports = pathlib.Path("imports")
+        with imports.open("a") as file: file.write("x")
+        if len(imports.read_text()) == 3: time.sleep(60)  # after the session's and the worker's
+        def test_a():
+            while len(imports.read_text()) < 3: time.sleep(0.05)
+        """,
+    )
+    result = project.pytest(
+        "--workers", "1", "--fork", "never", "--isolate", "test", "--timeout", "20"
+    )
+    assert (result.code, project.lines("heard")) == (0, ["test_a passed 1"]), result

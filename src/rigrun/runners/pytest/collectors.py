@@ -189,13 +189,20 @@ class Collectors:
         return all(collector.env.get(name) == env.get(name) for name in names)
 
     async def close(self) -> None:
-        """Let idle collectors other than the session end. The agent ends those still at work."""
+        """End the collectors other than the session, and interrupt those that are still at work.
+
+        An interrupted pytest runs its closing hooks, which must not overwrite the session's files.
+        """
         context, others, self._others = self._context, self._others, []
         await self._launcher.drop_copies()
         idle = [other.process for other in others if other.collected and other.process]
+        busy = [other.process for other in others if not other.collected and other.process]
         for other in others:
             other.ready.cancel()
         for process in idle:
             context.agents.finish(process, last=False)
         deadline = context.overhead_deadline("hung", most=30)
-        await asyncio.gather(*(context.wait(process, deadline) for process in idle))
+        await asyncio.gather(
+            *(context.wait(process, deadline) for process in idle),
+            *(context.agents.kill(process.mailbox, unwind=True) for process in busy),
+        )
