@@ -9,6 +9,7 @@
 #   "python-discovery>=1.9",
 #   "rich>=13",
 #   "tomli>=2; python_version < '3.11'",
+#   "tomlkit>=0.13",
 #   "uv>=0.12.1",
 # ]
 # ///
