@@ -71,9 +71,9 @@ class RunFlags(Record, frozen=True):
     )
 
     only: Annotated[
-        str | None,
-        about("Run only the test, or file, with exactly this id.", "ID", heading="Which tests"),
-    ] = None
+        Words,
+        about("Run only this test, or file. May be repeated.", "ID", heading="Which tests"),
+    ] = ()
     last_failed: Annotated[bool, about("Run only the tests that failed last time.")] = False
     exclude: Annotated[
         str | None, about("A list of tests to leave out, or a skip_dict.", "FILE")

@@ -86,6 +86,12 @@ class Began(BaseEvent, frozen=True):
     test: str
 
 
+class Attempted(BaseEvent, frozen=True):
+    """A run of a test that is not its verdict, such as one that was followed by a retry."""
+
+    case: Case
+
+
 class Note(BaseEvent, frozen=True):
     """Something that the reader should know, and that fails nothing."""
 
@@ -111,6 +117,8 @@ class Described(BaseEvent, frozen=True):
     """What the runner must be given to run alike again, such as a seed."""
     passing_output: bool = False
     """Whether JUnit files are to hold the output of tests that did not fail."""
+    hash_seed: str = ""
+    """The tests' PYTHONHASHSEED. Only the journal keeps it."""
 
 
 class Observed(BaseEvent, frozen=True):
@@ -182,6 +190,7 @@ Event = (
     | Selected
     | Began
     | Case
+    | Attempted
     | Note
     | Printed
     | Described

@@ -56,10 +56,8 @@ def select(
     excluded = len(collected) - len(tests) + len(uncollected) - len(cases)
     digest, partial, elsewhere = "", False, 0
     notes = [_idle_entries(cell.exclude, "exclude"), _idle_entries(cell.include, "include")]
-    if only := cell.flags.only:
-        tests, partial = [test for test in tests if _is_named(only, test.case("passed"))], True
-        # With no such test, what could not be collected may be the reason.
-        cases = [case for case in cases if _is_named(only, case)] or ([] if tests else cases)
+    if names := [name for name in cell.flags.only if name]:
+        (tests, cases), partial = _only(names, tests, cases), True
     if cell.flags.shard:
         whole = [test.id for test in tests]
         tests, digest = shard(cell.suite, tests, cell.flags.shard, cell.durations)
@@ -82,6 +80,27 @@ def _idle_entries(listed: TestList, key: str) -> str:
     log.info("%s: these entries match no test:\n%s", key, "\n".join(map(str, idle)))
     count = "1 entry matches" if len(idle) == 1 else f"{len(idle):,} entries match"
     return f"{key}: {count} no test: {text.sample([str(entry) for entry in idle], 20, '; ')}"
+
+
+def _only(
+    names: Sequence[str], tests: Sequence[Test], cases: Sequence[Case]
+) -> tuple[list[Test], list[Case]]:
+    """The tests that have these names, in the names' order."""
+    kept: dict[Test, None] = {}
+    told: list[Case] = []
+    absent = []
+    for name in dict.fromkeys(names):
+        own_tests = [test for test in tests if _is_named(name, test.case("passed"))]
+        own_cases = [case for case in cases if _is_named(name, case)]
+        kept |= dict.fromkeys(own_tests)
+        told += [case for case in own_cases if case not in told]
+        if not (own_tests or own_cases):
+            absent.append(name)
+    if not absent:
+        return list(kept), told
+    # With no such test, what could not be collected may be the reason.
+    lacking = [Test(name, "", name).not_run("--only matches no test") for name in absent]
+    return list(kept), [*cases, *lacking] if kept or told else list(cases)
 
 
 def _is_named(name: str, case: Case) -> bool:

@@ -67,7 +67,8 @@ def origin_of_flow(name: str, flags: RunFlags, setting: object) -> Origin:
 
 
 def _choice(flags: RunFlags) -> object:
-    return flags.args, flags.only, flags.last_failed, flags.exclude, str(flags.shard)
+    only = "\n".join(flags.only) or None  # as it stands in the digests of released versions
+    return flags.args, only, flags.last_failed, flags.exclude, str(flags.shard)
 
 
 def _digest(*facts: object) -> str:

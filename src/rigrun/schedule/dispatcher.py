@@ -14,7 +14,7 @@ from rigrun.base import text
 from rigrun.base.decisions import log
 from rigrun.config.schema import Suite
 from rigrun.model.case import Case, Demand, Fault, Shortage, Test
-from rigrun.model.events import Began, Emit, Event, Note, Observed
+from rigrun.model.events import Attempted, Began, Emit, Event, Note, Observed
 from rigrun.model.problem import Problem
 from rigrun.schedule import demands, groups
 from rigrun.schedule.demands import Memory
@@ -145,6 +145,8 @@ class Dispatcher:
     ) -> Case | None:
         """Take one attempt's result: queue another attempt, or give the verdict and return it."""
         verdict = self._judge(assignment, test, case, parts) if test.id in self._open else None
+        if not verdict:
+            self.emit(Attempted(case))
         group = self._groups.get(test.id)
         if group and (again := group.next_round(test.id)):
             self._queue(*again)

@@ -17,7 +17,7 @@ from rigrun.config.schema import Suite
 from rigrun.devices.device import Device
 from rigrun.devices.leases import Lease
 from rigrun.model.case import Case, Demand, Test
-from rigrun.model.events import Emit, Note, Observed, Selected
+from rigrun.model.events import Described, Emit, Note, Observed, Selected
 from rigrun.plan import selection
 from rigrun.plan.cell import Cell
 from rigrun.process.agents import Agents, run_until_stopped
@@ -126,6 +126,7 @@ class Supervisor:
         context.lease_all = self._supply.all_that_are_free
         room = capacity.choose(cell.suite, lease.devices, self._known({}))
         env = environment.shared(cell, len(lease.devices), room, self.pool.cells)
+        self.emit(Described(hash_seed=env["PYTHONHASHSEED"] or ""))
         try:
             async with agents.running(env, lease.descriptors):
                 with closing(context):
