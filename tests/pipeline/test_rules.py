@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rigrun.pipeline import trigger
+from rigrun.ci import trigger
 from support.kit import HOSTILE, commit, configure, git, github, job
 
 RULES = """

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 
 from rigrun.base.errors import UsageError, unknown
+from rigrun.ci.trigger import Trigger
 from rigrun.config.placeholders import PLACEHOLDER
-from rigrun.pipeline.trigger import Trigger
 
 
 def of_trigger(trigger: Trigger) -> dict[str, str]:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rigrun.base import secrets
 from rigrun.base.errors import UsageError, unknown
 from rigrun.caches import store
+from rigrun.ci import trigger
 from rigrun.config.devices import DeviceKind
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.placeholders import Several, fill
@@ -19,7 +20,7 @@ from rigrun.config.upload import Upload
 from rigrun.config.values import Env, variables
 from rigrun.containers.container import SCRATCH_PREFIX, new_scratch
 from rigrun.envs import interpreters
-from rigrun.pipeline import placeholders, rules, stages, trigger
+from rigrun.pipeline import placeholders, rules, stages
 from rigrun.pipeline.flags import PipelineFlags, field_of
 from rigrun.pipeline.stages import Stage
 from rigrun.plan.cell import Request

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 
 from rigrun.base import globs, text
+from rigrun.ci.trigger import Trigger
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.rules import Rules
-from rigrun.pipeline.trigger import Trigger
 
 
 def why_skipped(pipeline: Pipeline, trigger: Trigger) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rigrun.base.errors import UsageError, unknown
+from rigrun.ci.trigger import Trigger
 from rigrun.config.flags import apply
 from rigrun.config.load import pick
 from rigrun.config.pipelines import Part, Pipeline, Step
@@ -15,7 +16,6 @@ from rigrun.config.schema import Config, Suite, changed
 from rigrun.config.values import variables
 from rigrun.pipeline import rules
 from rigrun.pipeline.flags import PipelineFlags
-from rigrun.pipeline.trigger import Trigger
 from rigrun.plan import axes
 from rigrun.plan.cell import escape
 

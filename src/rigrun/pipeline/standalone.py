@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rigrun.base import console, secrets, text
 from rigrun.base.errors import MachineError, UsageError
+from rigrun.ci import trigger
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.placeholders import fill
 from rigrun.config.schema import Config
@@ -13,7 +14,6 @@ from rigrun.containers import container, engine, launch, manage
 from rigrun.devices import leases, waiting
 from rigrun.devices.device import Device
 from rigrun.devices.inventory import take_stock
-from rigrun.pipeline import trigger
 from rigrun.pipeline.flags import flags_of
 from rigrun.pipeline.plan import values_of
 from rigrun.plan.cell import output_root

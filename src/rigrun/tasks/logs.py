@@ -27,7 +27,8 @@ class UploadFlags(Record, frozen=True):
 @task(UploadFlags, positional=["dir"])
 def upload(flags: UploadFlags) -> None:
     """Upload a folder, and print a link for each file: logs.upload DIR --to URL."""
-    from rigrun.pipeline import placeholders, trigger
+    from rigrun.ci import trigger
+    from rigrun.pipeline import placeholders
     from rigrun.upload import stores
     from rigrun.upload.transfer import gather, send
 

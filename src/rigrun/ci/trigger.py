@@ -11,8 +11,8 @@ import msgspec
 
 from rigrun.base import commands, console
 from rigrun.base.errors import MachineError, UsageError
+from rigrun.ci import services
 from rigrun.config.rules import canonical
-from rigrun.pipeline import services
 
 _PASSED_ON = "RIGRUN_TRIGGER"
 

@@ -37,6 +37,9 @@ class Facts:
     base: str = ""
     head: str = "HEAD"
     """The commit whose changes from `base` count. It need not be the one that is checked out."""
+    target: str = ""
+    """The branch that a pull request, or a merge queue, is to be merged into."""
+    default_branch: str = ""
 
 
 def read() -> Facts:
@@ -78,6 +81,10 @@ def _github() -> Facts:
         fork=dig(payload, "repository", "fork"),
         base=base,
         head=head or "HEAD",
+        target=_get("GITHUB_BASE_REF")
+        or _word(request, "base", "ref")
+        or _word(queue, "base_ref").removeprefix("refs/heads/"),
+        default_branch=_word(payload, "repository", "default_branch"),
     )
 
 
@@ -105,6 +112,9 @@ def _gitlab() -> Facts:
         base=_get("CI_MERGE_REQUEST_DIFF_BASE_SHA") or before,
         # Only set where a trial merge is checked out, which has the target's changes too.
         head=_get("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA") or "HEAD",
+        target=_get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
+        or _get("CI_EXTERNAL_PULL_REQUEST_TARGET_BRANCH_NAME"),
+        default_branch=_get("CI_DEFAULT_BRANCH"),
     )
 
 
@@ -114,13 +124,13 @@ def _buildkite() -> Facts:
         return Facts()
     source, number = _get("BUILDKITE_SOURCE"), _get("BUILDKITE_PULL_REQUEST").replace("false", "")
     branch, base, labels = _get("BUILDKITE_BRANCH"), _get("BUILDKITE_MERGE_QUEUE_BASE_COMMIT"), None
+    target = _get("BUILDKITE_PULL_REQUEST_BASE_BRANCH") if number else ""
     # Unless a pipeline is set up for merge queues, it takes a queue's branch for any other.
     if base or branch.startswith("gh-readonly-queue/"):
         event = "merge_group"
     elif number:
         event, labels = "pull_request", os.environ.get("BUILDKITE_PULL_REQUEST_LABELS")
-        target = _remote(_get("BUILDKITE_PULL_REQUEST_BASE_BRANCH"))
-        base = _get("BUILDKITE_GIT_DIFF_BASE") or target
+        base = _get("BUILDKITE_GIT_DIFF_BASE") or _remote(target)
     elif source == "webhook":
         event = _get("BUILDKITE_GITHUB_EVENT") or "push"
     else:
@@ -134,6 +144,8 @@ def _buildkite() -> Facts:
         branch=branch,
         labels=split_labels(labels),
         base=base,
+        target=target or _get("BUILDKITE_MERGE_QUEUE_BASE_BRANCH"),
+        default_branch=_get("BUILDKITE_PIPELINE_DEFAULT_BRANCH"),
     )
 
 
