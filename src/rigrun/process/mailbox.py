@@ -82,6 +82,10 @@ class Mailbox:
         """Whether a lack of messages is the processes' own doing."""
         return all(process.is_heard() for process in self.processes)
 
+    def written(self) -> dict[Process, int]:
+        """Where each one's log ends now."""
+        return {process: process.written() for process in self.processes}
+
     def deliver(self, letter: tuple[Process, Message] | MachineError) -> None:
         self._letters.append(letter)
         self._bell.set()
@@ -111,7 +115,7 @@ class Mailbox:
         while True:
             due = deadline
             if silence and not self._letters:
-                if written != (written := sum(process.written() for process in self.processes)):
+                if written != (written := sum(self.written().values())):
                     heard = time.monotonic()
                 due = due.or_sooner(
                     Deadline(heard + silence, silent.format(text.duration(silence)))

@@ -4,7 +4,9 @@ import math
 import signal
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -15,6 +17,7 @@ from rigrun.model.case import SEVERITY, Case, Fault, Phase, Shortage, Test
 from rigrun.process import logs
 from rigrun.process.mailbox import Mailbox, Process
 from rigrun.process.messages import Result
+from rigrun.runners import hang, stacks
 
 # How long the other ranks get once one has ended badly. They are usually waiting for it in a
 # collective, whose own timeout is half an hour. A skip is less sure, so it gets longer.
@@ -36,6 +39,7 @@ class Attempt:
     fault: Fault = ""
     in_shared_teardown: Counter[Process] = field(default_factory=Counter)
     _crashed: set[Process] = field(default_factory=set)
+    _hang: hang.Hang | None = None
 
     def add(self, process: Process, result: Result) -> None:
         self.results[process] = result
@@ -83,13 +87,41 @@ class Attempt:
             return Deadline.after(_AFTER_FAILURE, "was stopped {} after another rank failed")
         return Deadline.after(_AFTER_SKIP, "was still running {} after another rank skipped")
 
-    def stopped(self, why: str) -> None:
-        """The processes were killed. Ranks that only waited for a failed one take no blame."""
-        blameless = self.failed and len(self.ranks.processes) > 1
-        for process in self.ranks.processes:
-            result = self.results.get(process)
-            if not blameless and not (result and result.final):
-                self._worsen(process, why, "timeout")
+    def stopped(self, why: str, ends: Mapping[Process, int], folder: Path) -> None:
+        """The processes were killed, when their logs had these `ends`. They ran in `folder`.
+
+        Ranks that only waited for a failed one take no blame.
+        """
+        processes, results = self.ranks.processes, self.results
+        running = {p: ends[p] for p in processes if not (p in results and results[p].final)}
+        if len(processes) == 1:
+            launched = stacks.by_rank(stacks.printed_since(processes[0], ends[processes[0]]))
+            spots = hang.locate(launched, folder)
+        else:
+            spots = hang.survey(processes, running, folder)
+        if self.failed and len(processes) > 1:
+            self._hang = self._after_giving_up(spots, folder)
+            return
+        if len(spots) > 1:
+            self._hang = hang.explain(spots, why)
+        for process in running:
+            self._worsen(process, why, "timeout")
+
+    def _after_giving_up(self, spots: dict[int, hang.Spot], folder: Path) -> hang.Hang | None:
+        """It was a hang after all, if the first rank to fail only tired of waiting for others."""
+        failed = (p for p, result in self.results.items() if result.failed_at)
+        for place, process in enumerate(sorted(failed, key=self._blame)):
+            result, rank = self.results[process], self.ranks.processes.index(process)
+            said = result.message if result.details else self._output(process, bad=True)
+            complaint = hang.GAVE_UP.search(said)
+            if not (complaint or place):
+                return None
+            where = f"at {result.file}:{result.line}" if result.line else ""
+            if not result.details and (spot := hang.locate({rank: said}, folder)[rank]).frame:
+                where = spot.words
+            spots[rank] = hang.gave_up(where, complaint[0] if complaint else result.message)
+        found = hang.explain(spots, "a collective timed out")
+        return found if found.absent else None
 
     def case(self) -> Case:
         """The worst rank gives the outcome, and the earliest failure the message."""
@@ -102,9 +134,10 @@ class Attempt:
         details = [label[p] + said[p] for p in order]
         details += [f"{label[p]}still running; stopped" for p in label if p not in self.results]
         # The rank to blame comes first, so that its output survives where a report cuts the text.
-        shown = dict.fromkeys([*order, *label]) if bad else label
+        absent = [p for n, p in enumerate(label) if self._hang and n in self._hang.absent]
+        shown = dict.fromkeys([*absent, *order, *label]) if bad else label
         outputs = [(label[process], self._output(process, bad)) for process in shown]
-        return Case(
+        case = Case(
             self.test.id,
             self.test.classname,
             self.test.name,
@@ -130,6 +163,11 @@ class Attempt:
                 for name, value in self.results[process].properties.items()
             },
         )
+        if not self._hang:
+            return case
+        tracebacks = [] if self.fault == "timeout" else [case.detail]
+        detail = "\n\n".join([self._hang.detail, *tracebacks])
+        return replace(case, message=self._hang.message, detail=detail)
 
     def decisive(self) -> Result | None:
         """The result of the rank that gives the case its outcome, if it has one of its own."""

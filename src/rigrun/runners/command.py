@@ -68,8 +68,9 @@ class CommandRunner:
                     attempt.add(process, Result(attempt.test.id, "passed"))
                 grace = grace or attempt.grace()
         except Overdue as overdue:
+            ends = attempt.ranks.written()
             await self._context.agents.kill(attempt.ranks, unwind=True)
-            attempt.stopped(str(overdue))
+            attempt.stopped(str(overdue), ends, Path(self._suite.cwd))
         return attempt
 
     def _required(self) -> list[str]:

@@ -111,6 +111,35 @@ def test_after(own): reduce()
     }
 
 
+def test_a_hang_names_the_rank_that_did_not_arrive(project, run):
+    result = run(
+        """
+import datetime
+def test_sleeps(own):
+    if rank() == 1: time.sleep(600)  # absent
+    dist.barrier()  # waiting
+def test_outlasts_gloo():
+    dist.init_process_group("gloo")
+    group = dist.new_group(timeout=datetime.timedelta(seconds=1))
+    if rank() == 1: ctypes.PyDLL(None).sleep(600)  # busy
+    dist.barrier(group)  # tired
+""",
+        *("--ranks", "2", "--workers", "2", "--timeout", "6"),
+    )
+    lines = enumerate(project.lines("test_a.py"), 1)
+    at = {line.partition("# ")[2]: f"at test_a.py:{number}" for number, line in lines}
+    assert result.outcomes == {"test_sleeps": "errored", "test_outlasts_gloo": "failed"}, result
+    assert result.case("test_sleeps").message == (
+        f"rank 1 did not arrive (timed out after 6s): rank 1 is {at['absent']} in test_sleeps;"
+        f" rank 0 waits in barrier {at['waiting']} in test_sleeps"
+    )
+    assert result.case("test_outlasts_gloo").message.startswith(
+        f"rank 1 did not arrive (a collective timed out): rank 1 is {at['busy']} in"
+        f" test_outlasts_gloo; rank 0 has given up waiting {at['tired']}"
+    )
+    assert "rank 0: timed out" not in result.output
+
+
 def test_a_hang_logs_the_stack_of_every_rank(project):
     project.write(
         "test_a.py",

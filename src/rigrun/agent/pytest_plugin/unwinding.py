@@ -3,9 +3,13 @@
 import faulthandler
 import os
 import signal
+import time
 
 from .. import tree
 from ..channel import UNWIND_SECONDS, UNWIND_SIGNAL
+
+_PEERS_SECONDS = 0.25
+_sleep = time.sleep  # Bound early: tests patch it.
 
 
 class Unwinding:
@@ -19,6 +23,8 @@ class Unwinding:
 
     def _interrupt(self, *_: object) -> None:
         self.begun = True
+        if "RANK" in os.environ:  # Leaving would release its peers before they log their stacks.
+            _sleep(_PEERS_SECONDS)
         # Our children have been interrupted too. Unwinding would kill them before they have
         # unwound or logged their stacks.
         tree.wait(tree.descendants, UNWIND_SECONDS + 0.3)

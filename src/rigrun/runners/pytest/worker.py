@@ -1,6 +1,7 @@
 """Follow one pytest worker, with all its ranks, from its first request to its exit."""
 
 import asyncio
+from pathlib import Path
 
 from rigrun.base.deadlines import Deadline
 from rigrun.base.decisions import log
@@ -8,6 +9,7 @@ from rigrun.process import logs
 from rigrun.process.mailbox import Mailbox, Overdue, Process
 from rigrun.process.messages import Exit, Leaving, Message, Result, SharedTeardown, Start, Want
 from rigrun.process.ports import Port
+from rigrun.runners import hang
 from rigrun.runners.attempt import Attempt
 from rigrun.runners.base import CannotStart
 from rigrun.runners.context import Context
@@ -67,8 +69,7 @@ class PytestWorker:
                 try:
                     process, message = await self._receive()
                 except Overdue as overdue:
-                    await self._kill(unwind=True)
-                    self._overdue(str(overdue))
+                    await self._overdue(str(overdue))
                 else:
                     await self._handle(process, message)
                     self._release_the_session()
@@ -203,22 +204,28 @@ class PytestWorker:
         worker = self._assignment.worker.number
         self._session.feed("down", worker=worker, output="", error=f"the worker {why}")
 
-    def _overdue(self, why: str) -> None:
+    async def _overdue(self, why: str) -> None:
+        ends, folder = self._ranks.written(), Path(self._context.cell.suite.cwd)
+        stuck = {process: end for process, end in ends.items() if process in self._living}
+        await self._kill(unwind=True)
         self._down(why)
         if self._attempt:
-            self._attempt.stopped(why)
+            self._attempt.stopped(why, ends, folder)
             self._conclude(self._attempt)
+        elif len(ranks := list(self._offsets)) > 1:
+            found = hang.explain(hang.survey(ranks, stuck, folder), why)
+            self._blame_the_worker(ranks[min(found.absent, default=0)], why, f": {found.message}")
         else:
-            self._blame_the_worker(self._ranks.processes[0], why)
+            self._blame_the_worker(ranks[0], why)
 
-    def _blame_the_worker(self, process: Process, what: str) -> None:
+    def _blame_the_worker(self, process: Process, what: str, more: str = "") -> None:
         """Something went wrong while no test was running."""
         if not (self._assignment.reported or self._dismissed):
             raise CannotStart(f"the worker {what} before its first test", logs.excerpt(process.log))
         if not self.faulted:
             when = "at exit, after its last test" if self._dismissed else "between two tests"
             error = self._context.exit_error(
-                process, f"the worker {what} {when}", self._offsets[process]
+                process, f"the worker {what} {when}{more}", self._offsets[process]
             )
             self._context.emit(error)
 
