@@ -15,6 +15,8 @@ class Settings:
     """False under `--fork never`, which also means that collection is not watched."""
     skip: list[str]
     """The files that killed an earlier attempt to collect."""
+    trial: str
+    """For a trial, which writes no report: a JSON file that lists more files to leave out."""
     variables: list[str]
     """Those that may differ between workers."""
     turning: list[str]

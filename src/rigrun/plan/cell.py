@@ -3,7 +3,7 @@
 import os
 import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -99,6 +99,10 @@ class Cell:
     free_mib: int
     """Of host memory, where its tests run."""
     notices: tuple[str, ...]
+    trial: bool = False
+    """Its tests run as an experiment. No plugin hears of their results, or writes a report."""
+    left_out: Collection[str] = ()
+    """The paths of the files that a trial does not collect."""
 
     @property
     def device(self) -> DeviceKind:

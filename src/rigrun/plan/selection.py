@@ -90,8 +90,8 @@ def _only(
     told: list[Case] = []
     absent = []
     for name in dict.fromkeys(names):
-        own_tests = [test for test in tests if _is_named(name, test.case("passed"))]
-        own_cases = [case for case in cases if _is_named(name, case)]
+        own_tests = [test for test in tests if is_named(name, test.case("passed"))]
+        own_cases = [case for case in cases if is_named(name, case)]
         kept |= dict.fromkeys(own_tests)
         told += [case for case in own_cases if case not in told]
         if not (own_tests or own_cases):
@@ -103,7 +103,7 @@ def _only(
     return list(kept), [*cases, *lacking] if kept or told else list(cases)
 
 
-def _is_named(name: str, case: Case) -> bool:
+def is_named(name: str, case: Case) -> bool:
     """Whether `name` is the test's id, its file, or its name in a JUnit report."""
     # A gtest name that two binaries share has the binary before it in a report.
     shared = case.key.removeprefix(f"{case.file}.")

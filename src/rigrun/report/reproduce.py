@@ -1,6 +1,7 @@
 """The shell command that runs one test again, as its cell ran it."""
 
 import shlex
+from collections.abc import Mapping
 
 from rigrun.model.case import Case
 from rigrun.model.events import Header
@@ -12,14 +13,15 @@ def command(header: Header, case: Case) -> str:
     return before and before + selector(header, case) + after
 
 
-def around(header: Header) -> tuple[str, str]:
+def around(header: Header, env: Mapping[str, str] | None = None) -> tuple[str, str]:
     """The cell's command, cut where a `selector` goes: ahead of the runner's own arguments."""
     words = header.command
     if not words:
         return "", ""
     cut = words.index("--") if "--" in words else len(words)
     after = f" {shlex.join(words[cut:])}" if words[cut:] else ""
-    return f"cd {shlex.quote(header.cwd)} && {shlex.join(words[:cut])}", after
+    variables = "".join(f"{name}={shlex.quote(value)} " for name, value in (env or {}).items())
+    return f"cd {shlex.quote(header.cwd)} && {variables}{shlex.join(words[:cut])}", after
 
 
 def selector(header: Header, case: Case) -> str:

@@ -147,16 +147,19 @@ class Supervisor:
             usual = usual._replace(host_mib=max(usual.host_mib, least))
         return Known(self.cell.free_mib, usual)
 
-    async def _test(self, context: Context, runner: Runner, room: Capacity) -> None:
+    async def _collect(self, context: Context, runner: Runner, room: Capacity) -> Collection:
         if exclusive := self.cell.inventory.exclusive:  # Collection may need the device too.
             await self._check_devices(context)
         collecting = asyncio.ensure_future(runner.collect(_first_workers(context, room)))
         try:
             if not exclusive:
                 await self._check_devices(context)
-            found = await collecting
+            return await collecting
         finally:
             await dispatch.cancel([collecting])
+
+    async def _test(self, context: Context, runner: Runner, room: Capacity) -> None:
+        found = await self._collect(context, runner, room)
         workers = 1 if found.serial else self.cell.suite.workers or found.workers or None
         suite = replace(self.cell.suite, workers=workers)
         if tests := self._select(context, found):

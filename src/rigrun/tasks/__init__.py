@@ -7,7 +7,7 @@ from invoke import Collection, Exit
 from rigrun.base import console
 from rigrun.base.errors import RigrunError
 from rigrun.config.load import load
-from rigrun.tasks import ci, container, debug, devices, logs, project, report, running
+from rigrun.tasks import ci, container, debug, devices, explain, logs, project, report, running
 
 __all__ = ["collection"]
 
@@ -39,6 +39,7 @@ def _ours() -> Collection:
         running.pytest,
         running.run,
         debugging,
+        explain.explain,
         project.init,
         project.doctor,
         ci=pipelines,

@@ -20,7 +20,7 @@ _LONGEST_TIMEOUT = 1e9
 
 
 class Collecting:
-    """A pytest plugin. It leaves out the files in `skip`, which killed an earlier attempt."""
+    """A pytest plugin. It leaves out the files in `skip`, such as one that has killed it."""
 
     def __init__(self, channel: Channel, skip: Iterable[str], check: ForkCheck | None) -> None:
         self.reports: list[pytest.CollectReport] = []
@@ -62,7 +62,7 @@ class Collecting:
 
     def _is_left_out(self, argument: str) -> bool:
         path = Path(os.path.abspath(argument.partition("::")[0]))  # noqa: PTH100
-        return any(map(path.is_relative_to, self._skip))
+        return not self._skip.isdisjoint(map(str, (path, *path.parents)))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:

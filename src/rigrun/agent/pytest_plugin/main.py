@@ -54,7 +54,9 @@ class Collector:
         self._unwinding = Unwinding()
         self._recorder = relay.Recorder()
         self._startup = startup = Startup(line, self._log, settings)
-        self._collecting = collecting.Collecting(line, settings.skip, check := startup.check)
+        left_out = json.loads(Path(settings.trial).read_text()) if settings.trial else []
+        skip = [*settings.skip, *left_out]
+        self._collecting = collecting.Collecting(line, skip, check := startup.check)
         self._streams = Streams(check.imports) if check else None
         if check and self._streams:
             check.on_turn = CleanPoints(line, startup, check, self._streams, self._go_on).turn

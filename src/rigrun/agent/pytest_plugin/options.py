@@ -22,6 +22,11 @@ _FOREGROUND = {
 }
 _CLEARING = ("cacheclear", "clean_alluredir")
 """Options that delete what an earlier run left, and would delete this run's in a later process."""
+_WRITING = (
+    *("basetemp", "report_log", "htmlpath", "json_report", "allure_report_dir"),
+    *("store_durations", "update_snapshots", "benchmark_autosave", "benchmark_save"),
+)
+"""Options by which a trial would replace the files that the run has left."""
 _SEEDS = {"randomly_seed": "--randomly-seed", "random_order_seed": "--random-order-seed"}
 
 
@@ -36,6 +41,8 @@ class Options:
         self._log_file: Path | None = None
 
     def before_conftests(self, early: Any) -> None:
+        if self.settings.trial:
+            early.cov_source = []
         if coverage.wanted(early):
             coverage.leave_out_the_agent()
             early.cov_append |= not self.settings.first
@@ -44,6 +51,8 @@ class Options:
         option = config.option
         _refuse_what_cannot_run(option)
         compat.stop_rerunfailures_server()
+        if self.settings.trial:
+            vars(option).update({name: None for name in _WRITING if name in vars(option)})
         self.taken["dist"] = getattr(option, "dist", "no")
         self.taken["workers"] = int(getattr(option, "numprocesses", None) == 0)
         self.taken["maxfail"], option.maxfail = option.maxfail or 0, 0
@@ -58,7 +67,7 @@ class Options:
         if not self.settings.first:
             vars(option).update({name: False for name in _CLEARING if name in vars(option)})
         if path := hasattr(option, "log_file") and (option.log_file or config.getini("log_file")):
-            self._log_file = Path(path).absolute()
+            self._log_file = None if self.settings.trial else Path(path).absolute()
             option.log_file = path if self.settings.first else os.devnull  # Opening empties it.
         if option.basetemp:
             self._temp = Path(option.basetemp).absolute()

@@ -203,7 +203,7 @@ class GTestRunner:
 
     async def finish(self) -> None:
         """Write the report that `--gtest_output` asks for."""
-        if not (asked := self._options.output):
+        if not (asked := self._options.output) or self._context.cell.trial:
             return
         cases = []
         for id_ in dict.fromkeys([*self._listed, *self._cases]):

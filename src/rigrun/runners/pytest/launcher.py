@@ -101,6 +101,10 @@ class Launcher:
         self._first: Env | None = None
         self._killed_in: set[str] = set()
         self._seed, self._uid = random.SystemRandom().getrandbits(31), uuid.uuid4().hex
+        self._trial = ""
+        if context.cell.trial:  # The list can be too long for a command line.
+            self._trial = str(path := context.logs.new("left-out", ".json"))
+            path.write_text(json.dumps(list(context.cell.left_out)))
 
     def launch(self, env: Env, *, session: bool, leads: bool = False) -> Collector:
         collector = Collector(env, session, leads)
@@ -118,9 +122,10 @@ class Launcher:
         described = (DEVICE_COUNT, DEVICE_MODEL) if self._context.devices else ()
         settings = Settings(
             session=collector.session,
-            first=self._first is None,
+            first=self._first is None and not cell.trial,
             fork=cell.suite.fork != "never",
             skip=list(self.broken),
+            trial=self._trial,
             variables=[*self.masks, *torchrun.DIFFERING, "RIGRUN_BACKEND", WORKER, *described],
             turning=list(self.differing),
             leads=collector.leads,

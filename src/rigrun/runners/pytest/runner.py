@@ -286,7 +286,7 @@ class PytestRunner:
         emit, launcher = self._context.emit, self._launcher
         if self._tuning_seconds:
             emit(Observed(tuning_seconds=self._tuning_seconds))
-        if self._listed and self._context.cell.flags.list:
+        if self._listed and (self._context.cell.flags.list or self._context.cell.trial):
             await self._session.end(last=False, faulted=True)
         elif self._listed:
             self._introduce(None)

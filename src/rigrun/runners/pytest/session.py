@@ -63,7 +63,7 @@ class Session:
         """Why tests cannot run in other processes, and what would let them, or ""."""
         if self.xdist:
             return ""
-        if found.shares:
+        if found.shares and not self._context.cell.trial:
             remedy = "take the data from the reports in pytest_runtest_logreport, or use -n"
             return f"{found.shares}; for more, {remedy}"
         differing = {WORKER, *(self._launcher.differing if len(self._context.devices) > 1 else ())}
@@ -93,7 +93,8 @@ class Session:
             self._context.emit(Printed(printed.strip("\n")))
 
     def feed(self, kind: str, **fields: object) -> None:
-        self._context.agents.feed(kind=kind, **fields)
+        if not self._context.cell.trial:
+            self._context.agents.feed(kind=kind, **fields)
 
     def hear(self, case: Case, result: Result | None) -> None:
         """Pass on a test's verdict. `result` is the one whose reports show it, if any do."""

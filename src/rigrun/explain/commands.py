@@ -1,0 +1,22 @@
+"""The command that shows a failure, for each way in which it was brought about."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from rigrun.explain.failures import Failure
+from rigrun.report import reproduce
+
+
+def showing(
+    failure: Failure,
+    *,
+    tests: Sequence[str] = (),
+    flags: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+) -> str:
+    """The cell's command for the failed test, or for `tests`, with more flags and variables."""
+    header = failure.header
+    before, after = reproduce.around(header, env)
+    only = [f" --only={shlex.quote(test)}" for test in tests]
+    chosen = only or [reproduce.selector(header, failure.case)]
+    return before and "".join([before, *chosen, *(f" {shlex.quote(f)}" for f in flags), after])

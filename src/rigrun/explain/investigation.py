@@ -1,0 +1,89 @@
+"""Take one cell's failures through the experiments, from the cheapest, within the time limit."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from rigrun.base import deadlines, text
+from rigrun.base.deadlines import Deadline
+from rigrun.base.errors import MachineError, UsageError
+from rigrun.config.explain import Explain
+from rigrun.explain import forks, processes
+from rigrun.explain.failures import Failure
+from rigrun.explain.lab import Lab, conduct
+from rigrun.explain.trials import Subject, Tally
+from rigrun.model.explanation import Explanation
+from rigrun.plan import cell as planning
+from rigrun.plan.cell import Request
+
+
+def explain(request: Request, failures: Sequence[Failure], asked: Explain) -> list[Explanation]:
+    """One explanation for each failure, by the time limit of the caller's block.
+
+    `request` is the one that the cell ran from, with a temporary folder as its `parent`.
+    """
+    investigation = Investigation(request, failures, asked)
+    with investigation.step(failures, share=1):
+        investigation.run()
+    return [investigation.found[failure] for failure in failures]
+
+
+class Investigation:
+    """`found` is true to the trials so far, so that any step may be cut short."""
+
+    def __init__(self, request: Request, failures: Sequence[Failure], asked: Explain) -> None:
+        self.found = {failure: failure.unexplained for failure in failures}
+        self._request, self._asked = request, asked
+        self._alone = {failure: Tally(failure.case) for failure in failures}
+        self._files: processes.Files = {}
+
+    def run(self) -> None:
+        if self._request.suite.nodes > 1:
+            raise UsageError("trials run on one machine, and this suite needs several")
+        cell, failures = planning.make(self._request), list(self.found)
+        looks_back = self._asked.good or self._asked.good_torch
+
+        with self.step(failures, share=0.5 if looks_back else 0.85):
+            env, devices = processes.as_in_the_run(failures[0]), processes.widest(failures)
+            conduct(cell, self._in_forks, env=env, devices=devices)
+
+        passing = [f for f in self._with("unknown") if self._alone[f].always_passes]
+        if doubtful := {f: self.found[f] for f in (*self._with("broken"), *passing)}:
+            with self.step(list(doubtful), share=0.3 if looks_back else 0.5):
+                self.found.update(processes.by_chance(cell, doubtful))
+
+        with self.step(broken := self._with("broken"), share=0.3 if looks_back else 1):
+            for failure in broken:
+                self.found.update(processes.polluted(cell, self._files, failure))
+
+    def _in_forks(self, lab: Lab) -> None:
+        self._files = processes.files_of(lab)
+        # The quickest go first, and leave what they do not use of their time to the others.
+        failures = sorted(self.found, key=lambda failure: failure.case.seconds)
+        for done, failure in enumerate(failures):
+            with self.step([failure], share=2 / (len(failures) - done + 1)):
+                self.found[failure] = forks.examine(Subject(lab, failure), self._alone[failure])
+
+    def _with(self, cause: str) -> list[Failure]:
+        return [failure for failure, found in self.found.items() if found.cause == cause]
+
+    @contextmanager
+    def step(self, failures: Sequence[Failure], *, share: float) -> Iterator[None]:
+        """Give a block its share of the time that is left. What stops it joins the evidence."""
+        limit = Deadline(time.monotonic() + deadlines.limit().left * share, "the time ran out")
+        try:
+            with deadlines.within(limit):
+                deadlines.check()
+                yield
+        except deadlines.OutOfTime:
+            self._remark(failures, forks.OUT_OF_TIME)
+        except (MachineError, UsageError) as error:
+            self._remark(failures, f"A trial could not be made: {text.first_line(str(error))}")
+
+    def _remark(self, failures: Sequence[Failure], remark: str) -> None:
+        for failure in failures:
+            found = self.found[failure]
+            if found.cause in ("unknown", "broken") and remark not in found.evidence:
+                self.found[failure] = replace(found, evidence=(*found.evidence, remark))
