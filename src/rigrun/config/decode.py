@@ -42,16 +42,20 @@ def one_of(choices: Callable[[], Collection[str]]) -> msgspec.Meta:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    return _read(path, tomllib.loads)
+    return parse_toml(files.read_text(path), path)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    return _read(text, path, tomllib.loads)
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    return _read(path, json.loads)
+    return _read(files.read_text(path), path, json.loads)
 
 
-def _read(path: Path, parse: Callable[[str], object]) -> dict[str, Any]:
+def _read(text: str, path: Path, parse: Callable[[str], object]) -> dict[str, Any]:
     try:
-        data = parse(files.read_text(path))
+        data = parse(text)
     except RecursionError:
         raise UsageError(f"{path}: values are nested too deeply") from None
     except ValueError as error:

@@ -31,14 +31,9 @@ def gate(
     have left a report.
     """
     runs = find(pattern, out) or [Run(foreign, problems=[Problem(f"no report found at {pattern}")])]
-    own = [run for run in runs if run.header.run]
-    roots = [_with_its_parts(run, own) for run in own if run.header.root]
-    cause = decisive(problem for root in roots for problem in root.problems)
-    cells = shards.join([run for run in own if not run.header.root], cause)
+    cells, roots, others = sort(runs)
     cells += expected.absent(expect, cells)
-    commands = [run for run in own if run.header.runner == "command"]
-    others = [r for r in runs if not (r.header.run or any(_holds(c, r) for c in commands))]
-    if others := [run for run in others if not _is_a_copy(run, others)]:
+    if others:
         cells.append(shards.concatenate(replace(foreign, min_tests=0), others))
     parts = [judge(run, policy) for run in (*cells, *roots)]
 
@@ -50,6 +45,17 @@ def gate(
         header = Header(foreign.cell, run=uuid.uuid4().hex, root=True)
         parts.append(judge(Run(header, problems=[Problem(too_few)]), policy))
     return Report.of(parts[0]) if len(parts) == 1 else combine(foreign.cell, parts)
+
+
+def sort(runs: Sequence[Run]) -> tuple[list[Run], list[Run], list[Run]]:
+    """The cells with their shards joined, the flows' own runs, and other tools' files."""
+    own = [run for run in runs if run.header.run]
+    roots = [_with_its_parts(run, own) for run in own if run.header.root]
+    cause = decisive(problem for root in roots for problem in root.problems)
+    cells = shards.join([run for run in own if not run.header.root], cause)
+    commands = [run for run in own if run.header.runner == "command"]
+    others = [r for r in runs if not (r.header.run or any(_holds(c, r) for c in commands))]
+    return cells, roots, [run for run in others if not _is_a_copy(run, others)]
 
 
 def _with_its_parts(root: Run, runs: Sequence[Run]) -> Run:

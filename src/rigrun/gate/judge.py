@@ -8,7 +8,7 @@ from rigrun.gate.baselines import Baselines
 from rigrun.gate.known import Matcher, excuse_among
 from rigrun.gate.policy import Policy
 from rigrun.gate.summary import CellSummary, Counts, Finding, Judged, Summary, skipped_everywhere
-from rigrun.model.case import Case, Excuse
+from rigrun.model.case import Case
 from rigrun.model.problem import Problem, decisive
 from rigrun.model.run import Run
 
@@ -53,11 +53,12 @@ def _sort_cases(run: Run, policy: Policy, summary: Summary) -> list[Case]:
             if policy.known is None:
                 excuse = case.excuse
             elif entry := excuse_among([*entries, *matcher.behind(case.excuse)], case):
-                excuse = Excuse(entry.test, entry.reason, entry.link)
+                excuse = entry.excuse
             if excuse:
                 summary.known.append(finding(case, excuse.reason, excuse.link))
             else:
-                why = f"({entries[0].objection(case)}) " if entries else ""
+                nearest = min(entries, key=lambda entry: entry.expired, default=None)
+                why = f"({nearest.objection(case)}) " if nearest else ""
                 summary.new.append(finding(case, why + case.message))
         elif case.flaky:
             summary.flaky.append(finding(case, case.earlier[0]))

@@ -2,21 +2,24 @@
 
 import datetime
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from rigrun.base import secrets
+from rigrun.base import files, secrets, text
 from rigrun.base.wildcards import Wildcards
 from rigrun.config import matrix
-from rigrun.config.decode import FORMAT, convert, read_toml
+from rigrun.config.decode import FORMAT, convert, parse_toml
 from rigrun.config.devices import DeviceKind
 from rigrun.config.values import Abi, PythonVersion, Record
+from rigrun.model import likeness
 from rigrun.model.case import Case, Excuse
 from rigrun.model.events import Header
+
+T = TypeVar("T")
 
 Words = Annotated[str, msgspec.Meta(pattern=r"\S")]
 AxisValue = str | int | bool
@@ -31,6 +34,11 @@ class Entry(Record, frozen=True):
     expires: datetime.date | None = None
     """The last day on which it holds."""
     crash: bool = False
+    exact: bool = False
+    """`test` is one test's whole name, in which a `*` is only a character."""
+    fails_with: str = ""
+    """A pattern for the first line of the failure's message."""
+    suite: str | tuple[str, ...] = ()
     device: DeviceKind | tuple[DeviceKind, ...] = ()
     python: PythonVersion | tuple[PythonVersion, ...] = ()
     abi: Abi | None = None
@@ -39,30 +47,53 @@ class Entry(Record, frozen=True):
 
     def applies_to(self, cell: Header) -> bool:
         for axis, wanted in self.axes.items():
-            choices = wanted if isinstance(wanted, tuple) else (wanted,)
-            if cell.axes.get(axis) not in [matrix.as_text(choice) for choice in choices]:
+            values: tuple[AxisValue, ...] = choices(wanted)
+            if cell.axes.get(axis) not in [matrix.as_text(value) for value in values]:
                 return False
+        if self.suite and cell.suite not in choices(self.suite):
+            return False
         scopes = ((self.device, cell.device), (self.python, cell.python), (self.torch, cell.torch))
         return self.abi in (None, cell.abi) and all(_within(*scope) for scope in scopes)
+
+    @property
+    def expired(self) -> bool:
+        return self.expires is not None and self.expires < datetime.date.today()
+
+    @property
+    def excuse(self) -> Excuse:
+        return Excuse(self.test, self.reason, self.link, self.fails_with)
 
     def objection(self, case: Case) -> str:
         """Why this entry does not excuse a failed case, or "" if it does."""
         if case.uncollected:
             return "a known failure cannot excuse tests that did not run"
-        if self.expires and self.expires < datetime.date.today():
+        if self.expired:
             return f"its known failure expired on {self.expires}"
         if case.fault and not self.crash:
             return f"it is a known failure, but not a known {case.fault}"
         # A fixture's teardown may have failed for the sake of other tests.
         if case.phase in ("teardown", "shared-teardown") and not self.crash:
             return "it is a known failure, but this error is in teardown"
+        if self.fails_with and not self._foresees(case):
+            return "it is a known failure, but it now fails in another way"
         return ""
+
+    def _foresees(self, case: Case) -> bool:
+        # A stored message may have been cut since the same pattern matched it.
+        if case.excuse and case.excuse.fails_with == self.fails_with:
+            return True
+        return likeness.fits(case, self.fails_with)
+
+
+def choices(value: T | tuple[T, ...]) -> tuple[T, ...]:
+    """The values of a key that takes one or a list."""
+    return value if isinstance(value, tuple) else (value,)
 
 
 def _within(wanted: str | tuple[str, ...], actual: str) -> bool:
     """3.11 covers 3.11.7, and 2.1 does not cover 2.11."""
-    choices = (wanted,) if isinstance(wanted, str) else wanted
-    return not choices or any(re.match(rf"{re.escape(one)}(?!\d)", actual) for one in choices)
+    starts = choices(wanted)
+    return not starts or any(re.match(rf"{re.escape(one)}(?!\d)", actual) for one in starts)
 
 
 class _File(Record, frozen=True):
@@ -73,7 +104,11 @@ class _File(Record, frozen=True):
 
 
 def load(path: str | None) -> tuple[Entry, ...]:
-    return convert(read_toml(Path(path)), _File, path).known if path else ()
+    return parse(files.read_text(Path(path)), Path(path)) if path else ()
+
+
+def parse(source: str, path: Path) -> tuple[Entry, ...]:
+    return convert(parse_toml(source, path), _File, path).known
 
 
 class Matcher:
@@ -82,19 +117,26 @@ class Matcher:
     def __init__(self, entries: Iterable[Entry], cell: Header) -> None:
         self._entries = [entry for entry in entries if entry.applies_to(cell)]
         self._by_spelling: dict[str, list[Entry]] = {}
-        # Both hold positions in `_entries`.
+        # These hold positions in `_entries`.
         self._exact: dict[str, list[int]] = {}
+        self._exact_in_junit: dict[str, list[int]] = {}
+        self._plain: dict[str, list[int]] = {}
         self._wild: Wildcards[int] = Wildcards()
         for position, entry in enumerate(self._entries):
             self._by_spelling.setdefault(entry.test, []).append(entry)
+            if entry.exact:
+                self._exact.setdefault(entry.test, []).append(position)
+                in_junit = text.clean(_junit_name(entry.test))
+                self._exact_in_junit.setdefault(in_junit, []).append(position)
+                continue
             for name in {entry.test.strip(), _junit_name(entry.test.strip())}:
                 if "*" in name:
                     self._wild.add(name.split("*"), position)
                 else:
-                    self._exact.setdefault(name, []).append(position)
+                    self._plain.setdefault(name, []).append(position)
 
     def find(self, case: Case) -> list[Entry]:
-        """The entries that name a case exactly, then those with a `*`, each in the file's order."""
+        """The entries that name a case outright, then wildcards, each in the file's order."""
         if not self._entries:
             return []
         # A function's name covers each of its parameters.
@@ -102,9 +144,19 @@ class Matcher:
         if case.file:  # gtest cases of one name have their binaries' names before it.
             wholes.add(case.key.removeprefix(f"{case.file}."))
         names = {name for whole in wholes for name in (whole, whole.partition("[")[0])}
-        exact = {position for name in names for position in self._exact.get(name, ())}
+        plain = {position for name in names for position in self._plain.get(name, ())}
         wild = {position for name in names for position in self._wild.matching(name)}
-        return [self._entries[position] for position in (*sorted(exact), *sorted(wild))]
+        positions = (*sorted(plain.union(self._exactly(case))), *sorted(wild))
+        return [self._entries[position] for position in positions]
+
+    def _exactly(self, case: Case) -> Iterator[int]:
+        """An entry that was made from a report has any secret in its name masked."""
+        if not self._exact:
+            return
+        for name in (case.id, secrets.mask(case.id), text.shown(case.key)):
+            yield from self._exact.get(name, ())
+        if case.id == case.key:  # It is from a JUnit file. Two ids can have one name there.
+            yield from self._exact_in_junit.get(text.shown(case.key), ())
 
     def behind(self, excuse: Excuse | None) -> list[Entry]:
         """The entries that are spelt like the one which gave a stored excuse.

@@ -74,6 +74,7 @@ class Excuse(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """As the entry spells it."""
     reason: str
     link: str = ""
+    fails_with: str = ""
 
 
 class Case(BaseEvent, frozen=True, gc=False):

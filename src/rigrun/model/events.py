@@ -77,6 +77,8 @@ class Selected(BaseEvent, frozen=True):
     """Where the suite's own `--junitxml` wants a report."""
     elsewhere: int = 0
     """How many tests went to other shards."""
+    deselected: int = 0
+    """How many pytest itself left out, as for `-k` or `-m`."""
 
 
 class Began(BaseEvent, frozen=True):

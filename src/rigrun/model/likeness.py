@@ -3,42 +3,108 @@
 import re
 from collections.abc import Iterable
 
+from rigrun.base import text
+from rigrun.base.wildcards import Wildcards
 from rigrun.model.case import Case
 
-# What differs between two runs of one failure: temporary paths, addresses, ids and other numbers.
-# A digit within a name, as in float16, is part of that name.
-_VARYING = re.compile(
-    r"/(?:var/)?tmp/[^\s'\"]+|\b(?=[a-f-]*\d)[0-9a-f-]{8,}\b"
-    r"|(?<![\w.])[-+]?(?:0x[0-9a-f]+|\d+(?:\.\d+)*(?:e[-+]?\d+)?)",
+# Messages can be megabytes long. These limits also bound the cost of the patterns below.
+_SEARCHED, _SAID, _WORDS = 8000, 1000, 100
+_MOST_LINES = 4
+
+# What rigrun or pytest put before the test's own words. The last leads up to "fixture not found".
+_PREFIX = re.compile(
+    r"(?:rank \d+: |in \w+: |collection failure: |failed on \w+ with \")*"
+    r"(?:file .*, line \d+\n(?s:.*?)\nE +)?"
+)
+_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)*", re.MULTILINE)
+_LOCATION = re.compile(r"\S+:\d+(?:: Failure)?")
+_EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?::(?= |$)|(?<!\d)$)")
+
+_BARE_ASSERTION = "AssertionError: assert "
+_COMPARISON = re.compile(
+    r"AssertionError(?::?$|: assert |: (?:Tensor-likes|Scalars|Arrays) are not |: Not equal to )"
+)
+_WORDLESS = re.compile(r"(?:ctest: )?failed|errored|exited with status \d+", re.IGNORECASE)
+
+# What differs between two runs of one failure.
+_PATH = r"(?<![\w.~/-])[\w.~-]*/[^\s'\":,)]+"
+_RANDOM = re.compile(
+    rf"(?=[\w.~/-]{{0,200}}?\b(?:te?mp|pytest-of))(?:{_PATH})|\btmp\w{{8}}\b"
+    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[a-f]{6,}\b"
+    r"|-?\b(?:nan|inf|true|false|none)\b|(?<=\d) (?:[KMGT]i?B|bytes?)\b"
+    r"|(?<=Which is: ).*|(?<=Actual: ).*",  # gtest's values
     re.IGNORECASE,
 )
-_PREFIX = re.compile(r"(?:rank \d+: |in \w+: |collection failure: )*")
-_EXCEPTION = re.compile(r"([A-Za-z_][\w.]*)(?::|$)")
-_BARE_ASSERTION = re.compile(r"(?:AssertionError:? ?)?(?:assert\b|$)")
+_NUMBERED = re.compile(r"(?<![^\W_])[-+]?(?P<stem>[^\W\d_]*)(?P<rest>\d[^\W_]*)")
+_DTYPE = re.compile(r"(?:b?float|u?int|complex|fp|bf)(?:4|8|16|32|64|128)")
+_STARS = re.compile(r"\*(?:[\s,.:;+/%*-]*\*)?[,.]*")
+
+# What may differ between two runs of one test, but tells the causes of two tests' failures apart.
+_QUOTED = re.compile(r"(?<!\w)b?(?:'[^']*'|\"[^\"]*\")(?!\w)")
+_BRACKETED = re.compile(r"[\[{](?![A-Za-z() ]+\])[^\[\]{}]*(?:[\]}]|$)")
+_QUOTES_NAMES = re.compile(r"(?:Attribute|Import|ModuleNotFound|Name|Type)Error|fixture ")
+
+
+def headline(case: Case) -> str:
+    """The start of the message as one line, without rigrun's prefixes and without secrets.
+
+    That is its first line, and the next ones if the first only announces them.
+    """
+    message = text.shown(text.head(case.message, _SEARCHED)).strip() or case.outcome
+    prefix = _PREFIX.match(message)
+    assert prefix is not None
+    message = message[prefix.end() :].removesuffix('"' if prefix[0].endswith('"') else "")
+    words: list[str] = []
+    lines = [line for line in map(str.strip, _TRACEBACK.sub("", message).split("\n")) if line]
+    for line in lines[:_MOST_LINES]:
+        words += line.split()
+        if not (line.endswith(":") or _LOCATION.fullmatch(line)):
+            break
+    if words[:1] == ["assert"]:  # pytest names the exception only for some expressions.
+        words.insert(0, "AssertionError:")
+    return " ".join(words)[:_SAID] or case.outcome
 
 
 def wording(case: Case) -> str:
-    """The first line of the message, with a `*` for each part that may differ from run to run."""
-    return _VARYING.sub("*", _said(case))
+    """A pattern for the `headline`, with a `*` for each part that may differ in the next run."""
+    said = headline(case)
+    if said.startswith(_BARE_ASSERTION):
+        return f"{_BARE_ASSERTION}*"
+    name, words = _parts(said)
+    # A KeyError quotes its whole message.
+    if not (_QUOTES_NAMES.match(said) or _QUOTED.fullmatch(words.strip())):
+        words = _QUOTED.sub("*", words)
+    while (outer := _BRACKETED.sub("*", words)) != words:
+        words = outer
+    return name + _blurred(re.sub(_PATH, "*", words))
+
+
+def fits(case: Case, pattern: str) -> bool:
+    """Whether the `headline` matches the pattern, in which `*` is any text."""
+    wildcards: Wildcards[bool] = Wildcards()
+    wildcards.add(re.split(r"\*+", " ".join(pattern.split())), True)
+    return bool(wildcards.matching(headline(case)))
 
 
 def exception(case: Case) -> str:
     """The name of the exception that failed the test, or "" if its message names none."""
-    said = _said(case)
-    if said.startswith("assert "):
-        return "AssertionError"
-    named = _EXCEPTION.match(said)
-    return named[1] if named else ""
+    return _parts(headline(case))[0].removesuffix(":")
+
+
+def place(case: Case) -> str:
+    """Where a failure lies whose words would fit any cause, such as a plain `assert`; else ""."""
+    said = headline(case)
+    if case.line and _COMPARISON.match(said):
+        return f"an assertion at {case.file}:{case.line}"
+    if _WORDLESS.fullmatch(said):
+        return f"a failure of {case.id.partition('[')[0]}"
+    return ""
 
 
 def signature(case: Case) -> str:
-    """Equal for failures that probably share a cause.
-
-    A plain `assert` has no words of its own, so it is known by its place.
-    """
-    if case.line and _BARE_ASSERTION.match(_said(case)):
-        return f"an assertion at {case.file}:{case.line}"
-    return wording(case)
+    """Equal for failures that probably share a cause."""
+    name, words = _parts(headline(case))
+    return place(case) or name + _blurred(words)
 
 
 def grouped(cases: Iterable[Case]) -> dict[str, list[Case]]:
@@ -53,10 +119,32 @@ def are_alike(one: Case, other: Case) -> bool:
     """Whether two attempts at one test failed in the same way."""
     if not (one.bad and other.bad) or one.fault != other.fault:
         return False
-    place, other_place = ((case.file, case.line, exception(case)) for case in (one, other))
-    return bool(one.line and place == other_place) or signature(one) == signature(other)
+    where, other_where = ((case.file, case.line, exception(case)) for case in (one, other))
+    return bool(one.line and where == other_where) or signature(one) == signature(other)
 
 
-def _said(case: Case) -> str:
-    line = case.message.strip().partition("\n")[0]
-    return _PREFIX.sub("", line, count=1).strip()
+def _parts(said: str) -> tuple[str, str]:
+    """The exception's name with its colon, if there is one, and the rest."""
+    named = _EXCEPTION.match(said)
+    end = named.end() if named else 0
+    words = said[end:]
+    if len(said) == _SAID:  # It was cut, perhaps within a word.
+        words = words.rpartition(" ")[0] + "*"
+    return said[:end], words
+
+
+def _blurred(words: str) -> str:
+    """Only the start counts. Later sentences come and go, as they do when a GPU is full."""
+    words = _STARS.sub("*", _NUMBERED.sub(_without_number, _RANDOM.sub("*", words)))
+    if len(words) > _WORDS:
+        words = _STARS.sub("*", (words[:_WORDS].rpartition(" ")[0] or words[:_WORDS]) + "*")
+    return words
+
+
+def _without_number(word: re.Match[str]) -> str:
+    """`worker3` keeps its stem, and `float16` is a name. `0x7f` and `a1b2` are only values."""
+    if _DTYPE.fullmatch(word[0]):
+        return word[0]
+    stem = word["stem"]
+    has_stem = word["rest"].isdigit() and len(stem) > 2 and stem.lower().strip("abcdef")
+    return f"{stem}*" if has_stem and word[0].startswith(stem) else "*"

@@ -191,6 +191,7 @@ class Listed(_Message, frozen=True):
     """How many tests the pages must have held."""
     uncollected: list[Uncollected]
     root: str
+    deselected: int = 0
     maxfail: int = 0
     workers: int = 0
     dist: str = "no"

@@ -29,6 +29,7 @@ class Collection:
     """The tests must run one at a time, in this order."""
     jax: bool = False
     """Collection has imported JAX."""
+    deselected: int = 0
 
 
 class CannotStart(Exception):

@@ -242,6 +242,7 @@ class Supervisor:
                 root=found.root,
                 junit=found.junit,
                 elsewhere=chosen.elsewhere,
+                deselected=found.deselected,
             )
         )
         told = {case.id for case in self.done.cases}

@@ -7,7 +7,18 @@ from invoke import Collection, Exit
 from rigrun.base import console
 from rigrun.base.errors import RigrunError
 from rigrun.config.load import load
-from rigrun.tasks import ci, container, debug, devices, explain, logs, project, report, running
+from rigrun.tasks import (
+    ci,
+    container,
+    debug,
+    devices,
+    explain,
+    known,
+    logs,
+    project,
+    report,
+    running,
+)
 
 __all__ = ["collection"]
 
@@ -45,6 +56,7 @@ def _ours() -> Collection:
         ci=pipelines,
         container=Collection(container.start, container.exec_, container.stop, container.reap),
         devices=Collection(devices.list_, devices.wait),
+        known=Collection(known.accept, known.prune),
         logs=Collection(logs.upload),
-        report=Collection(report.gate),
+        report=Collection(report.gate, report.diff),
     )

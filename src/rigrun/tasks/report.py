@@ -1,4 +1,4 @@
-"""`report.gate`."""
+"""`report.gate` and `report.diff`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -54,3 +54,16 @@ def gate(flags: GateFlags) -> int:
             ending.write(report, out)
     ending.show(report, out, skips=True)
     return report.summary.exit_code
+
+
+class DiffFlags(Record, frozen=True):
+    old: Annotated[str, about("The earlier run: an output folder, a JUnit file or a quoted glob.")]
+    new: Annotated[str, about("The later run, likewise.")]
+
+
+@task(DiffFlags, positional=["old", "new"])
+def diff(flags: DiffFlags) -> int:
+    """Compare two runs: newly failing, fixed, newly skipped, vanished and slower tests."""
+    from rigrun.triage.diff import show
+
+    return show(flags.old, flags.new)

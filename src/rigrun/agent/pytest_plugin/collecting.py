@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ class Collecting:
     def __init__(self, channel: Channel, skip: Iterable[str], check: ForkCheck | None) -> None:
         self.reports: list[pytest.CollectReport] = []
         """Of each file that failed or skipped as a whole."""
+        self.deselected = 0
         self._channel, self._check = channel, check
         self._skip = set(skip)
         self._out = Path(os.environ["RIGRUN_OUT"])
@@ -88,6 +89,9 @@ class Collecting:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
             self.reports.append(report)
+
+    def pytest_deselected(self, items: Sized) -> None:
+        self.deselected += len(items)
 
     def uncollected(self) -> Iterator[Message]:
         """A test and its result for each report."""

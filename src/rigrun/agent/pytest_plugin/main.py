@@ -195,6 +195,7 @@ class Collector:
             count=len(tests),
             uncollected=list(self._collecting.uncollected()),
             root=str(config.rootpath),
+            deselected=self._collecting.deselected,
             serial=placement.serial(config, items),
             events=self._heard if xdist else "",
             **self._startup.options.taken,

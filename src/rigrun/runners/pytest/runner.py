@@ -83,7 +83,8 @@ class PytestRunner:
             tests, cases = await self._add_hidden(tests, cases)
         self._sizes = Counter(test.file for test in tests)
         options = listed.maxfail, workers_asked, listed.junit, serial
-        return Collection(tests, cases, listed.root, *options, self._collectors.expected.jax)
+        jax = self._collectors.expected.jax
+        return Collection(tests, cases, listed.root, *options, jax, listed.deselected)
 
     async def _open(self, envs: Sequence[Env]) -> tuple[list[Test], Listed]:
         lister = await self._collectors.open(envs)
