@@ -214,3 +214,10 @@ def test_torchs_gtest_binaries_read_the_same_run_or_gated(project, torch_python)
     assert ours.cases.keys() == gated.cases.keys() == own.keys()
     assert ours.counts == gated.counts
     assert ours.counts["passed"] > 100
+
+
+def test_repeat_runs_each_test_so_often(project, suite):
+    result = run(project, suite("plain"), "--repeat", 3, "--workers", 2)
+    assert sorted(project.lines("ran")) == sorted(["A.Passes", "A.Fails", "A.Skips"] * 3), result
+    rates = {each["test"]: (each["failed"], each["runs"]) for each in result.summary["rates"]}
+    assert (rates["plain::A.Passes"], rates["plain::A.Fails"]) == ((0, 3), (3, 3))

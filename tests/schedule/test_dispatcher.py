@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rigrun.config.schema import Suite
 from rigrun.model import case as model
+from rigrun.model.events import Attempted
 from rigrun.schedule.dispatcher import Dispatcher
 from rigrun.schedule.scheduler import Capacity, Scheduler
 
@@ -34,6 +35,7 @@ def play(chance, label):
     suite = Suite(
         pytest=(),
         retries=pick([0, 0, 2]),
+        repeat=pick([1, 1, 1, 3]),
         group=pick(["test", "file"]),
         isolate=pick(["none", "none", "file", "test"]),
     )
@@ -78,7 +80,13 @@ def play(chance, label):
     assert not workers, label
     assert sorted(case.id for case in cases) == sorted(test.id for test in tests), label
     assert all(begun[case.id] for case in cases if not case.missing), label
-    assert max(begun.values(), default=0) <= suite.retries + 2, label  # one more for memory
+    retries = suite.retries if suite.repeat == 1 else 0
+    assert max(begun.values(), default=0) <= suite.repeat * (retries + 2), label  # one for memory
+    if suite.repeat > 1:
+        passed = [case for case in cases if case.outcome == "passed"]
+        assert all((case.rate.failed, case.rate.runs) == (0, 3) for case in passed), label
+        runs = Counter(event.case.id for event in events if isinstance(event, Attempted))
+        assert all(runs[case.id] + 1 == begun[case.id] for case in passed), label
 
 
 def makespan(work, capacity):

@@ -104,6 +104,9 @@ class RunFlags(Record, frozen=True):
     suite_timeout: Annotated[Duration | None, about("Limit for a whole suite.")] = None
     wait: Annotated[Duration | None, about("How long to wait for leased devices.")] = None
     retries: Annotated[Count | None, about("Try a failed test again, in a fresh worker.")] = None
+    repeat: Annotated[Positive | None, about("Run each test N times; give its failure rate.")] = (
+        None
+    )
     fail_fast: Annotated[bool, about("Start no further cell after one fails.")] = False
 
     known: Annotated[str | None, about("A file of known failures.", "FILE", heading="Verdict")] = (

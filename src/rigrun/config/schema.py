@@ -98,6 +98,7 @@ class Suite(Record, frozen=True):
     fork: Forking = "auto"
     caches: Caching | None = None
     retries: Count = 0
+    repeat: Positive = 1
     timeout: Duration | None = None
     silence: Duration | None = None
     suite_timeout: Duration | None = None

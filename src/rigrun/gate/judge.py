@@ -7,7 +7,15 @@ from rigrun.gate import baselines
 from rigrun.gate.baselines import Baselines
 from rigrun.gate.known import Matcher, excuse_among
 from rigrun.gate.policy import Policy
-from rigrun.gate.summary import CellSummary, Counts, Finding, Judged, Summary, skipped_everywhere
+from rigrun.gate.summary import (
+    CellSummary,
+    Counts,
+    FailureRate,
+    Finding,
+    Judged,
+    Summary,
+    skipped_everywhere,
+)
 from rigrun.model.case import Case
 from rigrun.model.problem import Problem, decisive
 from rigrun.model.run import Run
@@ -22,6 +30,7 @@ def judge(run: Run, policy: Policy) -> Judged:
         seconds=run.seconds,
         problems=list(run.problems),
         skipped_everywhere=skipped_everywhere([run]),
+        rates=[FailureRate.of(run.header.cell, c.id, c.rate) for c in run.cases if c.rate],
         notes=[note.text for note in run.notes if not note.minor],
     )
     cases = _sort_cases(run, policy, summary)
@@ -42,7 +51,8 @@ def _sort_cases(run: Run, policy: Policy, summary: Summary) -> list[Case]:
     matcher = Matcher(policy.known or (), run.header)
 
     def finding(case: Case, message: str, link: str = "") -> Finding:
-        return Finding(run.header.cell, case.id, text.first_line(message), link)
+        rate = f"{case.rate}: " if case.rate and case.rate.failed else ""
+        return Finding(run.header.cell, case.id, rate + text.first_line(message), link)
 
     cases = []
     for case in run.cases:

@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from rigrun.base.rates import Rate
 from rigrun.base.text import first_line
 from rigrun.config.decode import FORMAT
 from rigrun.gate.baselines import Comparison
@@ -57,6 +58,22 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     link: str = ""
 
 
+class FailureRate(msgspec.Struct, frozen=True, gc=False):
+    """How often a test failed under `repeat`."""
+
+    cell: str
+    test: str
+    failed: int
+    runs: int
+    rate: float
+    interval: tuple[float, float]
+
+    @classmethod
+    def of(cls, cell: str, test: str, rate: Rate) -> "FailureRate":
+        low, high = (round(bound, 6) for bound in rate.interval)
+        return cls(cell, test, rate.failed, rate.runs, round(rate.share, 6), (low, high))
+
+
 class Summary(msgspec.Struct, kw_only=True):
     """summary.json. docs/reports.md describes each key."""
 
@@ -76,6 +93,7 @@ class Summary(msgspec.Struct, kw_only=True):
     order_dependent: list[Finding] = []
     missing: list[Finding] = []
     skipped_everywhere: list[Finding] = []
+    rates: list[FailureRate] = []
     metrics: list[Comparison] = []
     cells: list["CellSummary"] = []
 
@@ -147,7 +165,7 @@ def combine(name: str, judged: Sequence[Judged]) -> Report:
         total.problems += [p.causing(_within(own, p.text)) for p in own.problems]
         total.excluded += own.excluded
         total.seconds += own.seconds
-        for field in (*FINDINGS, "metrics", "cells"):
+        for field in (*FINDINGS, "rates", "metrics", "cells"):
             getattr(total, field).extend(getattr(own, field))
     total.counts = Counts.of(case for part in parts for case in part.run.cases)
     total.skipped_everywhere = skipped_everywhere([part.run for part in parts])

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 import msgspec
 
+from rigrun.base.rates import Rate
 from rigrun.model.event import BaseEvent
 
 Outcome = Literal["passed", "skipped", "failed", "errored"]
@@ -56,6 +57,8 @@ class Test(msgspec.Struct, frozen=True, gc=False):
     """A group that nothing may divide, because its tests depend on one another."""
     session: bool = False
     """It must run in the process that closes the pytest session."""
+    round: int = 0
+    """Which of its runs under `repeat` this is, from zero."""
 
     def case(
         self, outcome: Outcome, message: str = "", *, fault: Fault = "", phase: Phase = ""
@@ -113,6 +116,9 @@ class Case(BaseEvent, frozen=True, gc=False):
     """For its element in a JUnit file, from `record_xml_attribute`."""
     excuse: Excuse | None = None
     """Set in the gate's copy of a case, and stored for a later gate that lacks the known file."""
+    round: int = 0
+    rate: Rate | None = None
+    """Under `repeat`, the case is that of one round, with the failure rate of all."""
 
     @property
     def bad(self) -> bool:

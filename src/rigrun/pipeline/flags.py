@@ -46,6 +46,7 @@ _YIELDING = (
     "fork",
     "list",
     "overlap",
+    "repeat",
     "resume",
 )
 """Run flags whose names a released configuration may have for inputs. The input then wins."""

@@ -70,7 +70,9 @@ def write(report: Report, folder: Path) -> None:
     cells = _Cells(summary, folder)
     data = {
         # The rows carry the findings, which would otherwise name every failed test twice.
-        "summary": replace(summary, **{kind: [] for kind in FINDINGS}, skipped_everywhere=[]),
+        "summary": replace(
+            summary, **{kind: [] for kind in FINDINGS}, skipped_everywhere=[], rates=[]
+        ),
         "cells": [cells.describe(run) for run in report.runs],
     }
     script = "\n".join(map(_source, _SCRIPTS))
@@ -121,6 +123,7 @@ class _Cells:
         rows: list[_Row] = []
         for case in run.cases:
             found = findings.get((cell, case.id, case.bad)) if findings else None
+            has_words = case.message or case.rate
             rows.append(
                 (
                     case.id,
@@ -128,7 +131,7 @@ class _Cells:
                     int(case.seconds * 1e4) / 1e4,
                     int((case.start - started) * 1e3) / 1e3 if case.start else 0,
                     places.setdefault((case.worker, case.devices, case.logs), len(places)),
-                    self._story(run, case, *(found or ())) if found or case.message else None,
+                    self._story(run, case, *(found or ())) if found or has_words else None,
                 )
             )
         located = [
@@ -143,7 +146,7 @@ class _Cells:
 
     def _story(self, run: Run, case: Case, kind: str = "", found: Finding | None = None) -> _Story:
         if not found:
-            return _Story(message=text.first_line(case.message))
+            return _Story(message=text.first_line(case.message) or str(case.rate))
         story = _Story(kind, found.message, found.link, fault=case.fault, earlier=case.earlier)
         story.order_dependent = case.order_dependent
         story.selector = reproduce.selector(run.header, case) if run.header.command else ""

@@ -59,6 +59,7 @@ class Lines:
         done = self.counts.total()
         word = "flaky" if case.flaky else case.outcome
         why = f": {text.first_line(case.message, 120)}" if case.message else ""
+        why = f": {case.rate}{why}" if case.rate else why
         place = f"[{done}/{max(done, self.total)}]"
         return f"{place} {word.upper():7} {case.id} ({text.duration(case.seconds)}){why}"
 

@@ -28,7 +28,10 @@ def selector(header: Header, case: Case) -> str:
     """The flag that picks this case, or "" if only the whole cell can bring it about.
 
     A pytest id would not do: pytest adds it to the suite's own paths, and `-k` matches substrings.
+    A test that failed only some of its runs is repeated again.
     """
+    rate = case.rate
+    often = f" --repeat {rate.runs}" if rate and 0 < rate.failed < rate.runs else ""
     if header.runner == "command" or case.phase in ("start-up", "exit"):
-        return ""
-    return f" --only={shlex.quote(case.id)}"
+        return often
+    return f" --only={shlex.quote(case.id)}{often}"

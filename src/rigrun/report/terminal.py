@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rigrun.base import console, text
+from rigrun.base.rates import Rate
 from rigrun.gate.summary import FINDINGS, Finding, Report, Summary
 from rigrun.model.problem import Problem
 from rigrun.report import reproduce
@@ -48,6 +49,9 @@ def show_verdict(report: Report, folder: Path | None, problems: Sequence[Problem
         console.say(line, _FINDING_COLOURS.get(kind, "yellow"))
     if matched := sum(metric.status == "matched" for metric in summary.metrics):
         console.say(f"metrics: {matched:,} of {len(summary.metrics):,} match their baselines")
+    if steady := [each.runs for each in summary.rates if not each.failed]:
+        tests = text.plural(len(steady), "test")
+        console.say(f"repeated: {tests} {'each ' if steady[1:] else ''}{Rate(0, min(steady))}")
     for note in summary.notes:
         console.say(f"note: {note}", "yellow")
     for problem in problems:

@@ -288,6 +288,7 @@ class _Reader:
             phase=facts.phase,
             excuse=facts.excuse,
             order_dependent=facts.order_dependent,
+            rate=facts.rate,
         )
         self._failures += case.bad
         suite = self._suites[-1]

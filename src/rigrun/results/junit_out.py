@@ -15,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rigrun.base import files, text
+from rigrun.base.rates import Rate
 from rigrun.model.case import Case, Excuse, Phase
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
@@ -23,6 +24,8 @@ from rigrun.results.masked_json import encode
 PROPERTY = "rigrun"
 """Holds the run apart from its cases, as JSON, so that the gate can judge this file alone."""
 CASE_PROPERTY = "rigrun.case"
+_RATE_PROPERTY = "rigrun.rate"
+"""For people. The gate reads the rate from `CASE_PROPERTY`."""
 PROBLEM_TYPE = "problem"
 """The type of an error that stands for a run's problems, and is no test's."""
 
@@ -52,6 +55,7 @@ class CaseFacts(msgspec.Struct, frozen=True, omit_defaults=True):
     phase: Phase = ""
     excuse: Excuse | None = None
     order_dependent: bool = False
+    rate: Rate | None = None
 
 
 class _Texts:
@@ -161,9 +165,11 @@ def _complete(element: ElementTree.Element, case: Case) -> None:
     properties = {
         text.shown(name): text.shown(value) for name, value in (case.properties or {}).items()
     }
+    if case.rate:
+        properties[_RATE_PROPERTY] = str(case.rate)
     properties.pop(CASE_PROPERTY, None)  # A test cannot excuse itself.
-    if case.phase or case.excuse or case.order_dependent:
-        facts = CaseFacts(case.phase, case.excuse, case.order_dependent)
+    if case.phase or case.excuse or case.order_dependent or case.rate:
+        facts = CaseFacts(case.phase, case.excuse, case.order_dependent, case.rate)
         properties[CASE_PROPERTY] = encode(facts).decode()
     if properties:
         _add_properties(element, properties.items())

@@ -53,7 +53,9 @@ def origin_of(cell: Cell) -> Origin:
     devices = sorted({device.model for device in cell.inventory.devices})
     software = python.version, python.torch, python.packages, cell.abi
     runner = suite.pytest, suite.ctest, suite.gtest, suite.command
-    shape = suite.device_count, suite.ranks, suite.nodes
+    shape: tuple[object, ...] = suite.device_count, suite.ranks, suite.nodes
+    if suite.repeat > 1:  # The digests of released versions lack it.
+        shape += (suite.repeat,)
     return Origin(
         revision=_revision(Path(suite.cwd) if not suite.bundled else Path.cwd()),
         environment=_digest(software, cell.device, devices, suite.env),

@@ -131,7 +131,7 @@ class Visit:
 
     def _debug(self, request: Request) -> None:
         question = questions.subject(request.suite, request.flags.args)
-        suite = replace(request.suite, retries=0, silence=None, suite_timeout=None)
+        suite = replace(request.suite, retries=0, repeat=1, silence=None, suite_timeout=None)
         if question == "pytest":  # The answer needs no device, so too few must not keep it back.
             suite = replace(suite, device_count=1, share_devices=True)
         elif suite.nodes > 1 and question != "collection":

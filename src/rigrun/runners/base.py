@@ -30,6 +30,8 @@ class Collection:
     jax: bool = False
     """Collection has imported JAX."""
     deselected: int = 0
+    one_round_at_a_time: bool = False
+    """Under `repeat`, no test may start until the round before its own has ended."""
 
 
 class CannotStart(Exception):

@@ -35,7 +35,8 @@ class CommandRunner:
         suite = self._suite
         if not (suite.junit or suite.expect or suite.files):
             self._context.note("exit status only: set junit, expect or files to check that it ran")
-        return Collection([Test(suite.name, suite.name, suite.name)])
+        # Two runs of one command would write the same files.
+        return Collection([Test(suite.name, suite.name, suite.name)], one_round_at_a_time=True)
 
     async def work(self, assignment: Assignment) -> None:
         context, suite = self._context, self._suite

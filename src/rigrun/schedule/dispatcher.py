@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from rigrun.config.schema import Suite
 from rigrun.model.case import Case, Demand, Fault, Shortage, Test
 from rigrun.model.events import Attempted, Began, Emit, Event, Note, Observed
 from rigrun.model.problem import Problem
-from rigrun.schedule import demands, groups
+from rigrun.schedule import demands, groups, rounds
 from rigrun.schedule.demands import Memory
 from rigrun.schedule.jobs import Job, Needs, group_of, in_order, pack
 from rigrun.schedule.scheduler import Scheduler, Worker
@@ -68,12 +69,16 @@ class Dispatcher:
         *,
         on_cpu: bool,
         serial: bool = False,
+        one_round_at_a_time: bool = False,
         maxfail: int = 0,
         excused: Callable[[Case], bool] = lambda _: False,
         background: Background | None = None,
     ) -> None:
         """With `serial`, the tests run in their order, and there must be room for one worker."""
         capacity, background = scheduler.capacity, background or Background()
+        if suite.repeat > 1 and suite.retries:
+            emit(Note("no test is retried under repeat, since that would hide its failure rate"))
+            suite = replace(suite, retries=0)
         self.suite = replace(suite, group="test") if serial else suite
         self.scheduler = scheduler
         self.seconds = seconds
@@ -85,17 +90,20 @@ class Dispatcher:
         self.stopped = False
         self._maxfail = maxfail
         self._excused = excused
-        self._failed = 0
+        self._failed: set[str] = set()
+        """The cases that count towards `maxfail`."""
+        self._tallies: dict[str, rounds.Tally] = {}
         self._failures: dict[str, list[_Failure]] = defaultdict(list)
         self._second_runs = SecondRuns(background.demands)
         self._usable = background.usable
         self._false_starts: Counter[Needs] = Counter()
         self._last_failure = ""
 
-        known = suite, tests, 0 if on_cpu else capacity.devices, seconds
+        runs = rounds.of(tests, suite.repeat, by_file=not (serial or one_round_at_a_time))
+        known = suite, runs, 0 if on_cpu else capacity.devices, seconds
         self._later: deque[list[Job]] = deque()
         """Each of these goes to the scheduler when it has nothing else left."""
-        self._groups: dict[str, groups.Group] = {}
+        self._groups: dict[tuple[str, int], groups.Group] = {}
         if serial:
             batches = in_order(*known)
         else:
@@ -103,6 +111,9 @@ class Dispatcher:
             jobs = (job for job in pack(*known) if any(t.id in self._open for t in job.tests))
             batches = [[demands.meet(job, *learnt, self._most_devices(job.tests)) for job in jobs]]
             self._groups = groups.by_test(batches[0])
+            if one_round_at_a_time and batches[0]:
+                by_round = groupby(batches[0], lambda job: job.tests[0].round)
+                batches = [list(batch) for _, batch in by_round]
         most = max(capacity.devices, self._usable)
         for batch in batches:
             for job in batch:
@@ -144,17 +155,24 @@ class Dispatcher:
         self, assignment: "Assignment", test: Test, case: Case, parts: Sequence[Case]
     ) -> Case | None:
         """Take one attempt's result: queue another attempt, or give the verdict and return it."""
-        verdict = self._judge(assignment, test, case, parts) if test.id in self._open else None
-        if not verdict:
+        case = replace(case, round=test.round) if test.round else case
+        cases = self._judge(assignment, test, case, parts) if self._is_open(test) else ()
+        if not cases:
             self.emit(Attempted(case))
-        group = self._groups.get(test.id)
-        if group and (again := group.next_round(test.id)):
+        verdicts = self._answer(test, cases) if cases else ()
+        group = self._groups.get((test.id, test.round))
+        if group and (again := group.next_pass(test.id)):
             self._queue(*again)
-        return verdict
+        return verdicts[-1] if verdicts else None
+
+    def _is_open(self, test: Test) -> bool:
+        tally = self._tallies.get(test.id)
+        return test.id in self._open and not (tally and test.round in tally.done)
 
     def _judge(
         self, assignment: "Assignment", test: Test, case: Case, parts: Sequence[Case]
-    ) -> Case | None:
+    ) -> Sequence[Case]:
+        """The cases that the test has in this round. None yet, if it is to run again."""
         needs, failures = assignment.needs, self._failures.get(test.id, [])
         after_others = assignment.reported > 1
         if after_others and self.scheduler.ramp:
@@ -163,11 +181,11 @@ class Dispatcher:
         inherited = after_others and case.phase == "shared-teardown"
         if case.outcome != "passed" and not (self.stopped or inherited):
             if self._put_off(assignment, test, case):
-                return None
+                return ()
             if case.bad and len(failures) < self.suite.retries:
                 self._failures[test.id].append(_Failure(case, parts, after_others))
                 self._queue([test], needs._replace(fresh=True, session=False))
-                return None
+                return ()
         case = self._second_runs.conclude(case, needs, assignment.used, self._most_devices([test]))
         if failures:
             case = _after([failure.case for failure in failures], case)
@@ -178,12 +196,12 @@ class Dispatcher:
             parts = [_after([old for old in failed if old.id == part.id], part) for part in parts]
             if parts and not any(part.earlier or part.bad for part in parts):
                 parts.append(case)  # What was flaky is the command, and none of its tests.
-        self._answer(test, parts or [case])
-        return case
+        return parts or [case]
 
     def _put_off(self, assignment: "Assignment", test: Test, case: Case) -> bool:
         """Arrange a second run, if crowding or hidden devices may be to blame."""
-        needs, seat, group = assignment.needs, assignment.worker.seat, self._groups.get(test.id)
+        needs, seat = assignment.needs, assignment.worker.seat
+        group = self._groups.get((test.id, test.round))
         most = self._most_devices(group.tests if group else [test])
         again = self._second_runs.wanted(case, needs, seat, assignment.pressure, most)
         if group and group.needs and not again and case.outcome == "skipped":
@@ -231,21 +249,36 @@ class Dispatcher:
         """Tell what the run has taught, whether or not it is complete."""
         for worker in list(self.scheduler.workers):  # Each was cancelled before it could start.
             self.scheduler.release(worker)
+        for case in (case for tally in self._tallies.values() for case in tally.cases()):
+            self.emit(case)
         second_runs = self._second_runs
         for note in second_runs.notes():
             self.emit(Note(note))
         device_mib, host_mib = (mib or None for mib in second_runs.usual)
         self.emit(Observed(device_mib=device_mib, host_mib=host_mib, demands=second_runs.demands))
 
-    def _answer(self, test: Test, cases: Sequence[Case]) -> None:
-        if test.id not in self._open:
-            return
-        self._open.remove(test.id)
-        for case in cases:
-            self.emit(case)
-            self._failed += case.bad and case.fault != "not-run" and not self._excused(case)
-        if 0 < self._maxfail <= self._failed:
-            self.stop(Note(f"stopped after {text.plural(self._failed, 'failure')}, as asked"))
+    def _answer(self, test: Test, cases: Sequence[Case]) -> Sequence[Case]:
+        """Take a test's cases of one round. After its last, emit and return its verdicts."""
+        if not self._is_open(test):
+            return ()
+        verdicts = cases if self.suite.repeat == 1 else self._tally(test, cases)
+        for verdict in verdicts:
+            self._open.discard(test.id)
+            self.emit(verdict)
+        failures = (case for case in cases if case.bad and case.fault != "not-run")
+        self._failed.update(case.id for case in failures if not self._excused(case))
+        if 0 < self._maxfail <= len(self._failed):
+            self.stop(Note(f"stopped after {text.plural(len(self._failed), 'failure')}, as asked"))
+        return verdicts
+
+    def _tally(self, test: Test, cases: Sequence[Case]) -> list[Case]:
+        if test.id not in self._tallies:
+            self._tallies[test.id] = rounds.Tally(test, self.suite.repeat, self._excused)
+        tally = self._tallies[test.id]
+        for other in tally.add(test.round, cases):
+            if not (other.missing or other.parent):
+                self.emit(Attempted(other))
+        return list(self._tallies.pop(test.id).cases()) if tally.complete else []
 
     def remove(self, assignment: "Assignment", failure: str) -> None:
         """A worker has ended. `failure` says why, if it could not start."""
@@ -264,7 +297,7 @@ class Dispatcher:
     def _abandon(self, jobs: Sequence[Job]) -> None:
         if jobs and not self.stopped:
             why = f"{_STARTS} workers could not start: {self._last_failure}"
-            tried = all(self._second_runs.has_tried(job.tests[-1].id) for job in jobs)
+            tried = all(self._second_runs.has_tried(job.tests[-1]) for job in jobs)
             self.emit(Note(why) if tried and jobs[0].needs.unsure else Problem(why, "machine"))
             self._give_up(jobs, "no worker could start")
 
@@ -272,7 +305,7 @@ class Dispatcher:
         """Where a second run cannot take place, the first stands."""
         for job in jobs:
             for test in job.tests:
-                self._answer(test, [self._second_runs.withdraw(test.id) or test.not_run(why)])
+                self._answer(test, [self._second_runs.withdraw(test) or test.not_run(why)])
 
 
 def _after(failures: Sequence[Case], last: Case) -> Case:
@@ -333,7 +366,8 @@ class Assignment:
             seconds = 0.0
             while job := scheduler.take(self.worker, nearby=bool(self._held)):
                 grouped = group_of(dispatcher.suite, job.tests[0])
-                if grouped and self._held:
+                first = next(iter(self._held.values()), None)
+                if first and (grouped or job.tests[0].round != first.round):
                     scheduler.put_back(self.worker, [job])
                     break
                 self._held.update((test.id, test) for test in job.tests)

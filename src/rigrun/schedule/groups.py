@@ -13,7 +13,7 @@ class Group:
 
     tests: tuple[Test, ...]
     out: set[str] = field(default_factory=set)
-    """Those that have yet to be tried in this round."""
+    """Those that have yet to be tried in this pass."""
     put_off: set[str] = field(default_factory=set)
     """Those that are to get their verdict in the next."""
     needs: Needs | None = None
@@ -28,8 +28,8 @@ class Group:
             )
         self.needs = needs
 
-    def next_round(self, tried: str) -> tuple[tuple[Test, ...], Needs] | None:
-        """What to run next, once the round's last test has been `tried`."""
+    def next_pass(self, tried: str) -> tuple[tuple[Test, ...], Needs] | None:
+        """What to run next, once the pass's last test has been `tried`."""
         self.out.discard(tried)
         if self.out or not self.needs:
             return None
@@ -39,6 +39,7 @@ class Group:
         return tests, needs
 
 
-def by_test(jobs: Iterable[Job]) -> dict[str, Group]:
+def by_test(jobs: Iterable[Job]) -> dict[tuple[str, int], Group]:
+    """By each test's id and its round of `repeat`."""
     groups = (Group(job.tests, {t.id for t in job.tests}) for job in jobs if len(job.tests) > 1)
-    return {test.id: group for group in groups for test in group.tests}
+    return {(test.id, test.round): group for group in groups for test in group.tests}

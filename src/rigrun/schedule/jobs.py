@@ -76,7 +76,7 @@ def pack(
 
     Other needs that differ divide it, except that a chain gets the most devices that it needs.
     """
-    groups: dict[tuple[str, str, Needs], list[Test]] = {}
+    groups: dict[tuple[str, str, int, Needs], list[Test]] = {}
     solitary = {group_of(suite, test) for test in tests if test.alone} - {""}
     in_session = {group_of(suite, test) for test in tests if test.session} - {""}
     widths: dict[str, int] = defaultdict(int)
@@ -89,10 +89,10 @@ def pack(
         )
         needs = needs._replace(alone=True) if group in solitary else needs
         needs = needs._replace(devices=widths[test.chain]) if test.chain else needs
-        groups.setdefault((group, "" if group else test.id, needs), []).append(test)
+        groups.setdefault((group, "" if group else test.id, test.round, needs), []).append(test)
     return [
         Job(tuple(members), needs, sum(seconds[test.id] for test in members))
-        for (_, _, needs), members in groups.items()
+        for (*_, needs), members in groups.items()
     ]
 
 

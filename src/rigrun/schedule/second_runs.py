@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rigrun.base import text
-from rigrun.model.case import Case, Demand, Shortage
+from rigrun.model.case import Case, Demand, Shortage, Test
 from rigrun.schedule.demands import Memory
 from rigrun.schedule.jobs import Needs
 from rigrun.schedule.seats import Seat
@@ -56,15 +56,17 @@ class SecondRuns:
         self._shortage: Shortage = ""
         """The cause of the latest second run. It is empty for hidden devices."""
         self._known = known
-        self._firsts: dict[str, _First] = {}
+        self._firsts: dict[tuple[str, int], _First] = {}
+        """By test and round."""
         self._helped: dict[Shortage, list[str]] = defaultdict(list)
 
-    def withdraw(self, test: str) -> Case | None:
+    def withdraw(self, test: Test) -> Case | None:
         """A test's first attempt, when there is to be no second."""
-        return self._firsts.pop(test).case if test in self._firsts else None
+        first = self._firsts.pop((test.id, test.round), None)
+        return first.case if first else None
 
-    def has_tried(self, test: str) -> bool:
-        return test in self._firsts
+    def has_tried(self, test: Test) -> bool:
+        return (test.id, test.round) in self._firsts
 
     def wanted(
         self, case: Case, needs: Needs, seat: Seat, pressure: Shortage, usable: int
@@ -95,13 +97,13 @@ class SecondRuns:
 
     def put_off(self, case: Case) -> None:
         """Have an attempt not count, for the same cause as the last."""
-        earlier = self._firsts.get(case.id)
+        earlier = self._firsts.get((case.id, case.round))
         kept = earlier.case if earlier and earlier.case.bad else case
-        self._firsts[case.id] = _First(kept, self._shortage)
+        self._firsts[case.id, case.round] = _First(kept, self._shortage)
 
     def conclude(self, case: Case, needs: Needs, used: Memory, usable: int) -> Case:
         """The verdict, given the last attempt."""
-        first, known = self._firsts.pop(case.id, None), self._known.get(case.id)
+        first, known = self._firsts.pop((case.id, case.round), None), self._known.get(case.id)
         if first and first.case.bad and (case.outcome == "skipped" or case.missing):
             case = first.case  # By itself, a test may lack what it depends on.
         if case.missing:
@@ -119,13 +121,14 @@ class SecondRuns:
         elif case.outcome == "skipped" and usable > 1:
             # It goes straight to all devices next time, since they may matter by then.
             demand = replace(demand, devices=usable, unsure=True)
-        if known or demand != Demand():
-            self.demands[case.id] = demand
+        if known or demand != Demand():  # Of several rounds, one that had a second run tells most.
+            earlier = self.demands.get(case.id, demand)
+            self.demands[case.id] = max(demand, earlier, key=lambda each: each.runs)
         return case
 
     def notes(self) -> Iterator[str]:
         for shortage, tests in self._helped.items():
-            yield f"{text.sample(sorted(tests))} {_HAPPENED[shortage]}"
+            yield f"{text.sample(sorted(set(tests)))} {_HAPPENED[shortage]}"
 
 
 def _after_a_second_run(demand: Demand, first: _First, needs: Needs, was_measured: bool) -> Demand:

@@ -190,6 +190,7 @@ class Supervisor:
             self.emit,
             on_cpu=not context.devices,
             serial=found.serial,
+            one_round_at_a_time=found.one_round_at_a_time,
             maxfail=found.maxfail,
             excused=self.excused,
             background=Background(learnt, allowance, context.may_show, context.answered),

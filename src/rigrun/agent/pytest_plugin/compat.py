@@ -62,6 +62,34 @@ def tear_down_for(session: pytest.Session, nextitem: pytest.Item | None) -> None
     _need(session, "_setupstate", "teardown_exact")(nextitem)
 
 
+def remember(item: Any) -> Callable[[], None]:
+    """Call this before a test's first run. The function returned makes it ready for another."""
+    doctest = getattr(item, "dtest", None)  # Running one empties its globals.
+    holders = [item, item.stash, item.keywords, *filter(None, [doctest])]
+    names = [getattr(holder, "__dict__", None) or type(holder).__slots__ for holder in holders]
+    before = [
+        {name: _own_copy(getattr(holder, name)) for name in own}
+        for holder, own in zip(holders, names, strict=True)
+    ]
+
+    def renew() -> None:
+        vars(item).clear()
+        for holder, values in zip(holders, before, strict=True):
+            for name, value in values.items():
+                setattr(holder, name, _own_copy(value))
+        if inspect.ismethod(vars(item).get("_obj")) and item.cls:  # Each run gets a new `self`.
+            vars(item).pop("_instance", None)
+            item._obj = None
+        if hasattr(item, "_initrequest"):
+            item._initrequest()
+
+    return renew
+
+
+def _own_copy(value: object) -> object:
+    return copy.copy(value) if type(value) in (list, dict, set) else value
+
+
 def choose_nextitem(config: pytest.Config, choose: Callable[[Any], pytest.Item | None]) -> None:
     """Have `choose` replace the `nextitem` that every plugin's teardown hook is told."""
     caller: Any = config.hook.pytest_runtest_teardown

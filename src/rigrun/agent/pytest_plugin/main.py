@@ -268,7 +268,7 @@ class Collector:
                 self._startup.junit,
             )
             config.pluginmanager.register(self._worker)
-        self._worker.work(order["allowance_mib"])
+        self._worker.work(order["allowance_mib"], repeats=order["repeats"])
         if self._leftovers and apart:
             for plugin in set(self._leftovers.plugins()):
                 self._line.send("leftover", plugin=plugin)

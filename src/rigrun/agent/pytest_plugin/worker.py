@@ -1,5 +1,6 @@
 """Run tests as the supervisor hands them out."""
 
+import copy
 import os
 import sys
 import time
@@ -60,6 +61,7 @@ class Worker:
         self._recorder = recorder
         self._junit = junit
         self._queue: deque[str] = deque()
+        self._renewals: dict[pytest.Item, Callable[[], None]] = {}
         self._batch_ends = 0.0
         self._lockstep = False
         self._asked = False
@@ -81,17 +83,27 @@ class Worker:
     def _spent(self) -> bool:
         return self._damaged or self._unwinding.begun
 
-    def work(self, allowance_mib: int) -> None:
+    def work(self, allowance_mib: int, *, repeats: bool) -> None:
         self._growth, self._dismissed = memory.Growth(allowance_mib), False
         self._usage = Usage(self._growth)
         try:
             while not (self._dismissed or self._spent) and (self._queue or self._ask(idle=True)):
-                self._run(self._queue.popleft())
+                test = self._queue.popleft()
+                if repeats and (item := self._items.get(test)):
+                    self._renew(item)
+                self._run(test)
         finally:
             self._test = ""
         # This does nothing, unless the worker was dismissed after its last test's teardown.
         compat.tear_down_for(self._session, None)
         self._channel.send("leaving", tuning_seconds=compat.seconds_tuning())
+
+    def _renew(self, item: pytest.Item) -> None:
+        """Take from a test whatever an earlier run in this process has left on it."""
+        if item in self._renewals:
+            self._renewals[item]()
+        else:
+            self._renewals[item] = compat.remember(item)
 
     def _ask(self, *, idle: bool) -> bool:
         self._channel.send("want", idle=idle)
@@ -112,7 +124,9 @@ class Worker:
         if not self._asked and (not self._queue or _clock() > self._batch_ends):
             self._ask(idle=False)
         self._asked = True
-        return self._items.get(self._queue[0]) if self._queue else None
+        item = self._items.get(self._queue[0]) if self._queue else None
+        # pytest would not tear down a test that is its own successor.
+        return copy.copy(item) if item and self._queue[0] == self._test else item
 
     def _tear_down_shared(self, finish: Callable[[], None]) -> None:
         """Earlier tests used this fixture too, so its fault may not be this test's."""

@@ -49,6 +49,8 @@ class CTestRunner:
         self._tests: dict[Entry, Test] = {}
         self._agenda = Agenda([], [], 1)
         self._first: Assignment | None = None
+        self._round = -1
+        self._changing_rounds = asyncio.Lock()
         self._changed = asyncio.Event()
         self._kept: dict[Entry, Case] = {}
         """Results that the dispatcher has not asked for."""
@@ -87,6 +89,7 @@ class CTestRunner:
             maxfail=int(asked.stop_on_failure),
             workers=asked.jobs,
             junit=asked.junit and str(self._build / asked.junit),
+            one_round_at_a_time=True,
         )
 
     async def _list(self, worker: Worker, filters: Sequence[str]) -> list[Entry]:
@@ -132,21 +135,17 @@ class CTestRunner:
         return slots or None
 
     async def work(self, assignment: Assignment) -> None:
-        dispatcher = assignment.dispatcher
-        if not self._first:
-            self._first = assignment
-            selected = [self._entries[id_] for id_ in dispatcher.seconds]
-            processors = dispatcher.scheduler.capacity.workers
-            slots, retries = functools.cache(self._slots), dispatcher.suite.retries
-            self._agenda = Agenda(list(self._tests), selected, processors, slots, retries)
+        self._first = self._first or assignment
         try:
             while tests := assignment.take():
+                await self._enter(tests[0].round, assignment)
                 entry = self._entries[tests[0].id]
                 await self._reach(entry, assignment)
                 if case := self._kept.pop(entry, None):
                     if not assignment.running:
                         assignment.begin(entry.id)
-                    self._reported[entry] = case
+                    if not self._has_failed_for_good(entry):
+                        self._reported[entry] = case
                     assignment.report(case)
         except asyncio.CancelledError:
             if assignment.worker.has_worked:  # The run is ending, and `finish` will not be called.
@@ -154,6 +153,29 @@ class CTestRunner:
             raise
         finally:
             self._wake()
+
+    async def _enter(self, number: int, assignment: Assignment) -> None:
+        """Each round of `repeat` is as a run of ctest, with fixtures of its own."""
+        dispatcher = assignment.dispatcher
+        async with self._changing_rounds:
+            if number > self._round:
+                await self._clean_up(assignment)
+                selected = [self._entries[id_] for id_ in dispatcher.seconds]
+                processors = dispatcher.scheduler.capacity.workers
+                slots, retries = functools.cache(self._slots), dispatcher.suite.retries
+                self._agenda = Agenda(list(self._tests), selected, processors, slots, retries)
+                self._round = number
+
+    async def _clean_up(self, assignment: Assignment) -> None:
+        """What is left are clean-up tests that were not selected, or that a second run made due."""
+        while not assignment.dispatcher.stopped and (turn := self._agenda.start()):
+            await self._take(turn, assignment.worker)
+        self._report_kept()
+
+    def _has_failed_for_good(self, entry: Entry) -> bool:
+        """A retry makes up for a failure, and a later round does not."""
+        earlier = self._reported.get(entry)
+        return bool(earlier and earlier.bad) and self._context.cell.suite.repeat > 1
 
     async def _reach(self, own: Entry, assignment: Assignment) -> None:
         """Run tests until `own` has a result, or the run is stopped."""
@@ -220,18 +242,15 @@ class CTestRunner:
         return tuple(device.label for index, device in devices if str(index) in ids)
 
     async def finish(self) -> None:
-        if not self._first:
-            return
-        # What is left are clean-up tests that were not selected, or that a second run made due.
-        while not self._first.dispatcher.stopped and (turn := self._agenda.start()):
-            await self._take(turn, self._first.worker)
-        self._report_kept()
-        self._record_failures()
+        if self._first:
+            await self._clean_up(self._first)
+            self._record_failures()
 
     def _report_kept(self) -> None:
         assert self._first is not None
+        once = self._context.cell.suite.repeat == 1  # Otherwise one result is no verdict.
         for entry, case in self._kept.items():
-            if entry.id in self._first.dispatcher.seconds and entry not in self._reported:
+            if once and entry.id in self._first.dispatcher.seconds and entry not in self._reported:
                 self._context.emit(case)
             elif case.bad and not (entry in self._reported and self._reported[entry].bad):
                 where = "".join(f"; see {log}" for log in case.logs)

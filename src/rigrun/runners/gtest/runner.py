@@ -167,16 +167,20 @@ class GTestRunner:
             index, total = shard or (0, 1)
             env |= {"GTEST_SHARD_INDEX": str(index), "GTEST_TOTAL_SHARDS": str(total)}
 
+        recorded = set()
+
         def record(case: Case) -> None:
-            if self._options.output:
+            earlier = self._cases.get(case.id) if context.cell.suite.repeat > 1 else None
+            if self._options.output and not (earlier and earlier[1].bad):
                 self._cases[case.id] = binary, case
+                recorded.add(case.id)
 
         named = [(each.name, test) for each, test in zip(listed, tests, strict=True)]
         process = context.spawn(argv, env, binary)
         batch = Batch(context, assignment, self._options, process, named, record)
         await batch.follow(xml)
         if self._options.output:
-            self._elements |= batch.elements
+            self._elements |= {id_: e for id_, e in batch.elements.items() if id_ in recorded}
         return batch
 
     async def _narrow_down(self, assignment: Assignment, batch: Batch) -> None:

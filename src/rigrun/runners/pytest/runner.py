@@ -231,6 +231,7 @@ class PytestRunner:
             "input": self._launcher.workerinput(envs[0]) if parallel or session.xdist else None,
             "unset": self._needless_limits() if self._serial and not needs.ranks else [],
             "brief": session.brief,
+            "repeats": context.cell.suite.repeat > 1,
         }
         if in_session := session.takes(envs[0], needs, parallel=parallel):
             session.claim(envs[0])

@@ -53,6 +53,8 @@ class Session:
         self._over = False
         self._stop: Problem | None = None
         self._properties: set[tuple[str, str]] = set()
+        self._runs: dict[str, dict[tuple[str, str], tuple[Case, Result | None]]] = {}
+        """For a test that is being repeated, its first run with each outcome and message."""
         context.agents.overhear(self._overhear)
 
     @property
@@ -96,8 +98,18 @@ class Session:
         if not self._context.cell.trial:
             self._context.agents.feed(kind=kind, **fields)
 
-    def hear(self, case: Case, result: Result | None) -> None:
-        """Pass on a test's verdict. `result` is the one whose reports show it, if any do."""
+    def hear(self, case: Case, result: Result | None, verdict: Case | None) -> None:
+        """Take a run of a test, and pass on the one that gives its `verdict`, once it has one."""
+        runs = self._runs.pop(case.id, {})
+        if verdict or self._context.cell.suite.repeat > 1:
+            runs.setdefault((case.outcome, case.message), (case, result))
+        if verdict:
+            self._tell(*runs.get((verdict.outcome, verdict.message), (verdict, None)))
+        elif runs:
+            self._runs[case.id] = runs
+
+    def _tell(self, case: Case, result: Result | None) -> None:
+        """`result` is the one whose reports show the case, if any do."""
         fault = "" if result and result.events else case.detail or case.message
         pid, events = (result.pid, result.events) if result else (0, "")
         told = {"events": events, "failure": fault, "bad": case.bad}
@@ -243,6 +255,9 @@ class Session:
         `envs` are those of one worker, whose ranks may have to be imported together.
         """
         collectors = self._collectors
+        for runs in self._runs.values():  # The run has stopped before these tests' last rounds.
+            if failure := next((run for run in runs.values() if run[0].bad), None):
+                self._tell(*failure)
         self._notice_its_end()
         for _ in range(3):
             assert collectors.session is not None

@@ -185,8 +185,8 @@ class PytestWorker:
         if result and result.stop and not (result.events or result.phase):
             case = attempt.test.not_run(result.stop)
             self._assignment.report(case)
-        elif verdict := self._assignment.report(case):
-            self._session.hear(verdict, result if verdict.outcome == case.outcome else None)
+        else:
+            self._session.hear(case, result, self._assignment.report(case))
         if self.faulted:
             self._retire(f"it cannot go on after {case.id}")
         elif case.bad and case.shortage:  # The exception's traceback still holds the memory.
