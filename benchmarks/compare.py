@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
+import stored_runs
 import workloads
 from measure import RIGRUN, Argv, Bench, Differs
 
@@ -270,6 +271,41 @@ def skip_dicts(bench: Bench) -> Figures:
         yield from in_turns(bench, commands, bench.repeats)
         if len(list(bench.folder.glob(f"{count}-*/correct"))) != len(commands):
             raise SystemExit((bench.folder / "output.log").read_text()[-3000:])
+
+
+@row
+def history(bench: Bench) -> Figures:
+    """Each command has an empty cache. It runs one file, since the whole suite's time varies by
+    more than is measured here, and what a run reads does not depend on its selection."""
+    tests = stored_runs.write_suite(bench.folder)
+    cell = f"pytest-3.{sys.version_info.minor}-cpu"
+    records = stored_runs.write_records(bench.folder / "store", cell, tests)
+    yield "KiB of a record", records[0].stat().st_size / 1024
+    (bench.folder / "test_new.py").write_text("def test_new(): assert False")
+    file = tests[0].partition("::")[0]
+    runs = {
+        "passing": ((file,), "", ""),
+        "a failure": ((file,), "yes", "on the base branch since"),
+        "and a new test that fails": ((file, "test_new.py"), "yes", "of the last 50 runs"),
+    }
+    with stored_runs.in_s3(bench.folder / ".s3", records) as (bucket, env):
+        bench.env = {k: v for k, v in bench.env.items() if not k.startswith("AWS_")}
+        bench.env |= env | {"RIGRUN_CACHE_DIR": str(bench.folder / "cache")}
+        for label, (args, fail, mark) in runs.items():
+            times: dict[str, list[float]] = {"none": [], "store": [], bucket: []}
+            for address in [*times] * bench.repeats:
+                shutil.rmtree(bench.folder / "cache", ignore_errors=True)
+                flags = ("--device=cpu", "--out=out", f"--history={address}", "--history-read-only")
+                times[address].append(
+                    bench.time((*RIGRUN, "pytest", *flags, "--", *args), FAIL=fail)
+                )
+                if address != "none" and not (bench.says("20000 tests") and bench.says(mark)):
+                    raise SystemExit((bench.folder / "output.log").read_text()[-3000:])
+            without, folder, s3 = map(statistics.median, times.values())
+            yield f"{label}, without history", without
+            yield "  added by a folder", folder - without
+            yield "  added by S3", s3 - without
+        yield "history.show, the folder", bench.time((*RIGRUN, "history.show", "--history=store"))
 
 
 @row

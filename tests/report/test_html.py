@@ -37,6 +37,12 @@ def cell(cases, seconds=10, **facts):
     return Report.of(judge(Run(Header(**facts), cases=cases, seconds=seconds), Policy()))
 
 
+def test_what_history_says_is_seen_without_opening_the_failure(browser, tmp_path):
+    case = Case("t", "", "t", "failed", history=("failed 3 of the last 50 runs", MARKUP))
+    page = opened(browser, cell([case]), tmp_path)
+    assert page.texts("#new summary .why")[-1] == f"failed 3 of the last 50 runs · {MARKUP}"
+
+
 def test_a_run_is_told_from_the_verdict_down(project, browser):
     project.write(
         "test_a.py",

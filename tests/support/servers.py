@@ -160,10 +160,10 @@ def _free_ports(count):
     return ports
 
 
-@pytest.fixture(scope="session")
-def _bucket(tmp_path_factory):
-    """SeaweedFS, which checks each request's signature."""
-    folder, key, secret = tmp_path_factory.mktemp("s3"), "tester", "a-secret-of-the-store"
+@contextmanager
+def s3_server(folder):
+    """SeaweedFS, which checks each request's signature. Its bucket is `logs`."""
+    key, secret = "tester", "a-secret-of-the-store"
     keys = [{"accessKey": key, "secretKey": secret}]
     identity = {"name": key, "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
@@ -198,6 +198,12 @@ def _bucket(tmp_path_factory):
         wait_for(ready)
         credentials = {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secret}
         yield Bucket(credentials | {"AWS_ENDPOINT_URL": endpoint}, store)
+
+
+@pytest.fixture(scope="session")
+def _bucket(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as bucket:
+        yield bucket
 
 
 @pytest.fixture

@@ -17,14 +17,20 @@ kept in a context variable, so each thread has its own.
 
 import math
 import signal
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent import futures
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import FrameType
+from typing import TypeVar
 
 from rigrun.base import text
+from rigrun.base.errors import NoAnswer
+
+T = TypeVar("T")
 
 _LONGEST_NAP = 0.05
 
@@ -124,6 +130,28 @@ def sleep(seconds: float) -> None:
     while (left := end - time.monotonic()) > 0:
         time.sleep(min(left, _LONGEST_NAP))
         check()
+
+
+def aside(call: Callable[[], T]) -> futures.Future[T]:
+    """Start a call that cannot be interrupted, in a thread that does not keep the process alive."""
+    answer: futures.Future[T] = futures.Future()
+
+    def work() -> None:
+        try:
+            answer.set_result(call())
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return answer
+
+
+def wait_for(answer: futures.Future[T], deadline: Deadline, preface: str = "") -> None:
+    """Until a call that was set `aside` has ended. At the deadline, raise `NoAnswer`."""
+    while not futures.wait([answer], timeout=_LONGEST_NAP).done:
+        check()
+        if deadline.passed:
+            raise NoAnswer(preface + deadline.why)
 
 
 @contextmanager

@@ -31,6 +31,10 @@ class MachineError(RigrunError):
     exit_code = 3
 
 
+class NoAnswer(MachineError):
+    """A store or a service has kept us waiting for too long."""
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     """Say that there is no such `kind` as `name`, and what was probably meant."""
     names = sorted(choices)

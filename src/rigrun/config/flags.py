@@ -125,6 +125,10 @@ class RunFlags(Record, frozen=True):
         ),
     ] = None
     durations_file: Annotated[str | None, about("A durations.json to balance shards by.")] = None
+    history: Annotated[
+        str | None, about("A folder or bucket of history that machines share; or none.", "URL")
+    ] = None
+    history_read_only: Annotated[bool, about("Add nothing to it, as in a pull request.")] = False
     slurm: Annotated[bool, about("Run as a Slurm job array, and merge the reports.")] = False
     shards: Annotated[Positive | None, about("With --slurm: how many jobs share the tests.")] = None
     nodes: Annotated[Positive | None, about("Spread the ranks over this many Slurm nodes.")] = None

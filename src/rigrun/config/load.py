@@ -13,6 +13,7 @@ from rigrun.base.errors import UsageError, unknown
 from rigrun.config import devices
 from rigrun.config.decode import convert, read_toml
 from rigrun.config.defaults import beneath
+from rigrun.config.history import anchored
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.placeholders import PLACEHOLDER
 from rigrun.config.schema import Config, Suite
@@ -152,4 +153,5 @@ def anchor(suite: Suite, folder: Path) -> Suite:
         lock=suite.lock and str(folder / suite.lock),
         known=suite.known and str(folder / suite.known),
         baseline=suite.baseline and str(folder / suite.baseline),
+        history=anchored(suite.history, folder),
     )

@@ -10,6 +10,7 @@ from msgspec import Meta
 from rigrun.config.containers import ContainerSpec
 from rigrun.config.decode import INTERNAL
 from rigrun.config.devices import DeviceKind
+from rigrun.config.history import Address, store_of
 from rigrun.config.rules import Rules
 from rigrun.config.upload import Upload
 from rigrun.config.values import (
@@ -165,6 +166,8 @@ class Pipeline(Record, frozen=True):
     # Before and after.
     setup: tuple[Step, ...] = ()
     upload: str | Upload = ""
+    history: Address = None
+    history_read_only: bool = False
     teardown: tuple[Step, ...] = ()
 
     timeout: Duration | None = None
@@ -174,6 +177,7 @@ class Pipeline(Record, frozen=True):
     def __post_init__(self) -> None:
         if bool(self.suites) == bool(self.scopes):
             raise ValueError("set exactly one of suites, scopes")
+        store_of(self.history)
         parts = {**self.scopes, **self.variants}
         for name in (*parts, *self.inputs):
             if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name, re.ASCII):

@@ -10,6 +10,7 @@ from rigrun.base.errors import UsageError, unknown
 from rigrun.config.decode import FORMAT, INTERNAL
 from rigrun.config.devices import DeviceKind, DeviceTable
 from rigrun.config.environments import Torch
+from rigrun.config.history import Address, store_of
 from rigrun.config.matrix import Axes, Matrix, labelled
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.placeholders import OF_A_CELL, OF_A_PIPELINE, PLACEHOLDER
@@ -103,6 +104,8 @@ class Suite(Record, frozen=True):
     silence: Duration | None = None
     suite_timeout: Duration | None = None
     wait: Duration = Duration("30m")
+    history: Address = None
+    history_read_only: bool = False
 
     # How to judge it.
     min_tests: Count = 0
@@ -132,6 +135,7 @@ class Suite(Record, frozen=True):
         except re.error as error:
             raise ValueError(f"expect is not a regular expression: {error}") from None
         check_variables(self.env)
+        store_of(self.history)
         if self.matrix.axes and not self.axes:
             self._check_placeholders()
 

@@ -52,7 +52,8 @@ def _sort_cases(run: Run, policy: Policy, summary: Summary) -> list[Case]:
 
     def finding(case: Case, message: str, link: str = "") -> Finding:
         rate = f"{case.rate}: " if case.rate and case.rate.failed else ""
-        return Finding(run.header.cell, case.id, rate + text.first_line(message), link)
+        said = rate + text.first_line(message)
+        return Finding(run.header.cell, case.id, said, link, case.history)
 
     cases = []
     for case in run.cases:

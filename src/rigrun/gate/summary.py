@@ -56,6 +56,7 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     test: str
     message: str = ""
     link: str = ""
+    history: tuple[str, ...] = ()
 
 
 class FailureRate(msgspec.Struct, frozen=True, gc=False):

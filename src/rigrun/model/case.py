@@ -119,6 +119,8 @@ class Case(BaseEvent, frozen=True, gc=False):
     round: int = 0
     rate: Rate | None = None
     """Under `repeat`, the case is that of one round, with the failure rate of all."""
+    history: tuple[str, ...] = ()
+    """What the shared history says of its failure. It is only shown."""
 
     @property
     def bad(self) -> bool:

@@ -141,6 +141,12 @@ class Observed(BaseEvent, frozen=True):
     """How many workers to a device kept it busy, if that was fewer than there was room for."""
 
 
+class Marked(BaseEvent, frozen=True):
+    """What the shared history says of tests that have failed, by their ids."""
+
+    marks: dict[str, tuple[str, ...]]
+
+
 class Planned(BaseEvent, frozen=True):
     """The suites that a flow must each run."""
 
@@ -198,6 +204,7 @@ Event = (
     | Described
     | Problem
     | Observed
+    | Marked
     | Wrote
     | Planned
     | Finished

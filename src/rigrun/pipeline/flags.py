@@ -44,6 +44,8 @@ _YIELDING = (
     "caches",
     "download_python",
     "fork",
+    "history",
+    "history_read_only",
     "list",
     "overlap",
     "repeat",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from rigrun.base.errors import UsageError, unknown
 from rigrun.ci.trigger import Trigger
 from rigrun.config.flags import apply
+from rigrun.config.history import anchored
 from rigrun.config.load import pick
 from rigrun.config.pipelines import Part, Pipeline, Step
 from rigrun.config.placeholders import fill
@@ -105,6 +107,7 @@ def cross(
     literal = {key: escape(value) for key, value in values.items()}
     for_suites = {key: value for key, value in literal.items() if key != "out"}
     wanted = axes.parse(flags.axis, pick(config, (s for p in scopes.values() for s in p.suites)))
+    history = anchored(fill(pipeline.history, values), Path(config.root))
     seen: dict[str, tuple[str, str, str]] = {}
     for label in selection.variants:
         variant = pipeline.variants[label] if label else Part(selection.plain)
@@ -129,6 +132,8 @@ def cross(
                         "pytest": fill(each.pytest, for_suites),
                         "command": fill(each.command, for_suites),
                         "env": fill(each.env, for_suites) | fill(env, literal),
+                        "history": each.history if history is None else history,
+                        "history_read_only": each.history_read_only or pipeline.history_read_only,
                     }
                     # Without the scope's and the variant's arguments, which waive no `min_tests`.
                     suites.append(apply(flags, changed(each, **changes)))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from rigrun.base import text
 from rigrun.base.errors import MachineError
+from rigrun.config.history import store_of
 from rigrun.config.schema import Suite
 from rigrun.config.values import variables
 from rigrun.devices.inventory import Inventory
@@ -52,6 +53,7 @@ def describe(request: Request) -> Iterator[str]:
         "limits": ", ".join(f"{text.duration(s)} for {what}" for what, s in limits.items() if s),
         "exclude": ", ".join(suite.exclude),
         "known": suite.known,
+        "history": (store := store_of(suite.history)) and store.to,
         "shard": flags.shard,
         "out": request.folder(name),
     }

@@ -40,6 +40,7 @@ class _Story(msgspec.Struct, omit_defaults=True, gc=False):
     fault: str = ""
     earlier: tuple[str, ...] = ()
     order_dependent: bool = False
+    history: tuple[str, ...] = ()
     detail: str = ""
     output: str = ""
     cut: bool = False
@@ -148,7 +149,7 @@ class _Cells:
         if not found:
             return _Story(message=text.first_line(case.message) or str(case.rate))
         story = _Story(kind, found.message, found.link, fault=case.fault, earlier=case.earlier)
-        story.order_dependent = case.order_dependent
+        story.order_dependent, story.history = case.order_dependent, case.history
         story.selector = reproduce.selector(run.header, case) if run.header.command else ""
         if case.bad:
             # Known failures may spend only half, so that many of them cannot crowd out a new one.

@@ -30,6 +30,7 @@ def blocks(report: Report, news: Report) -> Iterator[str]:
         yield f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
     for run, case in failures:
         title = f"{_code(case.id)}: {_code(text.first_line(case.message) or case.outcome)}"
+        title += "".join(f" &middot; {_code(mark)}" for mark in case.history)
         parts = (case.detail or case.message, case.output, reproduce.command(run.header, case))
         body = "".join(_pre(text.clip(part, 4000)) for part in parts if part.strip())
         yield f"<details><summary>{title}</summary>{body}</details>"

@@ -22,6 +22,8 @@ def show_failures(report: Report) -> None:
         if case.output.strip():
             console.say("  output:")
             console.quote(text.clip(case.output, 4000))
+        for mark in case.history:
+            console.say(f"  history: {mark}", "yellow")
         for log in case.logs:
             console.say(f"  log: {Path(run.folder, log)}")
         if command := reproduce.command(run.header, case):
@@ -74,7 +76,9 @@ def finding_lines(summary: Summary, kinds: Sequence[str] = FINDINGS) -> Iterator
         for first, *others in groups[:_MOST_NAMES]:
             more = f" and {len(others):,} more" if others else ""
             where = f" (in {first.cell})" if len(summary.cells) > 1 else ""
-            yield kind, f"{label}: {first.test}{more}: {first.message}{where}"
+            marks = [m for m in first.history if all(m in other.history for other in others)]
+            shared_marks = f" [{'; '.join(marks)}]" if marks else ""
+            yield kind, f"{label}: {first.test}{more}: {first.message}{where}{shared_marks}"
         if unnamed := sum(map(len, groups[_MOST_NAMES:])):
             yield kind, f"{label}: and {unnamed:,} more"
 

@@ -14,6 +14,7 @@ from rigrun.model.events import (
     Event,
     Finished,
     Header,
+    Marked,
     Merged,
     Note,
     Observed,
@@ -86,6 +87,11 @@ class Assembly:
             case Observed():
                 news = {k: v for k, v in msgspec.structs.asdict(event).items() if v is not None}
                 self._run = replace(run, observed=replace(run.observed, **news))
+            case Marked(marks):
+                self._cases = [
+                    replace(case, history=marks[case.id]) if case.bad and case.id in marks else case
+                    for case in self._cases
+                ]
             case Planned(suites):
                 self.waiting += suites
             case Finished(suite, runs):

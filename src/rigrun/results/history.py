@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
-from rigrun.base import files, secrets
+from rigrun.base import files, secrets, text
 from rigrun.base.decisions import log
 from rigrun.base.errors import MachineError
 from rigrun.config.decode import FORMAT
@@ -37,6 +38,27 @@ class History(msgspec.Struct, frozen=True):
     demands: dict[str, Demand] = {}
     share: Count = 0
     """All from `forks` on are as the `Observed` event describes them."""
+    cell: str = ""
+    cwd: str = ""
+    shared: str = ""
+    """These three are for `history.show`: whose file this is, and the last `--history` it had."""
+
+    @classmethod
+    def merged(cls, layers: Iterable["History"]) -> "History":
+        """What the layers have measured. A later one outranks an earlier for the tests it has."""
+        known = cls()
+        for layer in layers:
+            kept = {k: v for k, v in known.demands.items() if k not in layer.durations}
+            known = cls(
+                durations=known.durations | layer.durations,
+                demands=kept | layer.demands,
+                share=layer.share,
+                forks=known.forks if layer.forks is None else layer.forks,
+                reads=known.reads if layer.forks is None else layer.reads,
+                peak_mib=_peak(known.peak_mib, layer.peak_mib),
+                host_mib=_peak(known.host_mib, layer.host_mib),
+            )
+        return known
 
     def estimate(self, tests: Iterable[str]) -> dict[str, float]:
         """Each test's duration. A new test is taken for an average one."""
@@ -85,7 +107,18 @@ def _peak(before: int, seen: int | None) -> int:
 
 def locate(*identity: object) -> Path:
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-    return files.cache_dir() / "history" / f"{digest}.json"
+    return folder() / f"{digest}.json"
+
+
+def folder() -> Path:
+    return files.cache_dir() / "history"
+
+
+def saved_at(path: Path) -> float:
+    """Zero if it has not been."""
+    with suppress(OSError):
+        return path.stat().st_mtime
+    return 0
 
 
 def load(path: Path) -> History:
@@ -96,10 +129,14 @@ def load(path: Path) -> History:
     return History()
 
 
-def record(run: Run, path: Path) -> None:
+def record(run: Run, path: Path, shared: str = "") -> None:
     """Add a run to what is stored now, which another shard may have changed since it was loaded."""
     try:
         with files.locked(path.parent), files.replacing(path) as file:
-            file.write(msgspec.json.encode(load(path).after(run)).decode())
+            before = load(path)
+            names = map(text.shown, (run.header.cell, run.header.cwd, shared or before.shared))
+            cell, cwd, shared = names
+            after = replace(before.after(run), cell=cell, cwd=cwd, shared=shared)
+            file.write(msgspec.json.encode(after).decode())
     except (MachineError, UnicodeError) as error:
         log.warning("the history was not saved: %s", error)

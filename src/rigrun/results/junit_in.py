@@ -289,6 +289,7 @@ class _Reader:
             excuse=facts.excuse,
             order_dependent=facts.order_dependent,
             rate=facts.rate,
+            history=facts.history,
         )
         self._failures += case.bad
         suite = self._suites[-1]

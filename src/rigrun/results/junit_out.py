@@ -56,6 +56,7 @@ class CaseFacts(msgspec.Struct, frozen=True, omit_defaults=True):
     excuse: Excuse | None = None
     order_dependent: bool = False
     rate: Rate | None = None
+    history: tuple[str, ...] = ()
 
 
 class _Texts:
@@ -168,8 +169,8 @@ def _complete(element: ElementTree.Element, case: Case) -> None:
     if case.rate:
         properties[_RATE_PROPERTY] = str(case.rate)
     properties.pop(CASE_PROPERTY, None)  # A test cannot excuse itself.
-    if case.phase or case.excuse or case.order_dependent or case.rate:
-        facts = CaseFacts(case.phase, case.excuse, case.order_dependent, case.rate)
+    if case.phase or case.excuse or case.order_dependent or case.rate or case.history:
+        facts = CaseFacts(case.phase, case.excuse, case.order_dependent, case.rate, case.history)
         properties[CASE_PROPERTY] = encode(facts).decode()
     if properties:
         _add_properties(element, properties.items())

@@ -11,7 +11,7 @@ _OUR_OWN = {"event", "outcome", "fault", "phase", "shortage", "kind", "verdict",
 _OUR_OWN |= {"run", "flow", "runs", "parts", "replaces", "digest"}
 _OUR_OWN |= {"revision", "environment", "request"}
 # The keys within these tables are the user's text: tests' ids, and the names of their properties.
-_THEIR_TABLES = {"suites", "properties", "demands"}
+_THEIR_TABLES = {"suites", "properties", "demands", "marks", "tests", "failed"}
 
 
 def encode(value: object) -> bytes:

@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from rigrun.base import console, deadlines, files
 from rigrun.base.errors import NotResumable
+from rigrun.config.history import store_of
 from rigrun.config.schema import Config, Suite
 from rigrun.gate import baselines
 from rigrun.gate.judge import judge
 from rigrun.gate.known import Matcher
 from rigrun.gate.policy import Policy, baseline_path
 from rigrun.gate.summary import Report
+from rigrun.history.shared import SharedHistory
 from rigrun.model.events import Event, Header, Note, Selected
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
@@ -70,16 +72,28 @@ def run_cell(request: Request, afterwards: ExitStack, pool: Pool | None = None) 
         elif cell:
             path = history.locate(cell.suite.cwd, cell.name)
             cell = dataclasses.replace(cell, out=journal.folder)
+            shared = None
             with journal.blaming(passing=NotResumable), compiling.cached(cell, journal) as cell:
-                _supervise(cell, out, history.load(path), policy, pool, earlier)
+                known = history.load(path)
+                if shared := _shared_history(request, cell, journal.header):
+                    known = shared.learn(known, history.saved_at(path))
+                _supervise(cell, out, known, policy, pool, earlier)
             out.logs.mask()
             with journal.blaming(), deadlines.cleaning_up():
                 run = journal.as_ended()
-                history.record(run, path)
+                history.record(run, path, shared.address.to if shared else "")
+                if shared:
+                    shared.conclude(run, journal.write)
                 if request.flags.update_baseline:
                     policy, note = update_baseline(request.config, cell.suite, policy, run)
                     journal.write(note)
         return ending.end(journal, lambda run: Report.of(judge(run, policy)))
+
+
+def _shared_history(request: Request, cell: Cell, header: Header) -> SharedHistory | None:
+    if address := store_of(cell.suite.history):
+        return SharedHistory(address, cell, header, Path(request.config.root))
+    return None
 
 
 def update_baseline(config: Config, suite: Suite, policy: Policy, run: Run) -> tuple[Policy, Note]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rigrun.base import console, secrets
+from rigrun.ci import trigger
 from rigrun.config.flags import RunFlags, apply
 from rigrun.config.schema import Config, Suite
 from rigrun.gate.summary import Report
@@ -87,4 +88,7 @@ def _names(requests: Sequence[Request]) -> str:
 def _submission(requests: Sequence[Request], name: str) -> sharded.Submission:
     first, suites = requests[0], [request.suite for request in requests]
     command = first.command or ("rigrun", "run", _names(requests))
-    return sharded.Submission(first.config, name, suites, first.flags, command)
+    # A job must know a pull request, and it gets only some of the CI service's variables.
+    shares = any(suite.history for suite in suites)
+    facts = trigger.read(Path(first.config.root)).variables() if shares else {}
+    return sharded.Submission(first.config, name, suites, first.flags, command, facts)

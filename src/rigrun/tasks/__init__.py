@@ -13,6 +13,7 @@ from rigrun.tasks import (
     debug,
     devices,
     explain,
+    history,
     known,
     logs,
     project,
@@ -57,6 +58,7 @@ def _ours() -> Collection:
         container=Collection(container.start, container.exec_, container.stop, container.reap),
         devices=Collection(devices.list_, devices.wait),
         known=Collection(known.accept, known.prune),
+        history=Collection(history.show),
         logs=Collection(logs.upload),
         report=Collection(report.gate, report.diff),
     )

@@ -6,7 +6,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -14,13 +14,14 @@ from typing import Any, Protocol
 from urllib.parse import quote, unquote, urlsplit
 
 from rigrun.base import files, text
-from rigrun.base.errors import MachineError, UsageError, unknown
-from rigrun.config.upload import Upload
+from rigrun.base.errors import MachineError, UsageError
+from rigrun.config.upload import Upload, check_address
 from rigrun.upload import logins
 
 CHUNK = 8 << 20
 
 _RETRIES = 4
+_IMPATIENT_RETRIES = 2
 _ENDPOINTS = {
     "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
     "gs": (),
@@ -33,6 +34,12 @@ class Store(Protocol):
 
     def put(self, key: str, pieces: Iterator[bytes]) -> None: ...
 
+    def get(self, key: str, most: int) -> bytes | None:
+        """None if there is no such file. One of more than `most` bytes is given as empty."""
+
+    def names(self, folder: str) -> list[str]:
+        """What is directly in a folder, if there is one. A folder's name ends in a slash."""
+
     def delete(self, key: str) -> None: ...
 
     def link(self, key: str) -> str: ...
@@ -40,11 +47,10 @@ class Store(Protocol):
 
 def validate(upload: Upload) -> None:
     """Refuse a wrong address before the tests run, rather than after."""
-    scheme, found, rest = upload.to.partition("://")
-    if found and scheme not in (*_ENDPOINTS, "file"):
-        raise UsageError(f"{upload.to}: {unknown('scheme', scheme, (*_ENDPOINTS, 'file'))}")
-    if found and scheme != "file" and not re.match(r"[\w.-]+(/|$)", rest):
-        raise UsageError(f"{upload.to}: write {scheme}://BUCKET/PREFIX")
+    try:
+        check_address(upload.to)
+    except ValueError as error:
+        raise UsageError(f"{upload.to}: {error}") from None
     if upload.endpoint and not re.match(r"https?://\w|https?://\[", upload.endpoint):
         raise UsageError(f"the endpoint {upload.endpoint} must start with https:// or http://")
 
@@ -60,18 +66,19 @@ def folder_of(upload: Upload) -> Path | None:
     return None if "://" in upload.to else local_path(upload.to)
 
 
-def connect(upload: Upload) -> Store:
+def connect(upload: Upload, *, patient: bool = True) -> Store:
+    """A `patient` client tries for some ten seconds to reach a server that refuses."""
     validate(upload)
     if folder := folder_of(upload):
         return _Folder(folder, upload.link or folder.as_uri())
     scheme, _, rest = upload.to.partition("://")
     bucket, _, prefix = rest.strip("/").partition("/")
-    with _blamed(f"upload: correct the login for {scheme}://{bucket}: "):
-        client, base = _client(scheme, bucket, upload)
+    with _blamed(f"correct the login for {scheme}://{bucket}: "):
+        client, base = _client(scheme, bucket, upload, _RETRIES if patient else _IMPATIENT_RETRIES)
     return _Bucket(client, prefix, upload.link or f"{base}/{quote(prefix)}")
 
 
-def _client(scheme: str, bucket: str, upload: Upload) -> tuple[Any, str]:
+def _client(scheme: str, bucket: str, upload: Upload, retries: int) -> tuple[Any, str]:
     """obstore's client, and the bucket's web address."""
     try:
         from obstore import store
@@ -85,7 +92,7 @@ def _client(scheme: str, bucket: str, upload: Upload) -> tuple[Any, str]:
         **login,
         "client_options": {"allow_http": endpoint.startswith("http://"), "timeout": "5m"},
         "retry_config": {
-            "max_retries": _RETRIES,
+            "max_retries": retries,
             "retry_timeout": timedelta(minutes=3),
             "backoff": backoff | {"base": 3},
         },
@@ -138,6 +145,18 @@ class _Bucket:
                 self._path(key), body, attributes=attributes, chunk_size=CHUNK, max_concurrency=2
             )
 
+    def get(self, key: str, most: int) -> bytes | None:
+        with _blamed(), suppress(FileNotFoundError):
+            answer = self.client.get(self._path(key))
+            return bytes(answer.bytes()) if answer.meta["size"] <= most else b""
+        return None
+
+    def names(self, folder: str) -> list[str]:
+        with _blamed():
+            listed = self.client.list_with_delimiter(self._path(folder).rstrip("/") or None)
+        folders = [f"{path.rpartition('/')[2]}/" for path in listed["common_prefixes"]]
+        return [*folders, *(entry["path"].rpartition("/")[2] for entry in listed["objects"])]
+
     def delete(self, key: str) -> None:
         with _blamed():
             self.client.delete(self._path(key))
@@ -167,6 +186,17 @@ class _Folder:
                 partial.replace(target)
             finally:
                 partial.unlink(missing_ok=True)
+
+    def get(self, key: str, most: int) -> bytes | None:
+        with _blamed(), suppress(FileNotFoundError):
+            path = self.path / key
+            return path.read_bytes() if path.stat().st_size <= most else b""
+        return None
+
+    def names(self, folder: str) -> list[str]:
+        with _blamed(), suppress(FileNotFoundError), os.scandir(self.path / folder) as entries:
+            return [e.name + ("" if e.is_file() else "/") for e in entries]
+        return []
 
     def delete(self, key: str) -> None:
         with files.writing(self.path / key):

@@ -5,7 +5,6 @@ import queue
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent import futures
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -125,19 +124,8 @@ def send(found: Mapping[str, Path], upload: Upload, timeout: float, *, quiet: bo
 
 def _bounded(what: str, call: Callable[[], T], deadline: Deadline) -> T:
     """In a thread, since the call may run a program or ask a service that never answers."""
-    outcome: futures.Future[T] = futures.Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(call())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    while not futures.wait([outcome], timeout=0.1).done:
-        deadlines.check()
-        if deadline.passed:
-            raise MachineError(f"upload: {what} {deadline.why}")
+    outcome = deadlines.aside(call)
+    deadlines.wait_for(outcome, deadline, f"upload: {what} ")
     return outcome.result()
 
 

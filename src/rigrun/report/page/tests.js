@@ -24,11 +24,12 @@ function status({ outcome, story }) {
 }
 
 function card(test, withCell, open = false) {
+  const marks = test.story.history && el("span.why", {}, test.story.history.join(" · "));
   const summary = el(
     "summary",
     {},
     badge(status(test)),
-    el("span.what", {}, el("span.name", {}, test.id), el("span.why", {}, test.story.message)),
+    el("span.what", {}, el("span.name", {}, test.id), el("span.why", {}, test.story.message), marks),
     withCell && el("span.quiet", {}, test.cell.header.cell),
     el("span.quiet.time", {}, duration(test.seconds)),
   );

@@ -1,0 +1,51 @@
+"""The commit and the branches that a run belongs to, from the CI service or else from git."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rigrun.base import commands
+from rigrun.base.errors import MachineError
+from rigrun.ci import trigger
+
+_GIT_SECONDS = 20
+_USUAL_BASES = ("main", "master", "develop", "trunk")
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """What is unknown is empty."""
+
+    commit: str
+    branch: str
+    modified: bool
+    bases: tuple[str, ...]
+    """The base branch is the first of these that has a record."""
+    pull_request: bool
+
+
+def find(root: Path, out: Path) -> Checkout:
+    """`out` is the output folder, in which a change is rigrun's own."""
+    told = trigger.read(root)
+    numbered = told.pr not in ("", "0", "false")
+    pull_request = numbered or bool(told.target) or "pull_request" in (told.event, told.behind)
+    if named := told.target or told.default_branch:
+        bases: tuple[str, ...] = (named,)
+    else:
+        remote = _git(root, "symbolic-ref", "--short", "--quiet", "refs/remotes/origin/HEAD")
+        guesses = filter(None, (told.base, remote, *_USUAL_BASES))
+        bases = tuple(guess.removeprefix("origin/") for guess in guesses)
+    if told.branch:  # What a CI job's set-up changes is part of how the branch is tested.
+        return Checkout(told.commit, told.branch, False, bases, pull_request)
+    branch = _git(root, "symbolic-ref", "--short", "--quiet", "HEAD")
+    changed = _git(root, "diff", "--name-only", "--relative", "-z", "HEAD", "--").split("\0")
+    modified = any(name and not (root / name).is_relative_to(out) for name in changed)
+    return Checkout(told.commit, branch, modified, bases, pull_request)
+
+
+def _git(root: Path, *args: str) -> str:
+    env = os.environ | {"GIT_OPTIONAL_LOCKS": "0"}
+    with suppress(MachineError):
+        return commands.ask(["git", *args], timeout=_GIT_SECONDS, cwd=root, env=env).stdout.strip()
+    return ""

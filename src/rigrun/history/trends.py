@@ -1,0 +1,134 @@
+"""What many runs of a cell show: flaky tests, slow ones, and hosts that fail more than others."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, takewhile
+from statistics import median
+from typing import NamedTuple
+
+from rigrun.history.record import Stamp
+from rigrun.history.table import Result, Table
+
+_BRIEF = 2
+"""So many runs in a row with one outcome may be chance. More are a break, or its repair."""
+_RECENT, _EARLY = 3, 10
+_SLOWER_BY, _SLOWER_SECONDS = 1.5, 0.1
+_CHANCE = 0.05
+
+
+class Slowdown(NamedTuple):
+    """A test's seconds as they were and as they are, and the first run that was slow."""
+
+    before: float
+    now: float
+    since: Stamp
+
+
+class BadHost(NamedTuple):
+    """In how many runs a test failed there that passed elsewhere, and the same for the others."""
+
+    host: str
+    failures: int
+    runs: int
+    other_failures: int
+    other_runs: int
+
+
+def flakiness(results: Sequence[Result]) -> int:
+    """How often a test has recovered from a failure, if it is flaky. Zero if it is not."""
+    flaky, recoveries = False, 0
+    for own in _by(results, lambda stamp: stamp.branch).values():
+        stretches = [list(alike) for _, alike in groupby(own, lambda result: result.failed)]
+        brief = 0
+        for number, stretch in enumerate(stretches[:-1]):
+            last, following = stretch[-1], stretches[number + 1][0]
+            recoveries += last.failed
+            brief += len(stretch) <= _BRIEF and (last.failed or number > 0)
+            flaky |= (
+                last.failed and len(stretch) == 1 and _is_same_code(last.stamp, following.stamp)
+            )
+        flaky |= brief > 1
+    retried = sum(result.outcome == "flaky" for result in results)
+    return recoveries + retried if flaky or retried else 0
+
+
+def _is_same_code(one: Stamp, other: Stamp) -> bool:
+    return bool(one.commit) and one.commit == other.commit and not (one.modified or other.modified)
+
+
+def usual_seconds(results: Sequence[Result]) -> float:
+    """Of late. A failure may have come early, or at the time limit."""
+    passes = [result for result in results if result.outcome == "passed"]
+    return median(result.seconds for result in (passes or results)[-_RECENT:])
+
+
+def may_have_slowed(seconds: Sequence[float]) -> bool:
+    """A quick check that spares most tests `slowdown`."""
+    return max(seconds) - min(seconds) >= _SLOWER_SECONDS
+
+
+def slowdown(results: Sequence[Result]) -> Slowdown | None:
+    """Only passes count, and only those on the model of device that had the last one."""
+    passes = [result for result in results if result.outcome == "passed"]
+    passes = [result for result in passes if result.stamp.model == passes[-1].stamp.model]
+    if len(passes) < 4:
+        return None
+    recent = min(_RECENT, len(passes) // 2)
+    older = [result.seconds for result in passes[:-recent]]
+    # One slow run among the recent ones is noise.
+    now = sorted(result.seconds for result in passes[-recent:])[(recent - 1) // 2]
+    before = min(median(older), median(older[: min(_EARLY, max(2, len(older) // 2))]))
+    if now < max(before * _SLOWER_BY, before + _SLOWER_SECONDS):
+        return None
+    slow = list(takewhile(lambda result: result.seconds > (before + now) / 2, reversed(passes)))
+    return Slowdown(before, now, slow[-1].stamp) if slow else None
+
+
+def bad_hosts(table: Table) -> Iterator[BadHost]:
+    """A host is not blamed for the tests or the commits that it happened to be given."""
+    odd = {(s.host, s.run) for test in table.troubled for s in _odd_failures(table.results(test))}
+    failures = Counter(host for host, _ in odd)
+    runs = Counter(host for host, _ in {(stamp.host, stamp.run) for stamp in table.stamps})
+    for host, count in failures.most_common():
+        found = BadHost(host, count, runs[host], len(odd) - count, runs.total() - runs[host])
+        if _by_chance(found) * (len(runs) - 1) <= _CHANCE:
+            yield found
+
+
+def _odd_failures(results: Sequence[Result]) -> Iterator[Stamp]:
+    """Where other hosts mostly passed at that commit, or else passed just before and after."""
+    total = Counter((r.stamp.commit, r.failed) for r in results)
+    own = Counter((r.stamp.commit, r.failed, r.stamp.host) for r in results)
+    for branch in _by(results, lambda stamp: stamp.branch).values():
+        for number, result in enumerate(branch):
+            if not result.failed:
+                continue
+            commit, host = result.stamp.commit, result.stamp.host
+            passed, failed = (total[commit, bad] - own[commit, bad, host] for bad in (False, True))
+            beside = [*branch[max(0, number - 1) : number], *branch[number + 1 : number + 2]]
+            if passed or failed:
+                odd = passed >= failed
+            else:
+                odd = not any(r.failed for r in beside) and any(
+                    r.stamp.host != host for r in beside
+                )
+            if odd:
+                yield result.stamp
+
+
+def _by_chance(host: BadHost) -> float:
+    """Fisher's exact test: how likely so many of all failures would fall on its runs."""
+    failures = host.failures + host.other_failures
+    ways = sum(
+        math.comb(host.runs, here) * math.comb(host.other_runs, failures - here)
+        for here in range(host.failures, failures + 1)
+    )
+    return ways / math.comb(host.runs + host.other_runs, failures)
+
+
+def _by(results: Sequence[Result], key: Callable[[Stamp], str]) -> dict[str, list[Result]]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result.stamp)].append(result)
+    return groups
