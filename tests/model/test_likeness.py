@@ -14,6 +14,7 @@ def failure(message, **fields):
 
 FULL = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {}. GPU 0 has a total capacity of 79.15 GiB of which {} is free. {}"  # noqa: E501
 CHILD = "RuntimeError: Process {} exited with exception:\nTraceback (most recent call last):\n  File 'a.py', line 3\n    f()\n{}"  # noqa: E501
+THROWN = 'unknown file: Failure C++ exception with description "{}" thrown in the test body.'
 SAME = [
     ("assert 0.31 == 2", "AssertionError: assert 'a' in ['b', 'c']"),
     ("rank 1: in setup: OSError: port 4411 is taken", "rank 0: OSError: port 80 is taken"),
@@ -48,6 +49,7 @@ OTHER = [
     (CHILD.format(0, "ValueError: no"), CHILD.format(0, "OSError: no")),
     ("t.cc:3\nExpected equality", "t.cc:3\nValue of: ready"),
     ("crashed: the process was killed by SIGSEGV", "timed out after 5s"),
+    (THROWN.format("no kernel"), THROWN.format("device lost")),
     ("[XPASS(strict)]", "assert 0"),
     ("", "assert 0"),
 ]
@@ -62,6 +64,13 @@ def test_values_may_vary(first, second):
 def test_another_exception_or_other_words_are_another_failure(first, second):
     assert not likeness.fits(failure(second), likeness.wording(failure(first)))
     assert not likeness.are_alike(failure(first), failure(second))
+
+
+def test_a_hang_is_the_same_wherever_it_is_stopped():
+    hang = "rank 1 did not arrive (timed out after 5s): rank 1 is at a.py:3 in {}"
+    load, save = (failure(hang.format(name), fault="timeout") for name in ("load", "save"))
+    assert likeness.fits(save, likeness.wording(load))
+    assert not likeness.fits(failure("assert 0"), likeness.wording(load))
 
 
 def test_any_message_fits_its_own_wording():

@@ -46,7 +46,7 @@ int main(int argc, char** argv) {
   AddGlobalTestEnvironment(new World);
   auto& listeners = UnitTest::GetInstance()->listeners();
   if (is("quiet")) delete listeners.Release(listeners.default_result_printer());
-  Body fail = [] { FAIL() << "the reason"; };
+  Body fail = [] { puts("1\n2\n3\n4"); FAIL() << "the reason"; };
   add("A", "Passes", [] { Test::RecordProperty("flops", 7); });
   add("A", "Fails", fail);
   add("A", "Skips", [] { GTEST_SKIP(); });
@@ -188,6 +188,7 @@ def test_each_fault_costs_one_test_whatever_the_listener(project, suite):
     assert "SIGABRT after its last test" in result.cases[at_exit].message
     assert "last words" in result.cases["quiet_faults.A.Crashes"].text
     assert "the reason" in result.cases["quiet_faults.A.Fails"].text
+    assert "the reason" in result.cases["faults.A.Fails"].message
 
 
 def test_a_quiet_batch_is_narrowed_down_to_the_test_with_the_fault(project, suite):

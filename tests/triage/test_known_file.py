@@ -64,7 +64,7 @@ def test_every_spelling_is_edited_in_its_own_form(tmp_path, source, newline, enc
     path, data = tmp_path / "known.toml", source.replace("\n", newline).encode(encoding)
     path.write_bytes(data)
     entries = known.load(str(path))
-    assert edit(path, "add", {"a cause": [NEW]}) == (*entries, NEW)
+    assert edit(path, "add", {"a\rcause": [NEW]}) == (*entries, NEW)
     added = path.read_bytes().decode(encoding)
     characters = iter(added)
     assert all(character in characters for character in data.decode(encoding))

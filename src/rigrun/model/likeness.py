@@ -20,6 +20,7 @@ _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)*"
 _LOCATION = re.compile(r"\S+:\d+(?:: Failure)?")
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?::(?= |$)|(?<!\d)$)")
 
+_TIMEOUT = "timeout:"
 _BARE_ASSERTION = "AssertionError: assert "
 _COMPARISON = re.compile(
     r"AssertionError(?::?$|: assert |: (?:Tensor-likes|Scalars|Arrays) are not |: Not equal to )"
@@ -42,7 +43,10 @@ _STARS = re.compile(r"\*(?:[\s,.:;+/%*-]*\*)?[,.]*")
 # What may differ between two runs of one test, but tells the causes of two tests' failures apart.
 _QUOTED = re.compile(r"(?<!\w)b?(?:'[^']*'|\"[^\"]*\")(?!\w)")
 _BRACKETED = re.compile(r"[\[{](?![A-Za-z() ]+\])[^\[\]{}]*(?:[\]}]|$)")
-_QUOTES_NAMES = re.compile(r"(?:Attribute|Import|ModuleNotFound|Name|Type)Error|fixture ")
+# In these messages, what is quoted is the cause.
+_QUOTES_THE_CAUSE = re.compile(
+    r"(?:Attribute|Import|ModuleNotFound|Name|Type)Error|fixture |.*C\+\+ exception with"
+)
 
 
 def headline(case: Case) -> str:
@@ -60,7 +64,9 @@ def headline(case: Case) -> str:
         words += line.split()
         if not (line.endswith(":") or _LOCATION.fullmatch(line)):
             break
-    if words[:1] == ["assert"]:  # pytest names the exception only for some expressions.
+    if case.fault == "timeout":
+        words.insert(0, _TIMEOUT)
+    elif words[:1] == ["assert"]:  # pytest names the exception only for some expressions.
         words.insert(0, "AssertionError:")
     return " ".join(words)[:_SAID] or case.outcome
 
@@ -70,9 +76,11 @@ def wording(case: Case) -> str:
     said = headline(case)
     if said.startswith(_BARE_ASSERTION):
         return f"{_BARE_ASSERTION}*"
+    if case.fault == "timeout":  # Its message says where each rank happened to be.
+        return f"{_TIMEOUT} *"
     name, words = _parts(said)
     # A KeyError quotes its whole message.
-    if not (_QUOTES_NAMES.match(said) or _QUOTED.fullmatch(words.strip())):
+    if not (_QUOTES_THE_CAUSE.match(said) or _QUOTED.fullmatch(words.strip())):
         words = _QUOTED.sub("*", words)
     while (outer := _BRACKETED.sub("*", words)) != words:
         words = outer

@@ -117,7 +117,7 @@ class KnownFile:
 
     def _headings_in_use(self, comments: Sequence[str], dropped: Collection[int]) -> Iterator[int]:
         """The entries whose comment is about a later one too, which stays."""
-        ours = theirs = None
+        ours = theirs = None  # The latest comment that `add` wrote, and that a person did.
         for n, (entry, comment) in enumerate(zip(self.entries, comments, strict=True)):
             if _HEADING in comment:
                 ours, theirs = n, None
@@ -182,16 +182,20 @@ def _after(table: Table) -> int:
 
 
 def _as_tables(groups: Mapping[str, Sequence[Entry]]) -> Iterator[str]:
-    for cause, entries in groups.items():
-        for number, entry in enumerate(entries):
-            yield from ("", _HEADING + cause) if number == 0 else ("",)
-            yield from ("[[known]]", *_pairs(entry))
+    for cause, (first, *others) in groups.items():
+        yield from ("", _heading(cause), "[[known]]", *_pairs(first))
+        for entry in others:
+            yield from ("", "[[known]]", *_pairs(entry))
 
 
 def _in_an_array(groups: Mapping[str, Sequence[Entry]]) -> Iterator[str]:
     for cause, entries in groups.items():
-        yield f"  {_HEADING}{cause}"
+        yield f"  {_heading(cause)}"
         yield from (f"  {{ {', '.join(_pairs(entry))} }}," for entry in entries)
+
+
+def _heading(cause: str) -> str:
+    return _HEADING + " ".join(cause.split())
 
 
 def _pairs(entry: Entry) -> Iterator[str]:

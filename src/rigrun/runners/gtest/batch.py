@@ -26,6 +26,7 @@ from rigrun.schedule.dispatcher import Assignment
 
 _POLL_SECONDS = 0.05
 _MARKER = re.compile(rb"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\n]*)\n|: Failure\n")
+_FIRST_FAILURE = re.compile(r"^.*(?::\d+|unknown file): Failure$", re.MULTILINE)
 _AFTER_NAME = re.compile(r"(?:, where .*?)?(?: \((\d+) ms\))?")
 _OUTCOMES: dict[bytes, Outcome] = {b"OK": "passed", b"FAILED": "failed", b"SKIPPED": "skipped"}
 
@@ -151,7 +152,9 @@ class Batch:
         return max(self._worst.get(name, case), case, key=lambda c: SEVERITY.index(c.outcome))
 
     def _case(self, name: str, outcome: Outcome, output: str, seconds: float = 0) -> Case:
-        message = " ".join(text.head(output, 400).split("\n")[:4]).strip() or outcome
+        failure = _FIRST_FAILURE.search(output) if outcome == "failed" else None
+        said = output[failure.start() :] if failure else output  # The test may print before it.
+        message = " ".join(text.head(said, 400).split("\n")[:4]).strip() or outcome
         case = self._left[name].case(outcome, "" if outcome == "passed" else message)
         return replace(case, output=output, seconds=seconds or 1e-6)
 
