@@ -12,7 +12,7 @@ from rigrun.config.decode import dig
 from rigrun.devices import drm
 from rigrun.devices.device import Device, Load
 from rigrun.devices.masking import by_mask, joined, narrow, renumber, seen_inside
-from rigrun.devices.protocol import Engine, Passthrough, Sighting, TorchSupport
+from rigrun.devices.protocol import Engine, Faults, Passthrough, Sighting, TorchSupport
 from rigrun.devices.tools import Tool, number, optional
 
 TOOL = "amd-smi"
@@ -22,6 +22,11 @@ MASKS: tuple[str, ...] = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_V
 DEVICE_FILES: tuple[str, ...] = ("/dev/kfd",)
 SHAREABLE_FILES: tuple[str, ...] = ()
 OUT_OF_MEMORY = r"hipErrorOutOfMemory|HSA_\w*OUT_OF_\w*MEMORY|HIP\w+_ALLOC_FAILED"
+FAULTS: Faults | None = Faults(
+    r"(?:HIP error|\[HIP\]):.*(?:illegal|assert|launch failure)|hipErrorIllegalAddress"
+    r"|Memory access fault by GPU|HSA_STATUS_ERROR_(?:MEMORY_APERTURE_VIOLATION|EXCEPTION)",
+    {"HIP_LAUNCH_BLOCKING": "1", "AMD_SERIALIZE_KERNEL": "3"},
+)
 TORCH = TorchSupport(
     module="cuda", version_key="hip", backend="nccl", install_options=("--torch-backend", "auto")
 )

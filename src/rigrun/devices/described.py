@@ -12,7 +12,7 @@ from rigrun.config.containers import ContainerSpec
 from rigrun.config.devices import DeviceTable
 from rigrun.devices.device import Device, Load
 from rigrun.devices.masking import by_mask, entries, joined, narrow, seen_inside
-from rigrun.devices.protocol import Engine, Passthrough, Sighting, TorchSupport
+from rigrun.devices.protocol import Engine, Faults, Passthrough, Sighting, TorchSupport
 from rigrun.devices.tools import Tool
 
 _ID = re.compile(r"[A-Za-z0-9]([\w.:-]{0,98}[A-Za-z0-9])?", re.ASCII)
@@ -28,6 +28,7 @@ class Described:
     TELLS_MEMORY = False
     SHAREABLE_FILES: tuple[str, ...] = ()
     OUT_OF_MEMORY = r"(?!)"  # Only the wordings that all vendors share are known.
+    FAULTS: Faults | None = None
 
     def __init__(self, name: str, table: DeviceTable) -> None:
         self._name, self._table = name, table

@@ -12,7 +12,7 @@ from rigrun.config.containers import ContainerSpec
 from rigrun.devices import drm
 from rigrun.devices.device import Device, Load
 from rigrun.devices.masking import by_mask, entries, joined, narrow, renumber, seen_inside
-from rigrun.devices.protocol import Engine, Passthrough, Sighting, TorchSupport
+from rigrun.devices.protocol import Engine, Faults, Passthrough, Sighting, TorchSupport
 from rigrun.devices.tools import Tool, number
 
 TOOL = "xpu-smi"
@@ -22,6 +22,10 @@ MASKS: tuple[str, ...] = ("ZE_AFFINITY_MASK",)
 DEVICE_FILES: tuple[str, ...] = ("/dev/dri",)
 SHAREABLE_FILES: tuple[str, ...] = ()
 OUT_OF_MEMORY = r"_OUT_OF_(DEVICE|HOST)_MEMORY"
+FAULTS: Faults | None = Faults(
+    r"_RESULT_ERROR_DEVICE_LOST|Segmentation fault from GPU|Unexpected page fault from GPU",
+    {"UR_L0_SERIALIZE": "2"},
+)
 TORCH = TorchSupport(
     module="xpu", version_key="xpu", backend="xccl", install_options=("--torch-backend", "xpu")
 )

@@ -12,7 +12,7 @@ from rigrun.config.containers import ContainerSpec
 from rigrun.devices import mig
 from rigrun.devices.device import Device, Load
 from rigrun.devices.masking import by_mask, entries, joined, narrow
-from rigrun.devices.protocol import Engine, Passthrough, Sighting, TorchSupport
+from rigrun.devices.protocol import Engine, Faults, Passthrough, Sighting, TorchSupport
 from rigrun.devices.tools import Tool, number, optional
 
 TOOL = "nvidia-smi"
@@ -26,6 +26,13 @@ DEVICE_FILES: tuple[str, ...] = (
 )
 SHAREABLE_FILES: tuple[str, ...] = ("/dev/nvidia",)
 OUT_OF_MEMORY = r"CUDA_ERROR_OUT_OF_MEMORY|CU\w+_ALLOC_FAILED"
+FAULTS: Faults | None = Faults(
+    r"(?i)(?:CUDA error|\[CUDA\]):.*(?:illegal|misaligned|device-side assert|launch failure)"
+    r"|(?:CUDA_ERROR_|cudaError)(?:ILLEGAL|MISALIGNED|ASSERT|LAUNCH_?FAIL)"
+    r"|an illegal memory access was encountered(?<!HIP error: .{40})",
+    {"CUDA_LAUNCH_BLOCKING": "1"},
+    sanitizer=True,
+)
 TORCH = TorchSupport(module="cuda", version_key="cuda", backend="nccl")
 HEALTH_ARGS: tuple[str, ...] = ("libcuda",)
 # Lets torch count devices without starting CUDA, which would rule out forking.

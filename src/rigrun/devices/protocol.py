@@ -30,6 +30,18 @@ class TorchSupport:
         return ("torch", self.module, self.version_key, self.plugin)
 
 
+@dataclass(frozen=True)
+class Faults:
+    """How a kernel's fault shows, and how to trace it."""
+
+    wording: str
+    """A regular expression for the errors that it causes."""
+    blocking: Mapping[str, str]
+    """Variables that make each launch wait for its kernel."""
+    sanitizer: bool = False
+    """Whether compute-sanitizer can watch these kernels."""
+
+
 class Sighting(NamedTuple):
     """A sign of a vendor's device that needs no tool."""
 
@@ -82,6 +94,7 @@ class Vendor(Protocol):
     """How the paths start of the device files that a process may have open and still be forked."""
     OUT_OF_MEMORY: str
     """A regular expression for its libraries' errors when device memory has run out."""
+    FAULTS: Faults | None
     MASKS: tuple[str, ...]
     """The variables that limit what a process sees."""
     TORCH: TorchSupport

@@ -10,11 +10,11 @@ from rigrun.base import deadlines, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.explain import Explain
-from rigrun.explain import forks, processes
+from rigrun.explain import forks, kernels, processes
 from rigrun.explain.failures import Failure
 from rigrun.explain.lab import Lab, conduct
 from rigrun.explain.trials import Subject, Tally
-from rigrun.model.explanation import Explanation
+from rigrun.model.explanation import Cause, Explanation
 from rigrun.plan import cell as planning
 from rigrun.plan.cell import Request
 
@@ -45,9 +45,19 @@ class Investigation:
         cell, failures = planning.make(self._request), list(self.found)
         looks_back = self._asked.good or self._asked.good_torch
 
+        for failure in failures:
+            with self.step([failure], share=0.5):
+                self.found.update(kernels.sanitized(cell, failure))
+        if not (failures := self._with("unknown")):
+            return
+
         with self.step(failures, share=0.5 if looks_back else 0.85):
             env, devices = processes.as_in_the_run(failures[0]), processes.widest(failures)
             conduct(cell, self._in_forks, env=env, devices=devices)
+
+        for failure in self._with("unknown", "broken", "flaky"):
+            with self.step([failure], share=0.5):
+                self.found.update(kernels.blocking(cell, failure))
 
         passing = [f for f in self._with("unknown") if self._alone[f].always_passes]
         if doubtful := {f: self.found[f] for f in (*self._with("broken"), *passing)}:
@@ -61,13 +71,13 @@ class Investigation:
     def _in_forks(self, lab: Lab) -> None:
         self._files = processes.files_of(lab)
         # The quickest go first, and leave what they do not use of their time to the others.
-        failures = sorted(self.found, key=lambda failure: failure.case.seconds)
+        failures = sorted(self._with("unknown"), key=lambda failure: failure.case.seconds)
         for done, failure in enumerate(failures):
             with self.step([failure], share=2 / (len(failures) - done + 1)):
                 self.found[failure] = forks.examine(Subject(lab, failure), self._alone[failure])
 
-    def _with(self, cause: str) -> list[Failure]:
-        return [failure for failure, found in self.found.items() if found.cause == cause]
+    def _with(self, *causes: Cause) -> list[Failure]:
+        return [failure for failure, found in self.found.items() if found.cause in causes]
 
     @contextmanager
     def step(self, failures: Sequence[Failure], *, share: float) -> Iterator[None]:

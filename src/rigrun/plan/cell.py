@@ -103,6 +103,8 @@ class Cell:
     """Its tests run as an experiment. No plugin hears of their results, or writes a report."""
     left_out: Collection[str] = ()
     """The paths of the files that a trial does not collect."""
+    wrapper: tuple[str, ...] = ()
+    """The tool, such as a sanitizer, under which a trial starts each process."""
 
     @property
     def device(self) -> DeviceKind:

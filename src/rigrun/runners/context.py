@@ -134,6 +134,7 @@ class Context:
         """
         suite, log = self.cell.suite, self.logs.new(name)
         isolated = self.isolated and not (collector or lasting)
+        argv = [*self.cell.wrapper, *argv]
         return self.agents.spawn(argv, env, suite.cwd, log, collector=collector, isolated=isolated)
 
     @property
