@@ -27,9 +27,8 @@ DEVICE_FILES: tuple[str, ...] = (
 SHAREABLE_FILES: tuple[str, ...] = ("/dev/nvidia",)
 OUT_OF_MEMORY = r"CUDA_ERROR_OUT_OF_MEMORY|CU\w+_ALLOC_FAILED"
 FAULTS: Faults | None = Faults(
-    r"(?i)(?:CUDA error|\[CUDA\]):.*(?:illegal|misaligned|device-side assert|launch failure)"
-    r"|(?:CUDA_ERROR_|cudaError)(?:ILLEGAL|MISALIGNED|ASSERT|LAUNCH_?FAIL)"
-    r"|an illegal memory access was encountered(?<!HIP error: .{40})",
+    r"(?i)\bCUDA.{0,80}?(?:illegal.?(?:memory|address|instruction)|misaligned|launch.?fail"
+    r"|device-side assert|error.?assert|address.?space|hardware.?stack|invalid.?(?:pc|program c))",
     {"CUDA_LAUNCH_BLOCKING": "1"},
     sanitizer=True,
 )

@@ -20,56 +20,66 @@ from rigrun.explain.trials import Subject
 from rigrun.model.case import Case
 from rigrun.plan.cell import Cell
 from rigrun.process import logs
+from rigrun.runners import shortages
 
 _ASSERTION = re.compile(r"^(\S.*?:\d+): (.+?): block: \[.*(Assertion .* failed)", re.MULTILINE)
 """How CUDA, and so Triton, prints an assertion that failed on the device."""
-_FAILING_LINE = re.compile(r"^> +(.+)", re.MULTILINE)
-_LAUNCH = re.compile(r"(\w+)\[.*\]\(")
-
-
-def faults_in(case: Case) -> Faults | None:
-    """Those of the vendor whose words for a device fault the case has."""
-    # The other lines of a traceback are source code, which may speak of anything.
-    errors = re.findall(r"^E .*", case.detail, re.MULTILINE)
-    words = "\n".join([case.message, *errors, case.output]) if case.bad else ""
-    known = (vendor.FAULTS for vendor in vendors.VENDORS.values())
-    return next((faults for faults in known if faults and re.search(faults.wording, words)), None)
+_LAUNCH = re.compile(r"^> .*?(\w+)\[.*\]\(", re.MULTILINE)
+"""A launch of Triton's or Numba's, in a line that pytest's traceback points at."""
 
 
 def sanitized(cell: Cell, failure: Failure) -> Revisions:
-    faults = faults_in(failure.case)
+    faults = _faults_in(failure.case, cell)
     if not (faults and faults.sanitizer and (wrapper := sanitizer.command(cell))):
         return
-    env = {**faults.blocking, **sanitizer.ENV}
     # It runs the test many times slower.
-    slowed = replace(cell.suite, timeout=None, silence=None)
-    _, output = _try(dataclasses.replace(cell, suite=slowed, wrapper=wrapper), failure, env)
+    suite = replace(cell.suite, timeout=None, silence=None)
+    watched = dataclasses.replace(cell, suite=suite, wrapper=wrapper)
+    case, output = _try(watched, failure, {**faults.blocking, **sanitizer.ENV})
     if found := sanitizer.first_finding(output):
-        place = found.place or "an unknown line; compile it with -lineinfo"
-        culprit = f"{found.kernel} at {place}"
+        evidence = [f"Alone, under {sanitizer.NAME}: {found.error}."]
+        culprit = _asserted(output, evidence) or (
+            found.place and f"{found.kernel} at {found.place}"
+        )
+        if not culprit:
+            culprit = _launched(found.kernel, case)
+            evidence.append("For the line within the kernel, compile it with -lineinfo.")
         command = commands.showing(failure, env=faults.blocking)
-        evidence = [f"Under {sanitizer.NAME}: {found.error}, in {culprit}."]
         yield failure, failure.explained("kernel", culprit, command, evidence)
 
 
 def blocking(cell: Cell, failure: Failure) -> Revisions:
-    if not (faults := faults_in(failure.case)):
+    if not (faults := _faults_in(failure.case, cell)):
         return
     case, output = _try(cell, failure, faults.blocking)
-    if not (case and faults_in(case)):
+    if not (case and _faults_in(case, cell)):
         return
     evidence = [f"Alone, with blocking launches: {text.first_line(case.message)}"]
-    if assertion := _ASSERTION.search(output):
-        culprit = f"{assertion[2]} at {assertion[1]}"
-        evidence.append(f"The kernel printed: {assertion[3]}.")
-    elif case.line:
-        lines = _FAILING_LINE.findall(case.detail) or [""]
-        launch = _LAUNCH.search(lines[0])
-        culprit = f"{launch[1] if launch else 'a kernel'}, launched at {case.file}:{case.line}"
-    else:
-        return
+    launch = _LAUNCH.search(case.detail)
+    culprit = _asserted(output, evidence) or _launched(launch[1] if launch else "a kernel", case)
     command = commands.showing(failure, env=faults.blocking)
     yield failure, failure.explained("kernel", culprit, command, evidence)
+
+
+def _faults_in(case: Case, cell: Cell) -> Faults | None:
+    """If the case shows a device fault, the facts of that vendor's faults."""
+    if case.device_fault and cell.device != "cpu":
+        return vendors.VENDORS[cell.device].FAULTS
+    known = (vendor.FAULTS for vendor in vendors.VENDORS.values())
+    words = shortages.words_of(case) if case.bad else ""
+    return next((faults for faults in known if faults and re.search(faults.wording, words)), None)
+
+
+def _asserted(output: str, evidence: list[str]) -> str:
+    """The kernel and place of an assertion on the device, or "". Its words join the evidence."""
+    if not (assertion := _ASSERTION.search(output)):
+        return ""
+    evidence.append(f"The kernel printed: {assertion[3]}.")
+    return f"{assertion[2]} at {assertion[1]}"
+
+
+def _launched(kernel: str, case: Case | None) -> str:
+    return f"{kernel}, launched at {case.file}:{case.line}" if case and case.line else kernel
 
 
 def _try(cell: Cell, failure: Failure, env: Mapping[str, str]) -> tuple[Case | None, str]:

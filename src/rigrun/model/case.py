@@ -110,6 +110,8 @@ class Case(BaseEvent, frozen=True, gc=False):
     """What it lacked, by its own account, if it did not pass."""
     killed: bool = False
     """Its process was ended from outside, by SIGTERM or SIGKILL."""
+    device_fault: bool = False
+    """It left its device unusable for the process, as a kernel's illegal access does."""
     xfail: bool = False
     """It is skipped only in JUnit's terms: it failed, as was expected."""
     attributes: dict[str, str] | None = None

@@ -165,6 +165,7 @@ class Result(_Message, frozen=True):
     """The process has grown so much that it should be replaced."""
     phase: Phase = ""
     out_of_host_memory: bool = False
+    device_fault: bool = False
     xfail: bool = False
     attributes: dict[str, str] = {}
     events: str = ""

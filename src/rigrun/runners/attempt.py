@@ -154,6 +154,7 @@ class Attempt:
             phase=self._phase(),
             xfail=outcome == "skipped" and first.xfail,
             attributes=first.attributes or None,
+            device_fault=any(result.device_fault for result in self.results.values()),
             killed=any(map(_was_killed, self._crashed)),
             shortage=self._shortage() if bad else "",
             earlier=("failed, and was run again by pytest-rerunfailures",) * first.reruns,

@@ -26,13 +26,17 @@ _MEMORY = re.compile(
 )
 
 
-def of(case: Case, *, on_device: bool) -> Shortage:
-    """An abort, or a child's failure, leaves its reason only in the output."""
-    if case.outcome == "passed" or case.shortage:
-        return case.shortage
+def words_of(case: Case) -> str:
+    """Where a failure says what happened. An abort, or a child's failure, does so in the output."""
     # The other lines of a traceback are source code, which may speak of anything.
     errors = re.findall(r"^E .*", case.detail, re.MULTILINE)
-    words = "\n".join([case.message, *errors, case.output[-_END_OF_OUTPUT:]])
+    return "\n".join([case.message, *errors, case.output[-_END_OF_OUTPUT:]])
+
+
+def of(case: Case, *, on_device: bool) -> Shortage:
+    if case.outcome == "passed" or case.shortage:
+        return case.shortage
+    words = words_of(case)
     if _PORT.search(words):
         return "port"
     if _HOST_MEMORY.search(words):

@@ -168,6 +168,8 @@ class Worker:
         events = self._recorder.stop()
         if outcome.details or not outcome.bad:  # Otherwise the reports do not show the fault.
             result["events"] = events
+        if poison:
+            result["device_fault"] = True
         if self._junit.attributes:
             result["attributes"], self._junit.attributes = self._junit.attributes, {}
         if stop := self._stop or self._session.shouldfail or self._session.shouldstop:
