@@ -4,9 +4,14 @@ import random
 
 import pytest
 
-from rigrun.history import checkout, marks, trends
+from rigrun.base.rates import Rate
+from rigrun.history import checkout, marks, record, trends
 from rigrun.history.record import Record, Stamp
 from rigrun.history.table import Table
+from rigrun.model.case import Case
+from rigrun.model.events import Header
+from rigrun.model.run import Run
+from rigrun.results.history import History
 from support import kit
 
 
@@ -52,6 +57,18 @@ def test_only_the_last_fifty_runs_that_ran_the_test_count():
     assert marks.of(table_of("F" + "P" * 50).results("t"), "m") == ()
 
 
+def test_a_record_has_what_ran_and_takes_mixed_rounds_for_flaky():
+    cases = [
+        Case("always", "", "", "failed", rate=Rate(3, 3)),
+        Case("sometimes", "", "", "failed", rate=Rate(1, 3)),
+        Case("retried", "", "", "passed", earlier=("no",)),
+        Case("cancelled", "", "", "errored", fault="cancelled"),
+    ]
+    made = record.of(Run(Header("cell"), cases=cases), Stamp("", 0), History(), {"always": "c1"})
+    assert (made.failed, made.flaky) == ({"always": "c1"}, {"sometimes", "retried"})
+    assert "cancelled" not in made.tests
+
+
 def test_a_file_that_did_not_import_has_passed_once_its_tests_have_run():
     table = Table({"d/a.py", "d"}, ["d/a.py", "d"])
     table.add(Record(1, "", Stamp("2", 2, "c2", "m"), {"d/a.py::t": 1}))
@@ -68,6 +85,9 @@ def test_a_file_that_did_not_import_has_passed_once_its_tests_have_run():
         ("PPRPP", None, True),
         ("PFP", "abb", True),
         ("PFP", "abc", False),
+        ("PPPFPPPF", None, True),
+        ("PPPFFFPPPFFFPPP", "a" * 15, True),
+        ("PF", None, False),
         ("PPFFFFPPP", "a" * 9, False),
         ("PPPFFFPPPPFFFPP", None, False),
         ("PFFFF", None, False),
@@ -83,6 +103,7 @@ def test_a_test_that_was_broken_and_then_fixed_is_not_flaky(outcomes, commits, f
         ([1, 1, 1, 1, 3, 3, 3], {}, (1, 3, "c4")),
         ([1, 1, *[2] * 3], {}, (1, 2, "c2")),
         ([1, 1, 1, 1, 1, 9], {}, None),
+        ([1, 1, 4, 1, 5, 1, 1, 4, 4], {}, None),
         ([0.01, 0.01, 0.01, 0.05, 0.05, 0.05], {}, None),
         ([1, 1, 1, 3, 3, 3], {"model": "aaabbb"}, None),
     ],

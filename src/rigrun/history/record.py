@@ -52,7 +52,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     failed: dict[str, str] = {}
     """With the commit since which each has failed on this branch, if that was an earlier one."""
     flaky: frozenset[str] = frozenset()
-    """These failed, and passed when they were tried again."""
+    """These both failed and passed, with retries or in rounds."""
     skipped: frozenset[str] = frozenset()
     demands: dict[str, Demand] = {}
     forks: bool | None = None
@@ -79,17 +79,22 @@ def counts(case: Case) -> bool:
     return not case.missing and case.phase not in ("start-up", "exit")
 
 
+def _is_flaky(case: Case) -> bool:
+    return case.flaky or bool(case.rate and 0 < case.rate.share < 1)
+
+
 def of(run: Run, stamp: Stamp, known: History, since: dict[str, str]) -> Record:
     """`known` is what the run started with, and `since` is for `Record.failed`."""
     cases = {secrets.mask(case.id): case for case in run.cases if counts(case)}
+    flaky = frozenset(test for test, case in cases.items() if _is_flaky(case))
     learnt = known.after(run)
     return Record(
         FORMAT,
         run.header.cell,
         stamp,
         tests={test: max(0, round(case.seconds, 3)) for test, case in cases.items()},
-        failed={test: since.get(test, "") for test, case in cases.items() if case.bad},
-        flaky=frozenset(test for test, case in cases.items() if case.flaky),
+        failed={t: since.get(t, "") for t, case in cases.items() if case.bad and t not in flaky},
+        flaky=flaky,
         skipped=frozenset(test for test, case in cases.items() if case.outcome == "skipped"),
         demands={test: demand for test, demand in learnt.demands.items() if test in cases},
         forks=learnt.forks,

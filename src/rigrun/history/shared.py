@@ -17,7 +17,7 @@ from rigrun.config.upload import Upload
 from rigrun.history import archive, checkout, marks, record
 from rigrun.history.archive import Archive
 from rigrun.history.record import Record, Stamp
-from rigrun.history.table import Table
+from rigrun.history.table import Result, Table
 from rigrun.model.case import Case
 from rigrun.model.events import Emit, Header, Marked, Note
 from rigrun.model.run import Run
@@ -69,8 +69,7 @@ class SharedHistory:
             visit = self._visit()
             if not (names := visit.names(self._folder)) and not self._writes:
                 raise MachineError(f"it has no record of {self._folder}")  # It may be misspelt.
-            for found in self._enough(visit, names):
-                records.append(found)
+            records.extend(self._enough(visit, names))  # What came before a fault is kept.
         # What was measured on this model of device outranks what is newer.
         layers = [
             ((r.stamp.model == self._stamp.model, r.stamp.started), r.lessons()) for r in records
@@ -80,29 +79,36 @@ class SharedHistory:
         log.info("history: %d records, %d tests", len(records), len(self._known.durations))
         return replace(self._known, failed=local.failed)
 
-    def conclude(self, run: Run, emit: Emit) -> None:
-        """Mark the run's failures, and add its record."""
-        failures = [case for case in run.cases if case.bad and record.counts(case)]
-        failed = {case.id: secrets.mask(case.id) for case in failures}
-        files = [failed[case.id] for case in failures if case.uncollected]
-        table, base = Table(set(failed.values()), files), ""
-        if failures and not (self._faults or deadlines.cancelled()):
-            with self._noting("not read"), deadlines.cleaning_up(_GRACE_SECONDS):
-                base = self._look_back(table, failures, len(run.cases) + run.selected.elsewhere)
-        results = {test: table.results(test) for test in table.tests}
-        said = {id_: marks.of(results.get(test, ()), base) for id_, test in failed.items()}
-        if said := {id_: words for id_, words in said.items() if words}:
-            emit(Marked(said))
+    def conclude(self, run: Run, emit: Emit, resumed: Sequence[Case]) -> None:
+        """Mark the run's failures, and add its record, without the cases of earlier attempts."""
+        results = self._mark(run, emit)
+        earlier = {case.id for case in resumed}
+        run = replace(run, cases=[case for case in run.cases if case.id not in earlier])
         if self._writes and any(map(record.counts, run.cases)):
             since = {t: marks.failing_since(r, self._stamp.branch) for t, r in results.items()}
             self._write(record.of(run, self._stamp, self._known, since))
-        faults = self._faults.values()
-        if sum(isinstance(fault, NoAnswer) for fault in faults) > self._writes:
-            _paused[self.address.to] = Deadline.after(
-                _PAUSE_SECONDS, "no answer to an earlier cell"
-            )
+        unanswered = sum(isinstance(fault, NoAnswer) for fault in self._faults.values())
+        if unanswered == (2 if self._writes else 1):
+            why = "no answer to an earlier cell"
+            _paused[self.address.to] = Deadline.after(_PAUSE_SECONDS, why)
         if note := self._note():
             emit(Note(note))
+
+    def _mark(self, run: Run, emit: Emit) -> dict[str, list[Result]]:
+        """Returns the earlier results of the tests that have failed."""
+        failures = [case for case in run.cases if case.bad and record.counts(case)]
+        if not failures or self._faults or deadlines.cancelled():
+            return {}
+        stored = {case.id: secrets.mask(case.id) for case in failures}
+        tests, base = set(stored.values()), ""
+        table = Table(tests, [stored[case.id] for case in failures if case.uncollected])
+        with self._noting("not read"), deadlines.cleaning_up(_GRACE_SECONDS):
+            base = self._look_back(table, tests, len(run.cases) + run.selected.elsewhere)
+        results = {test: table.results(test) for test in tests}
+        said = {id_: marks.of(results[test], base) for id_, test in stored.items()}
+        if said := {id_: words for id_, words in said.items() if words}:
+            emit(Marked(said))
+        return results
 
     def _write(self, new: Record) -> None:
         with self._noting("not written"), deadlines.cleaning_up(_GRACE_SECONDS):
@@ -110,13 +116,12 @@ class SharedHistory:
             visit.add(new)
             visit.prune(self._folder)
 
-    def _look_back(self, table: Table, failures: Sequence[Case], suite_size: int) -> str:
+    def _look_back(self, table: Table, tests: set[str], suite_size: int) -> str:
         """Fill the table, and return the base branch."""
         visit = self._visit()
         names = visit.names(self._folder)
         bases = (b for b in self._checkout.bases if any(record.is_on(n, b) for n in names))
         base = secrets.mask(next(bases, ""))
-        tests = [secrets.mask(case.id) for case in failures]
         most = max(_RESULTS_TO_MARK, marks.RUNS * suite_size)
         # An earlier attempt at this run, which `--resume` goes on with, is not an earlier run.
         seen = {self._stamp.run}

@@ -19,7 +19,7 @@ from rigrun.results import history
 
 _SECONDS = 10
 _SECONDS_FOR_A_CELL = 120
-_MOST_RESULTS = 4_000_000
+_MOST_RESULTS = 2_000_000
 """Of one cell."""
 _ROWS = 10
 
@@ -126,8 +126,8 @@ def _hosts(table: Table) -> list[Row]:
     return [
         (
             found.host,
-            f"in {found.failures} of its {found.runs} runs a test failed that passes elsewhere;"
-            f" on the others, in {found.other_failures} of {found.other_runs}",
+            f"in {found.own.failed} of its {found.own.runs} runs a test failed that passes"
+            f" elsewhere; on the others, in {found.others.failed} of {found.others.runs}",
         )
         for found in trends.bad_hosts(table)
     ]

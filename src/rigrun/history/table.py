@@ -61,10 +61,6 @@ class Table:
     def stamps(self) -> list[Stamp]:
         return [record.stamp for record in self._records]
 
-    @property
-    def tests(self) -> Collection[str]:
-        return self._rows.keys()
-
     def current(self) -> list[str]:
         """The tests of the records that were added first. The others have probably been removed."""
         return [test for test, rows in self._rows.items() if rows[0] < _CURRENT_RECORDS]

@@ -1,12 +1,12 @@
 """What many runs of a cell show: flaky tests, slow ones, and hosts that fail more than others."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, takewhile
-from statistics import median
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise, takewhile
+from statistics import median, median_low
 from typing import NamedTuple
 
+from rigrun.base.rates import Rate
 from rigrun.history.record import Stamp
 from rigrun.history.table import Result, Table
 
@@ -29,26 +29,29 @@ class BadHost(NamedTuple):
     """In how many runs a test failed there that passed elsewhere, and the same for the others."""
 
     host: str
-    failures: int
-    runs: int
-    other_failures: int
-    other_runs: int
+    own: Rate
+    others: Rate
 
 
 def flakiness(results: Sequence[Result]) -> int:
-    """How often a test has recovered from a failure, if it is flaky. Zero if it is not."""
+    """How often a test has recovered from a failure, if it is flaky. Zero if it is not.
+
+    It takes two signs on one branch: an outcome that was brief, or a recovery with no change of the
+    code. A single failure that was both is enough.
+    """
     flaky, recoveries = False, 0
-    for own in _by(results, lambda stamp: stamp.branch).values():
+    for own in _by_branch(results):
         stretches = [list(alike) for _, alike in groupby(own, lambda result: result.failed)]
-        brief = 0
-        for number, stretch in enumerate(stretches[:-1]):
-            last, following = stretch[-1], stretches[number + 1][0]
-            recoveries += last.failed
-            brief += len(stretch) <= _BRIEF and (last.failed or number > 0)
-            flaky |= (
-                last.failed and len(stretch) == 1 and _is_same_code(last.stamp, following.stamp)
-            )
-        flaky |= brief > 1
+        signs = int(stretches[-1][0].failed and len(stretches[-1]) == 1)
+        for number, (stretch, following) in enumerate(pairwise(stretches)):
+            brief = len(stretch) <= _BRIEF
+            if stretch[0].failed:
+                by_itself = _is_same_code(stretch[-1].stamp, following[0].stamp)
+                recoveries += 1
+                signs += 2 if by_itself and len(stretch) == 1 else brief or by_itself
+            elif number:  # The first passes may have begun before the records do.
+                signs += brief
+        flaky |= signs > 1
     retried = sum(result.outcome == "flaky" for result in results)
     return recoveries + retried if flaky or retried else 0
 
@@ -64,8 +67,8 @@ def usual_seconds(results: Sequence[Result]) -> float:
 
 
 def may_have_slowed(seconds: Sequence[float]) -> bool:
-    """A quick check that spares most tests `slowdown`."""
-    return max(seconds) - min(seconds) >= _SLOWER_SECONDS
+    """A quick check that spares most tests `slowdown`. The newest come first."""
+    return max(seconds[:_EARLY]) - min(seconds) >= _SLOWER_SECONDS
 
 
 def slowdown(results: Sequence[Result]) -> Slowdown | None:
@@ -76,13 +79,16 @@ def slowdown(results: Sequence[Result]) -> Slowdown | None:
         return None
     recent = min(_RECENT, len(passes) // 2)
     older = [result.seconds for result in passes[:-recent]]
-    # One slow run among the recent ones is noise.
-    now = sorted(result.seconds for result in passes[-recent:])[(recent - 1) // 2]
+    now = median_low(result.seconds for result in passes[-recent:])
     before = min(median(older), median(older[: min(_EARLY, max(2, len(older) // 2))]))
     if now < max(before * _SLOWER_BY, before + _SLOWER_SECONDS):
         return None
-    slow = list(takewhile(lambda result: result.seconds > (before + now) / 2, reversed(passes)))
-    return Slowdown(before, now, slow[-1].stamp) if slow else None
+    slow = [result.seconds > (before + now) / 2 for result in passes]
+    lately = sum(takewhile(bool, reversed(slow)))
+    # One slow run is noise, and so are several of a test that has often been as slow.
+    if lately < 2 or sum(slow) - lately > 1 + len(slow) // 20:
+        return None
+    return Slowdown(before, now, passes[-lately].stamp)
 
 
 def bad_hosts(table: Table) -> Iterator[BadHost]:
@@ -91,16 +97,16 @@ def bad_hosts(table: Table) -> Iterator[BadHost]:
     failures = Counter(host for host, _ in odd)
     runs = Counter(host for host, _ in {(stamp.host, stamp.run) for stamp in table.stamps})
     for host, count in failures.most_common():
-        found = BadHost(host, count, runs[host], len(odd) - count, runs.total() - runs[host])
-        if _by_chance(found) * (len(runs) - 1) <= _CHANCE:
-            yield found
+        own, others = Rate(count, runs[host]), Rate(len(odd) - count, runs.total() - runs[host])
+        if own.chance_beside(others) * (len(runs) - 1) <= _CHANCE:
+            yield BadHost(host, own, others)
 
 
 def _odd_failures(results: Sequence[Result]) -> Iterator[Stamp]:
     """Where other hosts mostly passed at that commit, or else passed just before and after."""
     total = Counter((r.stamp.commit, r.failed) for r in results)
     own = Counter((r.stamp.commit, r.failed, r.stamp.host) for r in results)
-    for branch in _by(results, lambda stamp: stamp.branch).values():
+    for branch in _by_branch(results):
         for number, result in enumerate(branch):
             if not result.failed:
                 continue
@@ -117,18 +123,8 @@ def _odd_failures(results: Sequence[Result]) -> Iterator[Stamp]:
                 yield result.stamp
 
 
-def _by_chance(host: BadHost) -> float:
-    """Fisher's exact test: how likely so many of all failures would fall on its runs."""
-    failures = host.failures + host.other_failures
-    ways = sum(
-        math.comb(host.runs, here) * math.comb(host.other_runs, failures - here)
-        for here in range(host.failures, failures + 1)
-    )
-    return ways / math.comb(host.runs + host.other_runs, failures)
-
-
-def _by(results: Sequence[Result], key: Callable[[Stamp], str]) -> dict[str, list[Result]]:
+def _by_branch(results: Sequence[Result]) -> Iterable[list[Result]]:
     groups = defaultdict(list)
     for result in results:
-        groups[key(result.stamp)].append(result)
-    return groups
+        groups[result.stamp.branch].append(result)
+    return groups.values()

@@ -3,6 +3,7 @@
 import dataclasses
 from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -15,7 +16,6 @@ from rigrun.gate.judge import judge
 from rigrun.gate.known import Matcher
 from rigrun.gate.policy import Policy, baseline_path
 from rigrun.gate.summary import Report
-from rigrun.history.shared import SharedHistory
 from rigrun.model.events import Event, Header, Note, Selected
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
@@ -32,6 +32,9 @@ from rigrun.run.resume import Earlier
 from rigrun.schedule.jobs import needs_of
 from rigrun.supervisor.loop import Done, Supervisor
 from rigrun.supervisor.pool import Pool
+
+if TYPE_CHECKING:
+    from rigrun.history.shared import SharedHistory
 
 
 def run_cell(request: Request, afterwards: ExitStack, pool: Pool | None = None) -> Report:
@@ -83,17 +86,19 @@ def run_cell(request: Request, afterwards: ExitStack, pool: Pool | None = None) 
                 run = journal.as_ended()
                 history.record(run, path, shared.address.to if shared else "")
                 if shared:
-                    shared.conclude(run, journal.write)
+                    shared.conclude(run, journal.write, earlier.cases if earlier else ())
                 if request.flags.update_baseline:
                     policy, note = update_baseline(request.config, cell.suite, policy, run)
                     journal.write(note)
         return ending.end(journal, lambda run: Report.of(judge(run, policy)))
 
 
-def _shared_history(request: Request, cell: Cell, header: Header) -> SharedHistory | None:
-    if address := store_of(cell.suite.history):
-        return SharedHistory(address, cell, header, Path(request.config.root))
-    return None
+def _shared_history(request: Request, cell: Cell, header: Header) -> "SharedHistory | None":
+    if not (address := store_of(cell.suite.history)):
+        return None
+    from rigrun.history.shared import SharedHistory
+
+    return SharedHistory(address, cell, header, Path(request.config.root))
 
 
 def update_baseline(config: Config, suite: Suite, policy: Policy, run: Run) -> tuple[Policy, Note]:
