@@ -97,3 +97,16 @@ def test_a_command_that_falls_silent_in_a_barrier_of_its_own(project):
         " rank 2 is at tr\u00e4in.py:7 in main, from tr\u00e4in.py:11;"
         " rank 0 and rank 1 wait at tr\u00e4in.py:3 in barrier, from tr\u00e4in.py:8"
     )
+
+
+def test_ranks_that_meet_at_import(project):
+    source = """
+        import os, time
+        def barrier(): time.sleep(600)
+        if os.environ["RANK"] == "1": time.sleep(600)
+        barrier()
+        """
+    project.write("test_a.py", source)
+    project.write("test_b.py", "import time\ntime.sleep(2)  # Rank 1 may be this much behind.")
+    result = project.pytest("--ranks", "2", "--workers", "1", "--timeout", "1")
+    assert "new: test_a.py: collection failure: rank 1 did not arrive" in result.output, result

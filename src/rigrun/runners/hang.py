@@ -21,7 +21,11 @@ GAVE_UP = re.compile(
 )
 """How gloo, NCCL and torch's store say that their own limit has passed."""
 
-_LIBRARY = re.compile(r"/(?:site|dist)-packages/|/lib(?:64)?/python3[^/]*/|^<frozen ")
+# torch and rigrun may run from their sources.
+_LIBRARY = re.compile(
+    r"/(?:site|dist)-packages/|/lib(?:64)?/python3[^/]*/|^<frozen "
+    r"|/torch/(?:distributed/|nn/|autograd/|cuda/|_)(?!.*test_)|/rigrun/agent/"
+)
 _PYTEST = re.compile(r"/(?:_pytest|pluggy)/")
 _THREADING = re.compile(r"/python3[^/]*/threading\.py$")
 _DISTRIBUTED = re.compile(r"/torch/(?:distributed/|nn/parallel/distributed\.py)")

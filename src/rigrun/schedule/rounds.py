@@ -63,7 +63,7 @@ class Tally:
     def _precedence(self, case: Case) -> tuple[bool, ...]:
         """Neither a pass nor a known failure may hide a new failure, or a run that is missing."""
         new = case.bad and not (case.missing or self._excused(case))
-        return not new, not case.missing, not case.bad, case.outcome == "skipped"
+        return not new, not case.missing, not case.bad, not case.flaky, case.outcome == "skipped"
 
     def cases(self) -> Iterator[Case]:
         """The verdicts, also if the run has ended before the last round."""

@@ -7,6 +7,7 @@ import signal
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -18,7 +19,7 @@ from rigrun.process import logs
 from rigrun.process.mailbox import Overdue, Process
 from rigrun.process.messages import Alive, Collected, Collecting, Opened, Turn
 from rigrun.process.site import AGENT
-from rigrun.runners import torchrun
+from rigrun.runners import hang, stacks, torchrun
 from rigrun.runners.base import CannotStart
 from rigrun.runners.context import Context
 from rigrun.schedule import capacity
@@ -100,6 +101,8 @@ class Launcher:
         self._context = context
         self._first: Env | None = None
         self._killed_in: set[str] = set()
+        self._hung_in: dict[tuple[str, str], dict[int, str]] = {}
+        """By file and worker, what each rank printed when it was interrupted there."""
         self._seed, self._uid = random.SystemRandom().getrandbits(31), uuid.uuid4().hex
         self._trial = ""
         if context.cell.trial:  # The list can be too long for a command line.
@@ -194,13 +197,13 @@ class Launcher:
 
     async def _follow(self, process: Process, env: Env, file: Collecting) -> Collected | None:
         """Wait for a collection. None if it ended within one file, and should be tried again."""
-        context, overdue = self._context, ""
+        context, overdue, end = self._context, "", 0
         while not process.exit or process.mailbox.pending:
             deadline = context.overhead_deadline("timed out: made no progress")
             try:
                 _, message = await process.mailbox.receive(context.within_limit(deadline))
             except Overdue as error:
-                overdue = str(error)
+                overdue, end = str(error), process.written()
                 await context.agents.kill(process.mailbox, unwind=True)
                 break
             match message:
@@ -226,4 +229,15 @@ class Launcher:
         case = file.test.case("errored", said, fault="timeout" if overdue else "crash")
         case = replace(case, phase="collection", output=output, logs=(f"logs/{process.log.name}",))
         self.broken.setdefault(file.path, case)
+        if overdue and "RANK" in env:
+            self._tell_ranks_apart(file.path, env, stacks.printed_since(process, end), overdue)
         return None
+
+    def _tell_ranks_apart(self, path: str, env: Env, printed: str, why: str) -> None:
+        """Ranks that meet at import run out of time one by one, and each adds to the account."""
+        hung = self._hung_in.setdefault((path, env[WORKER]), {})
+        hung[int(env["RANK"])] = printed
+        if len(hung) > 1:
+            found = hang.explain(hang.locate(hung, Path(self._context.cell.suite.cwd)), why)
+            said = f"collection failure: {found.message}"
+            self.broken[path] = replace(self.broken[path], message=said, detail=found.detail)
