@@ -165,7 +165,7 @@ def conduct(
     so many `devices`, if the machine does.
     """
     answers: list[T] = []
-    suite = replace(cell.suite, env={**cell.suite.env, **(env or {})}, suite_timeout=None)
+    suite = replace(cell.suite, env={**cell.suite.env, **(env or {})}, suite_timeout=None, repeat=1)
     devices = max(devices, needs_of(suite, len(cell.inventory.devices)).devices)
     with files.writing(cell.out):
         folder = tempfile.TemporaryDirectory(dir=cell.out.parent, ignore_cleanup_errors=True)
