@@ -128,7 +128,7 @@ class _Call:
         choice = _ours[self._runner.func.func]
         if self._options.force_pythons or self._options.extra_pythons:
             raise UsageError(f"a session's name chooses its Python, as in {choice.suite.name}-3.12")
-        given, own = flags.split(self._runner.posargs), self._cells(self._runner)
+        given, own = flags.split(self._runner.posargs, flags.RunFlags), self._cells(self._runner)
         selected = [*self._before, *self._after]
         everything = [name for runner in selected for name in self._cells(runner)]
         if not everything:
@@ -184,7 +184,7 @@ class _Call:
     def _plan(self, runner: SessionRunner) -> _Cells:
         choice = _ours[runner.func.func]
         try:
-            given = choice.applied_to(flags.split(runner.posargs))
+            given = choice.applied_to(flags.split(runner.posargs, flags.RunFlags))
             selected = [_ours[r.func.func].suite for r in (*self._before, *self._after)]
             found = choice.combinations(given, axes.parse(given.axis, selected))
         except UsageError as error:

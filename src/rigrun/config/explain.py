@@ -2,8 +2,7 @@
 
 from typing import Annotated
 
-from rigrun.config.flags import about
-from rigrun.config.values import Duration, Record, Words
+from rigrun.config.values import Duration, Record, Words, about
 
 
 class Explain(Record, frozen=True):

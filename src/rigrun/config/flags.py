@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple, NoReturn, TypeVar, get_type_hints
 
 import msgspec
-from msgspec import Meta
 
 from rigrun.base.errors import UsageError
 from rigrun.config.decode import INTERNAL, convert
@@ -29,6 +28,7 @@ from rigrun.config.values import (
     Record,
     Shard,
     Words,
+    about,
 )
 
 R = TypeVar("R", bound=Record)
@@ -36,14 +36,6 @@ R = TypeVar("R", bound=Record)
 # Short flags that take no value may come first in the same word, as in `-xk`.
 _NARROWING = re.compile(r"-[lqsvx]*[km]|--deselect|--ignore")
 _COLLECT_ONLY = {"--collect-only", "--collectonly", "--co"}
-
-
-def about(description: str, value: str = "", *, heading: str | None = None) -> Meta:
-    """The help of a flag. `value` names its value, where neither its type nor its name does.
-
-    A `heading` starts a group of flags, which lasts until the next.
-    """
-    return Meta(description=description, title=heading, examples=[value] if value else None)
 
 
 class RunFlags(Record, frozen=True):
@@ -153,6 +145,16 @@ class RunFlags(Record, frozen=True):
             raise UsageError("--slurm gives each job its own --shard; use --shards N")
 
 
+SEEN_BY_TESTS = (
+    *("device_count", "ranks", "share_devices", "workers", "isolate", "group", "fork", "caches"),
+    *("exclude", "timeout", "silence"),
+)
+"""With those that choose the cell, the flags that a failure may depend on."""
+_OF_THE_CELL = ("device", "python", "abi", "axis", "interpreter", "torch", "torch_index")
+INCIDENTAL = {*RunFlags.__struct_fields__} - {*SEEN_BY_TESTS, *_OF_THE_CELL, "wait"}
+"""The rest, which select, repeat, judge or store."""
+
+
 class Option(NamedTuple):
     """One flag, as a command line parser needs it."""
 
@@ -215,15 +217,15 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(message)
 
 
-def split(arguments: Sequence[str]) -> RunFlags:
-    """Take the run flags out of a session's arguments. After a `--`, all are the runner's."""
+def split(arguments: Sequence[str], kind: type[R]) -> R:
+    """Take the flags out of a session's arguments. After a `--`, all are the runner's."""
     cut = arguments.index("--") if "--" in arguments else len(arguments)
     parser = _Parser(add_help=False, allow_abbrev=False)
-    for option in options(RunFlags):
+    for option in options(kind):
         action = "store_true" if option.switch else "append" if option.repeated else "store"
-        parser.add_argument(option.flag, action=action)
+        parser.add_argument(option.flag, action=action, dest=option.name)
     given, rest = parser.parse_known_args(arguments[:cut])
-    flags = parse(RunFlags, vars(given))
+    flags = parse(kind, vars(given))
     return with_args(flags, (*rest, *arguments[cut + 1 :]))
 
 

@@ -10,6 +10,7 @@ from msgspec import Meta
 from rigrun.config.containers import ContainerSpec
 from rigrun.config.decode import INTERNAL
 from rigrun.config.devices import DeviceKind
+from rigrun.config.explain import Explain
 from rigrun.config.history import Address, store_of
 from rigrun.config.rules import Rules
 from rigrun.config.upload import Upload
@@ -165,6 +166,7 @@ class Pipeline(Record, frozen=True):
 
     # Before and after.
     setup: tuple[Step, ...] = ()
+    explain: bool | Explain = False
     upload: str | Upload = ""
     history: Address = None
     history_read_only: bool = False

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -146,6 +147,11 @@ class Suite(Record, frozen=True):
         for axis in self.matrix.axes.keys() - {"torch", *used}:
             for near in difflib.get_close_matches(axis, strangers, n=1, cutoff=0.75):
                 raise ValueError(unknown("placeholder", f"{{{near}}}", [f"{{{axis}}}"]))
+
+    @classmethod
+    def plain(cls) -> "Suite":
+        """What plain pytest would run here."""
+        return cls(name="pytest", pytest=(), cwd=str(Path.cwd()))
 
     @property
     def label(self) -> str:

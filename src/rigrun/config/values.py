@@ -36,6 +36,14 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """A table in a user's file."""
 
 
+def about(description: str, value: str = "", *, heading: str | None = None) -> msgspec.Meta:
+    """The help of a flag. `value` names its value, where neither its type nor its name does.
+
+    A `heading` starts a group of flags, which lasts until the next.
+    """
+    return msgspec.Meta(description=description, title=heading, examples=[value] if value else None)
+
+
 def variables(env: Env) -> dict[str, str | None]:
     """As text, with None for each that is to be unset."""
     return {name: None if value is False else str(value) for name, value in env.items()}

@@ -37,6 +37,7 @@ class Failure:
         return Explanation(
             self.case.id,
             cell=self.header.cell,
+            run=self.header.run,
             message=text.first_line(self.case.message),
             alike=tuple(case.id for case in self.alike),
         )

@@ -61,6 +61,22 @@ class Origin(BaseEvent, frozen=True):
     request: str
 
 
+class Requested(BaseEvent, frozen=True):
+    """What `rigrun explain` needs in order to make the cell again, here or in another checkout."""
+
+    flags: tuple[str, ...]
+    """As the user gave them, less those that a failure cannot depend on."""
+    suite: str = ""
+    """Empty for what plain pytest would run."""
+    managed: bool = False
+    """Whether it was to have a managed environment, whichever Python was active."""
+    root: str = ""
+    """The folder of the configuration."""
+    pipeline: str = ""
+    trigger: dict[str, str] = {}
+    """The values of its pipeline's placeholders `pr`, `commit` and `branch`."""
+
+
 class Selected(BaseEvent, frozen=True):
     """The tests that must each get a verdict."""
 
@@ -195,6 +211,7 @@ class Ended(BaseEvent, frozen=True):
 Event = (
     Header
     | Origin
+    | Requested
     | Selected
     | Began
     | Case

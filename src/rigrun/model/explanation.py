@@ -25,13 +25,15 @@ class Explanation(msgspec.Struct, frozen=True):
     interval: tuple[float, float] | None = None
     """These two are for a flaky test: how often it fails, from 0 to 1."""
     cell: str = ""
+    run: str = ""
+    """The id of the cell's run."""
     message: str = ""
     alike: tuple[str, ...] = ()
     """Other tests that failed in the same way, and were not tried."""
 
 
-class Explained(msgspec.Struct, frozen=True):
+class Explained(msgspec.Struct, frozen=True, kw_only=True):
     """explained.json."""
 
     format: int = FORMAT
-    failures: tuple[Explanation, ...] = ()
+    failures: tuple[Explanation, ...]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rigrun.base import text
 from rigrun.base.errors import MachineError
+from rigrun.config.flags import spell
 from rigrun.config.pipelines import Step
 from rigrun.config.values import variables
 from rigrun.containers import engine
@@ -44,6 +45,8 @@ def describe(plan: Plan) -> Iterator[str]:
             yield from _rows("suite", first)
             yield from (f"  {line}" for line in rest)
     yield from _rows("report", f"{plan.out}; failed tests exit {pipeline.failure_code}")
+    if asked := plan.explain:
+        yield from _rows("explain", f"after a failure, with {shlex.join(spell(asked))}")
     details = [f"{path} as {key}/" for key, path in upload.folders.items()]
     if upload.exclude:
         details.append(f"without {', '.join(upload.exclude)}")

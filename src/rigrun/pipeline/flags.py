@@ -8,10 +8,10 @@ import msgspec
 from rigrun.base.errors import UsageError
 from rigrun.config.containers import EngineName
 from rigrun.config.decode import INTERNAL
-from rigrun.config.flags import RunFlags, about
+from rigrun.config.flags import RunFlags
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.placeholders import OF_A_PIPELINE
-from rigrun.config.values import Duration
+from rigrun.config.values import Duration, about
 
 
 class PipelineFlags(RunFlags, frozen=True):
@@ -25,13 +25,15 @@ class PipelineFlags(RunFlags, frozen=True):
         None
     )
     ut: Annotated[
-        str | None, about("Scopes (or suites), with commas between; or all.", "NAMES")
+        str | None, about("Scopes (or suites, or SCOPE/SUITE), with commas; or all.", "NAMES")
     ] = None
     variant: Annotated[str | None, about("Variants, with commas between; or all.", "NAMES")] = None
     base: Annotated[
         str | None, about("The commit that changed paths are counted from.", "COMMIT")
     ] = None
     force: Annotated[bool, about("Run whatever the rules say.")] = False
+    explain: Annotated[bool, about("After a failure, find its cause by experiment.")] = False
+    no_explain: Annotated[bool, about("Do not, whatever the pipeline says.")] = False
     pipeline_timeout: Annotated[Duration | None, about("Limit for the whole pipeline.")] = None
     step_timeout: Annotated[Duration | None, about("Limit for a set-up or teardown step.")] = None
 
@@ -43,10 +45,12 @@ _YIELDING = (
     "axis",
     "caches",
     "download_python",
+    "explain",
     "fork",
     "history",
     "history_read_only",
     "list",
+    "no_explain",
     "overlap",
     "repeat",
     "resume",

@@ -1,16 +1,35 @@
 """The placeholders that a pipeline's trigger fills, and those in an upload's address."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from rigrun.base.errors import UsageError, unknown
 from rigrun.ci.trigger import Trigger
+from rigrun.config.pipelines import Pipeline
 from rigrun.config.placeholders import PLACEHOLDER
+from rigrun.config.schema import Suite
+
+_VARIABLES = {"pr": "PR_ID", "commit": "COMMIT_ID", "branch": "BRANCH"}
+
+
+def facts(trigger: Trigger) -> dict[str, str]:
+    return {name: getattr(trigger, name) for name in _VARIABLES}
 
 
 def of_trigger(trigger: Trigger) -> dict[str, str]:
-    known = {"pr": trigger.pr, "commit": trigger.commit, "branch": trigger.branch}
-    return {name: value or "none" for name, value in known.items()}
+    return {name: value or "none" for name, value in facts(trigger).items()}
+
+
+def told(trigger: Trigger, pipeline: Pipeline, suites: Sequence[Suite]) -> tuple[str, ...]:
+    """As `NAME=VALUE`, the facts that the container, the set-up or the suites make use of."""
+    text = repr((replace(pipeline, upload="", teardown=(), explain=False), suites))
+    return tuple(
+        f"{_VARIABLES[name]}={value}"
+        for name, value in facts(trigger).items()
+        if value and (f"{{{name}}}" in text or f"RIGRUN_{name.upper()}" in text)
+    )
 
 
 def fill_address(address: str, values: Mapping[str, str]) -> str:

@@ -12,7 +12,11 @@ from rigrun.base import secrets
 from rigrun.base.errors import UsageError, unknown
 from rigrun.caches import store
 from rigrun.ci import trigger
+from rigrun.ci.trigger import Trigger
 from rigrun.config.devices import DeviceKind
+from rigrun.config.explain import Explain
+from rigrun.config.flags import RunFlags, spell
+from rigrun.config.load import pick
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.placeholders import Several, fill
 from rigrun.config.schema import Config, Suite
@@ -23,7 +27,7 @@ from rigrun.envs import interpreters
 from rigrun.pipeline import placeholders, rules, stages
 from rigrun.pipeline.flags import PipelineFlags, field_of
 from rigrun.pipeline.stages import Stage
-from rigrun.plan.cell import Request
+from rigrun.plan.cell import InPipeline, Request
 from rigrun.process.site import Site
 from rigrun.upload import stores
 
@@ -43,7 +47,7 @@ class Plan:
     pipeline: Pipeline
     """With the flags applied and the placeholders filled."""
     flags: PipelineFlags
-    trigger: trigger.Trigger
+    trigger: Trigger
     out: Path
     scratch: Path
     env: Mapping[str, str | None]
@@ -52,6 +56,8 @@ class Plan:
     skipped: str
     """Why nothing is to run, if so."""
     notes: tuple[str, ...]
+    told: tuple[str, ...]
+    """The variables that would give another run the facts of the trigger which its tests get."""
 
     @property
     def name(self) -> str:
@@ -118,20 +124,62 @@ class Plan:
             "always" if self.pipeline.managed else "if needed",
             site,
             parent=self.out,
-            command=("rigrun", "run", stage.originals[suite.name]),
+            command=self._command(stage, suite),
+            pipeline=InPipeline(self.pipeline.name, self.flags, placeholders.facts(self.trigger)),
         )
 
+    def _command(self, stage: Stage, suite: Suite) -> tuple[str, ...]:
+        """Runs only this suite, in the pipeline's container and set-up, and uploads nothing."""
+        own = replace(
+            self.flags,
+            ut="/".join(filter(None, (stage.scope, stage.originals[suite.name]))),
+            variant=stage.variant or None,
+            force=True,
+            upload="none" if self.pipeline.upload else None,
+            explain=False,
+            no_explain=bool(self.pipeline.explain),
+        )
+        words = ("rigrun", self.name, *spell(own, without=RunFlags.__struct_fields__))
+        return ("env", *self.told, *words) if self.told else words
 
-def make(config: Config, pipeline: Pipeline, flags: PipelineFlags, out: Path) -> Plan:
+    def find(self, label: str) -> tuple[Stage, Suite]:
+        """The suite that a cell's header names."""
+        for stage in self.stages:
+            for suite in stage.suites:
+                if secrets.mask(suite.label) == label:
+                    return stage, suite
+        raise UsageError(f"{self.name} no longer runs {label}")
+
+    @property
+    def explain(self) -> Explain | None:
+        """What to do after a failure."""
+        asked = self.pipeline.explain or self.flags.explain
+        if self.flags.no_explain or not asked:
+            return None
+        if asked is True:
+            return Explain()
+        return replace(asked, good=asked.good or None, good_torch=asked.good_torch or None)
+
+
+def make(
+    config: Config,
+    pipeline: Pipeline,
+    flags: PipelineFlags,
+    out: Path,
+    cause: Trigger | None = None,
+    scratch: Path | None = None,
+) -> Plan:
     """Nothing is started or written. Wrong usage is found even if a rule skips the pipeline."""
-    cause, scratch = trigger.read(Path(config.root), flags.base), new_scratch()
+    cause, scratch = cause or trigger.read(Path(config.root), flags.base), scratch or new_scratch()
     flags = replace(flags, out=str(out), python=flags.python or pipeline.python)
     selection = stages.select(pipeline, flags, cause)
-    values = values_of(config, pipeline, flags, cause, selection.scopes, scratch)
+    values = values_of(config, pipeline, flags, cause, [*selection.scopes], scratch)
     upload = _upload(pipeline, flags, values)
     values["out"] = str(out)
     written = _override(pipeline, flags)
     pipeline = fill(written, values)
+    base = cause.base if cause.base.strip("0") else ""  # A new branch has only zeros before it.
+    pipeline = replace(pipeline, explain=fill(written.explain, {"base": base} | values))
     requires = _requirements(pipeline, flags, values)
     crossed = tuple(stages.cross(config, written, flags, selection, values, requires))
     skipped = "" if flags.force else rules.why_skipped(pipeline, cause)
@@ -147,6 +195,7 @@ def make(config: Config, pipeline: Pipeline, flags: PipelineFlags, out: Path) ->
         upload=upload,
         skipped=skipped or ("" if crossed else "; ".join(selection.notes)),
         notes=selection.notes,
+        told=placeholders.told(cause, written, pick(config, written.all_suites)),
     )
     # All at once, since the first step may print what only the last suite is given.
     secrets.learn_within(config.secrets, [pipeline, flags, plan.env, plan.suites])
@@ -157,7 +206,7 @@ def values_of(
     config: Config,
     pipeline: Pipeline,
     flags: PipelineFlags,
-    cause: trigger.Trigger,
+    cause: Trigger,
     scopes: Sequence[str],
     scratch: Path,
 ) -> dict[str, str]:

@@ -11,14 +11,19 @@ from msgspec.structs import replace
 
 from rigrun.base import console, deadlines, files
 from rigrun.base.deadlines import NEVER, Deadline
+from rigrun.config.explain import Explain
 from rigrun.config.pipelines import Pipeline
-from rigrun.config.schema import Config
+from rigrun.config.schema import Config, Suite
 from rigrun.config.upload import Upload
 from rigrun.containers import container, engine, startup
 from rigrun.devices import leases, status
 from rigrun.devices.inventory import take_stock
+from rigrun.explain import folder
+from rigrun.explain.folder import Recorded
+from rigrun.explain.inquiry import Inquiry
 from rigrun.gate.summary import Report
 from rigrun.model.events import Note, Planned, Skipped
+from rigrun.model.problem import Problem
 from rigrun.pipeline import launching, leasing, submission
 from rigrun.pipeline.describe import ON_THE_HOST, describe
 from rigrun.pipeline.flags import PipelineFlags
@@ -30,6 +35,7 @@ from rigrun.pipeline.uploading import Uploader
 from rigrun.plan.cell import Request, output_root
 from rigrun.process.site import InContainer, Local, Site
 from rigrun.report import github
+from rigrun.results.journal import NAME as JOURNAL
 from rigrun.run import flow, sharded, unreported
 from rigrun.run.flow import Flow
 from rigrun.upload import stores
@@ -37,6 +43,8 @@ from rigrun.upload import stores
 # GitHub kills a job 10 s after it cancels it, and the container must be gone well before that.
 _GRACE_SECONDS = 2.5
 """For the upload and the teardown together."""
+_SHARE_OF_THE_REST, _TO_STOP_SECONDS = 0.8, 3
+"""Of the time to the pipeline's limit, explaining leaves some for its own end and the upload."""
 
 
 def run_pipeline(config: Config, pipeline: Pipeline, flags: PipelineFlags) -> int:
@@ -59,7 +67,7 @@ def run_pipeline(config: Config, pipeline: Pipeline, flags: PipelineFlags) -> in
             return several.end().summary.exit_code
         if several.folder != plan.out:
             plan = make(config, pipeline, flags, several.folder)
-        return _PipelineRun(plan, several).run()
+        return PipelineRun(plan, several).run()
 
 
 def run_unreported(plan: Plan, visit: unreported.Visit) -> int:
@@ -73,7 +81,7 @@ def run_unreported(plan: Plan, visit: unreported.Visit) -> int:
         return _UnreportedRun(plan, several, visit).run()
 
 
-class _PipelineRun:
+class PipelineRun:
     """What a pipeline adds to a flow: a lease, a container and steps before, and more after."""
 
     def __init__(self, plan: Plan, several: Flow) -> None:
@@ -86,6 +94,8 @@ class _PipelineRun:
         """The scratch folder, the lease and the container."""
         self._settings = ExitStack()
         """What set-up has changed on the host."""
+        self._standing: dict[str, Site] = {}
+        """By its name, the stage that was set up last, unless part of that has been undone."""
 
     def run(self) -> int:
         uploader = Uploader(self._plan)
@@ -151,10 +161,56 @@ class _PipelineRun:
                     timeout=pipeline.wait,
                     leased=lease.devices,
                 )
-        for stages in plan.batches():
+        self._test(record, path)
+
+    def _test(self, record: Provenance, path: Path) -> None:
+        for stages in self._plan.batches():
             # What a stage's set-up changes, in the environment or on the host, ends with it.
             with self._journal.blaming(), ExitStack() as undo:
                 self._run_stages(stages, undo, record, path)
+        if (asked := self._plan.explain) and any(part.summary.new for part in self._flow.parts):
+            self._explain(asked)
+
+    def _explain(self, asked: Explain) -> None:
+        """After every suite, so that it takes no time from any. Nothing in it fails the run."""
+        seconds = min(asked.budget, self._flow.limit.left * _SHARE_OF_THE_REST - _TO_STOP_SECONDS)
+        if deadlines.cancelled() or seconds <= 0:
+            self._note("the failures were not explained, because the pipeline had to stop")
+            return
+        try:
+            paths = [Path(part.run.folder, JOURNAL) for part in self._flow.parts]
+            cells = folder.cells(paths)
+            inquiry = Inquiry(cells, asked, Deadline.after(seconds, "the budget of {} ran out"))
+            self._try(list(inquiry.waiting), inquiry)
+            deadlines.check()
+            inquiry.conclude(self._flow.folder)
+        except (Exception, deadlines.OutOfTime) as error:
+            self._note(f"the failures were not explained: {Problem.of(error).text}")
+
+    def _try(self, cells: Sequence[Recorded], inquiry: Inquiry) -> None:
+        """Run trials for these cells, each within its stage's set-up."""
+        places: dict[str, list[tuple[Recorded, Stage, Suite]]] = {n: [] for n in self._standing}
+        for cell in cells:
+            with inquiry.trying([cell]):
+                stage, suite = self._plan.find(cell.run.header.label)
+                places.setdefault(stage.name, []).append((cell, stage, suite))
+        for own in filter(None, places.values()):
+            with inquiry.trying(cell for cell, _, _ in own), ExitStack() as undo:
+                stage = own[0][1]
+                site = self._standing.get(stage.name) or self._set_up(stage, undo)
+                for cell, _, suite in own:
+                    request = self._plan.request(stage, suite, site)
+                    inquiry.explain(cell, request, within=self._plan.scratch)
+
+    def _set_up(self, stage: Stage, undo: ExitStack) -> Site:
+        steps = dataclasses.replace(self._steps)
+        steps.export(stage.env)
+        if stage.setup:
+            self._standing = {}
+            steps.run(stage.setup, undo)
+            if not any(step.sysctl for step in stage.setup):
+                self._standing = {stage.name: steps.site}
+        return steps.site
 
     def _start_container(self, chosen: engine.Engine, lease: leases.Lease) -> InContainer:
         plan, name, spec = self._plan, self._plan.container_name, self._plan.pipeline.container
@@ -179,10 +235,8 @@ class _PipelineRun:
             return
         requests = []
         for stage in stages:
-            steps = dataclasses.replace(self._steps)
-            steps.export(stage.env)
-            steps.run(stage.setup, undo)
-            requests += [self._plan.request(stage, suite, steps.site) for suite in stage.suites]
+            site = self._set_up(stage, undo)
+            requests += [self._plan.request(stage, suite, site) for suite in stage.suites]
         for batch in [requests] if self._plan.overlaps else [[request] for request in requests]:
             with self._journal.blaming():
                 for request, report in zip(batch, self._run_cells(batch), strict=True):
@@ -223,7 +277,7 @@ class _PipelineRun:
                     steps.run([step], self._settings, "teardown")
 
 
-class _UnreportedRun(_PipelineRun):
+class _UnreportedRun(PipelineRun):
     """Its flow lies in the visit's temporary folder, and holds only the pipeline's own problems."""
 
     def __init__(self, plan: Plan, several: Flow, visit: unreported.Visit) -> None:

@@ -26,8 +26,8 @@ from rigrun.plan.cell import escape
 class Selection:
     """The scopes and variants that the flags and the rules have chosen."""
 
-    scopes: tuple[str, ...]
-    """In a pipeline without scopes, these are suites."""
+    scopes: Mapping[str, Part]
+    """Each with its chosen suites. In a pipeline without scopes, each stands for one suite."""
     variants: tuple[str, ...]
     """Starts with "" if there are `plain` suites."""
     plain: tuple[str, ...]
@@ -40,13 +40,18 @@ class Selection:
 class Stage:
     """Suites that share a scope's and a variant's set-up."""
 
-    name: str
+    scope: str
+    variant: str
     setup: tuple[Step, ...]
     env: Mapping[str, str | None]
     suites: tuple[Suite, ...]
     originals: Mapping[str, str]
     """What the configuration calls each suite, by its name here."""
     flags: PipelineFlags
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, (self.scope, self.variant)))
 
 
 def select(pipeline: Pipeline, flags: PipelineFlags, trigger: Trigger) -> Selection:
@@ -63,9 +68,10 @@ def select(pipeline: Pipeline, flags: PipelineFlags, trigger: Trigger) -> Select
 
     parts = pipeline.scopes or {name: Part((name,)) for name in pipeline.suites}
     asked = "all" if flags.ut is None and trigger.event == "schedule" else flags.ut
+    parts, asked = _narrowed(parts, asked)
     if not (names := _named("scope" if pipeline.scopes else "suite", parts, asked)):
         raise UsageError(f"no scope runs by default; choose from {', '.join(parts)} with --ut")
-    scopes = tuple(wanted(names, parts, asked))
+    scopes = {name: parts[name] for name in wanted(names, parts, asked)}
     names = _named("variant", pipeline.variants, flags.variant)
     variants = tuple(wanted(names, pipeline.variants, flags.variant))
     suites = dict.fromkeys(suite for name in scopes for suite in parts[name].suites)
@@ -79,6 +85,18 @@ def select(pipeline: Pipeline, flags: PipelineFlags, trigger: Trigger) -> Select
         plain = ()
     # They go first, because what a variant installs stays.
     return Selection(scopes, ("", *variants) if plain else variants, plain, tuple(notes))
+
+
+def _narrowed(parts: Mapping[str, Part], asked: str | None) -> tuple[dict[str, Part], str | None]:
+    """`SCOPE/SUITE` chooses a scope with only that suite."""
+    names = [name.strip().partition("/") for name in (asked or "").split(",")]
+    whole, narrowed = {name for name, slash, _ in names if not slash}, dict(parts)
+    for name in {name for name, _, _ in names} & parts.keys() - whole:
+        suites = [suite for scope, _, suite in names if scope == name]
+        if foreign := [suite for suite in suites if suite not in parts[name].suites]:
+            raise UsageError(f"--ut {name}: {unknown('suite', foreign[0], parts[name].suites)}")
+        narrowed[name] = replace(parts[name], suites=tuple(suites))
+    return narrowed, asked and ",".join(name for name, _, _ in names)
 
 
 def _named(kind: str, parts: Mapping[str, Part], asked: str | None) -> list[str]:
@@ -100,9 +118,7 @@ def cross(
     requires: Sequence[str],
 ) -> Iterator[Stage]:
     """Each variant of each scope. The pipeline is as written, and `values` fill it."""
-    scopes = {"": Part(selection.scopes)}
-    if pipeline.scopes:
-        scopes = {name: pipeline.scopes[name] for name in selection.scopes}
+    scopes = selection.scopes if pipeline.scopes else {"": Part(tuple(selection.scopes))}
     # A cell fills these words again, and its `{out}` is not the pipeline's.
     literal = {key: escape(value) for key, value in values.items()}
     for_suites = {key: value for key, value in literal.items() if key != "out"}
@@ -140,7 +156,8 @@ def cross(
             if suites:
                 args = (*fill((*scope.args, *variant.args), literal), *flags.args)
                 yield Stage(
-                    name=" ".join(filter(None, (name, label))),
+                    scope=name,
+                    variant=label,
                     setup=fill((*scope.setup, *variant.setup), values),
                     env=variables(fill(env, values)),
                     suites=tuple(suites),

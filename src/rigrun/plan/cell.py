@@ -39,6 +39,17 @@ def escape(value: str) -> str:
 
 
 @dataclass(frozen=True)
+class InPipeline:
+    """The pipeline that a suite runs in."""
+
+    name: str
+    flags: RunFlags
+    """The pipeline's own, without what a scope or a variant adds."""
+    trigger: dict[str, str]
+    """As `Requested` has it."""
+
+
+@dataclass(frozen=True)
 class Request:
     """What was asked for: a suite, the flags, and where it is to run."""
 
@@ -54,6 +65,7 @@ class Request:
     """The id of the flow that holds `parent`."""
     command: tuple[str, ...] = ()
     """How a user runs this suite by itself, if not with `rigrun run NAME`."""
+    pipeline: InPipeline | None = None
 
     def name(self, device: str | None, python: str | None, abi: int | None) -> str:
         parts = (self.suite.name, python, device, None if abi is None else f"abi{abi}")

@@ -14,10 +14,10 @@ from rigrun.base import console, files
 from rigrun.base.errors import UsageError
 from rigrun.config.decode import convert
 from rigrun.config.devices import DeviceKind, device_kinds
-from rigrun.config.flags import RunFlags, about
+from rigrun.config.flags import RunFlags
 from rigrun.config.load import pick
 from rigrun.config.schema import Config, Suite
-from rigrun.config.values import ABIS, PYTHONS, Abi, Positive, PythonVersion, Record, Words
+from rigrun.config.values import ABIS, PYTHONS, Abi, Positive, PythonVersion, Record, Words, about
 from rigrun.plan import axes
 from rigrun.plan.choice import Choice
 

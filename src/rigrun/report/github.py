@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rigrun.base import console, text
@@ -25,9 +25,13 @@ def publish(report: Report, news: Report) -> None:
         return
     for run, case in news.new_failures(markup.MOST_FAILURES):
         console.write(_annotation(run, case))
-    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+    summarise(markup.blocks(report, news))
+
+
+def summarise(blocks: Iterable[str]) -> None:
+    if os.environ.get("GITHUB_ACTIONS") == "true" and (path := os.getenv("GITHUB_STEP_SUMMARY")):
         try:
-            _append(Path(path), list(markup.blocks(report, news)))
+            _append(Path(path), list(blocks))
         except OSError as error:
             console.say(f"note: no step summary: cannot write {path}: {error.strerror}", "yellow")
 

@@ -7,8 +7,9 @@ import base64
 import hashlib
 import html
 import os
+import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -17,8 +18,10 @@ from msgspec.structs import replace
 from rigrun.base import console, files, text
 from rigrun.gate.summary import FINDINGS, Finding, Report, Summary
 from rigrun.model.case import SEVERITY, Case
+from rigrun.model.explanation import Explanation
 from rigrun.model.run import Run
 from rigrun.report import reproduce, terminal
+from rigrun.results import explained
 from rigrun.results.masked_json import encode
 
 NAME = "report.html"
@@ -27,6 +30,10 @@ _PAGE = Path(__file__).with_name("page")
 _SCRIPTS = ("dom.js", "timeline.js", "tests.js", "report.js")
 _TEXT_BUDGET = 8 << 20
 """Characters of traceback and output in all. Later failures keep their first line and their log."""
+_PARTS = re.compile(
+    r'<pre id="plain">(?P<plain>[^<]*?)(?:<span>[^<]*</span>)?\n\nThe whole report needs[^<]*</pre>'
+    r'\s*</main>\s*<script id="data" type="application/json">(?P<data>[^<]*)'
+)
 _OUTCOMES = {outcome: index for index, outcome in enumerate(SEVERITY)}
 
 
@@ -66,20 +73,45 @@ class _Cell(msgspec.Struct):
     rows: list[_Row]
 
 
+class _Data(msgspec.Struct):
+    """All that the page draws."""
+
+    summary: Summary
+    cells: list[_Cell]
+    explained: Sequence[Explanation] = ()
+
+
 def write(report: Report, folder: Path) -> None:
+    """With what explained.json, if the folder has one, says of these runs."""
     summary = report.summary
     cells = _Cells(summary, folder)
-    data = {
+    ids = {id_ for run in report.runs for id_ in (run.header.run, *run.replaces)}
+    data = _Data(
         # The rows carry the findings, which would otherwise name every failed test twice.
-        "summary": replace(
-            summary, **{kind: [] for kind in FINDINGS}, skipped_everywhere=[], rates=[]
-        ),
-        "cells": [cells.describe(run) for run in report.runs],
-    }
+        replace(summary, **{kind: [] for kind in FINDINGS}, skipped_everywhere=[]),
+        [cells.describe(run) for run in report.runs],
+        [each for each in explained.read(folder) if each.run in ids],
+    )
+    _write(data, _as_text("\n".join(_plain_lines(summary))), folder)
+
+
+def explain(folder: Path, explanations: Sequence[Explanation]) -> None:
+    """Draw the folder's page again, if it has one, from its own data and these explanations."""
+    try:
+        parts = _PARTS.search((folder / NAME).read_text(encoding="utf-8"))
+        data = msgspec.json.decode(parts["data"], type=_Data) if parts else None
+    except (OSError, ValueError):
+        return
+    if parts and data and (explanations or data.explained):
+        _write(replace(data, explained=explanations), parts["plain"], folder)
+
+
+def _write(data: _Data, plain: str, folder: Path) -> None:
     script = "\n".join(map(_source, _SCRIPTS))
     page = string.Template(_source("page.html")).substitute(
-        title=_as_text(f"{summary.verdict.upper()} {summary.name}"),
-        plain=_as_text("\n".join(_plain_lines(summary))),
+        title=_as_text(f"{data.summary.verdict.upper()} {data.summary.name}"),
+        plain=plain,
+        causes=_as_text("".join(f"\n{terminal.cause_line(each)}" for each in data.explained)),
         style=_source("report.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -139,7 +171,8 @@ class _Cells:
             _Place(worker, devices, [self._link(run, log) for log in logs])
             for worker, devices, logs in places
         ]
-        return _Cell(reproduce.around(run.header), located, rows)
+        command = reproduce.around(run.header, apart=reproduce.is_in_the_way(run))
+        return _Cell(command, located, rows)
 
     def _link(self, run: Run, log: str) -> str:
         """Relative, so that it still leads to the log once the folder is uploaded or moved."""

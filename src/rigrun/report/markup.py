@@ -1,10 +1,11 @@
 """A report in brief, for a CI service that shows Markdown. What a test says stays text."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rigrun.base import console, text
 from rigrun.gate.summary import FINDINGS, Report
+from rigrun.model.explanation import Explanation
 from rigrun.report import reproduce, terminal
 
 MOST_FAILURES = 10
@@ -31,7 +32,7 @@ def blocks(report: Report, news: Report) -> Iterator[str]:
     for run, case in failures:
         title = f"{_code(case.id)}: {_code(text.first_line(case.message) or case.outcome)}"
         title += "".join(f" &middot; {_code(mark)}" for mark in case.history)
-        parts = (case.detail or case.message, case.output, reproduce.command(run.header, case))
+        parts = (case.detail or case.message, case.output, reproduce.command(run, case))
         body = "".join(_pre(text.clip(part, 4000)) for part in parts if part.strip())
         yield f"<details><summary>{title}</summary>{body}</details>"
     kinds = FINDINGS if len(news.summary.new) > len(failures) else FINDINGS[1:]
@@ -39,6 +40,15 @@ def blocks(report: Report, news: Report) -> Iterator[str]:
     lines += [f"note: {note}" for note in news.summary.notes]
     if lines:
         yield _pre("\n".join(lines))
+
+
+def explanation_blocks(explanations: Sequence[Explanation]) -> Iterator[str]:
+    yield f"<h3>&#128269; {_code(terminal.causes_line(explanations))}</h3>"
+    for each in explanations:
+        title = f"{_code(text.clip(terminal.cause_line(each), 1000))} in {_code(each.cell)}"
+        parts = (each.message, "\n".join(terminal.evidence_lines(each)), each.command)
+        body = "".join(_pre(text.clip(part, 4000)) for part in parts if part.strip())
+        yield f"<details><summary>{title}</summary>{body}</details>"
 
 
 def _as_text(words: str) -> str:

@@ -1,27 +1,54 @@
 """The shell command that runs one test again, as its cell ran it."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 
+from rigrun.config.flags import RunFlags
 from rigrun.model.case import Case
 from rigrun.model.events import Header
+from rigrun.model.run import Run
+from rigrun.plan.cell import output_root
 
 
-def command(header: Header, case: Case) -> str:
+def command(run: Run, case: Case) -> str:
     """Empty for another tool's report, which does not say how it was made."""
-    before, after = around(header)
-    return before and before + selector(header, case) + after
+    before, after = around(run.header, apart=is_in_the_way(run))
+    return before and before + selector(run.header, case) + after
 
 
-def around(header: Header, env: Mapping[str, str] | None = None) -> tuple[str, str]:
-    """The cell's command, cut where a `selector` goes: ahead of the runner's own arguments."""
+def is_in_the_way(run: Run) -> bool:
+    """Whether the cell's command would write over this run, unless it were given `--out`."""
+    defaults = output_root(RunFlags()), Path(run.header.cwd, "test-reports")
+    return any(map(Path(run.folder).absolute().is_relative_to, defaults))
+
+
+def around(header: Header, env: Mapping[str, str] | None = None, *, apart: bool) -> tuple[str, str]:
+    """The cell's command, cut where a `selector` goes: ahead of the runner's own arguments.
+
+    With `apart`, its reports go to a new temporary folder.
+    """
     words = header.command
     if not words:
         return "", ""
-    cut = words.index("--") if "--" in words else len(words)
+    cut = _end_of_flags(words)
     after = f" {shlex.join(words[cut:])}" if words[cut:] else ""
     variables = "".join(f"{name}={shlex.quote(value)} " for name, value in (env or {}).items())
-    return f"cd {shlex.quote(header.cwd)} && {variables}{shlex.join(words[:cut])}", after
+    before = f"cd {shlex.quote(header.cwd)} && {variables}{shlex.join(words[:cut])}"
+    if apart:  # The nodes of a cluster do not share /tmp.
+        before += f' --out="$(mktemp -d{" -p ." if "--slurm" in words[:cut] else ""})"'
+    return before, after
+
+
+def without(words: Sequence[str], flags: Collection[str]) -> tuple[str, ...]:
+    """A header's command, less these flags and their values. None may be given twice."""
+    cut = _end_of_flags(words)
+    pairs = zip(("", *words), words[:cut], strict=False)
+    return (*(word for last, word in pairs if not {last, word} & {*flags}), *words[cut:])
+
+
+def _end_of_flags(words: Sequence[str]) -> int:
+    return words.index("--") if "--" in words else len(words)
 
 
 def selector(header: Header, case: Case) -> str:

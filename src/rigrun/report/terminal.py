@@ -1,11 +1,13 @@
 """The last screen: what failed, and the verdict."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rigrun.base import console, text
 from rigrun.base.rates import Rate
 from rigrun.gate.summary import FINDINGS, Finding, Report, Summary
+from rigrun.model.explanation import Explanation
 from rigrun.model.problem import Problem
 from rigrun.report import reproduce
 
@@ -26,8 +28,39 @@ def show_failures(report: Report) -> None:
             console.say(f"  history: {mark}", "yellow")
         for log in case.logs:
             console.say(f"  log: {Path(run.folder, log)}")
-        if command := reproduce.command(run.header, case):
+        if command := reproduce.command(run, case):
             console.say(f"  reproduce: {command}")
+
+
+def show_explanations(explanations: Sequence[Explanation]) -> None:
+    several = len({each.cell for each in explanations}) > 1
+    for each in explanations:
+        where = f" (in {each.cell})" if several else ""
+        console.say(f"\n{cause_line(each)}{where}", "yellow" if each.cause == "unknown" else "bold")
+        console.quote(each.message)
+        for line in evidence_lines(each):
+            console.say(f"  {line}")
+        if each.command:
+            console.say(f"  reproduce: {each.command}")
+
+
+def cause_line(found: Explanation) -> str:
+    culprit = f", culprit {found.culprit}" if found.culprit else ""
+    return f"{found.test}: {found.cause}{culprit}"
+
+
+def evidence_lines(found: Explanation) -> Iterator[str]:
+    yield from found.evidence
+    if found.alike:
+        yield f"Failed in the same way, and not tried: {text.sample(found.alike, 3)}."
+
+
+def causes_line(explanations: Sequence[Explanation]) -> str:
+    counted = Counter(each.cause for each in explanations).most_common()
+    failures = sum(1 + len(each.alike) for each in explanations)
+    causes = ", ".join(f"{count} {cause}" for cause, count in counted)
+    grouped = f", tried as {len(explanations):,}" if failures > len(explanations) else ""
+    return f"EXPLAINED {text.plural(failures, 'failure')}{grouped}: {causes}"
 
 
 def show_skipped_everywhere(summary: Summary) -> None:

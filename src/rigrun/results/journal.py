@@ -19,7 +19,7 @@ from rigrun.model.case import Case
 from rigrun.model.events import Began, Ended, Event, Header, Note, Wrote
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
-from rigrun.results import format1
+from rigrun.results import explained, format1
 from rigrun.results.assembly import Assembly
 from rigrun.results.masked_json import encode
 
@@ -69,6 +69,7 @@ class Journal:
             stale = _written(self._path)
             # On a folder that cannot be written, this first removal fails, and the rest stays.
             remove_reports(folder, ours=stale is not None)
+            _remove_explanations(folder)
             with files.replacing(self._path) as file:
                 file.writelines(encode(event).decode() + "\n" for event in (header, *kept))
             for event in kept:
@@ -200,10 +201,19 @@ def remove_reports(folder: Path, *, ours: bool = False) -> None:
             (folder / name).unlink(missing_ok=True)
 
 
+def _remove_explanations(folder: Path) -> None:
+    """Those of the run in `folder` may lie in the folder above, with those of other cells."""
+    explained.remove(folder)
+    if header := header_of(folder / NAME):
+        with suppress(MachineError):
+            explained.forget(folder.parent, header.run)
+
+
 def remove_run(folder: Path) -> None:
     """Remove all that rigrun wrote in a folder: reports, logs and the journal."""
     written = _written(folder / NAME)
     remove_reports(folder, ours=written is not None)
+    _remove_explanations(folder)
     with files.writing(folder):
         for path in () if written is None else (*written, folder / NAME):
             path.unlink(missing_ok=True)

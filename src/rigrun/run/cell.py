@@ -19,14 +19,12 @@ from rigrun.gate.summary import Report
 from rigrun.model.events import Event, Header, Note, Selected
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
-from rigrun.plan import axes
 from rigrun.plan import cell as planning
 from rigrun.plan.cell import Cell, Request
-from rigrun.process.site import Local
 from rigrun.report import ending, progress
 from rigrun.results import history
 from rigrun.results.history import History
-from rigrun.run import compiling, nodes, output, resume
+from rigrun.run import again, compiling, nodes, output, resume
 from rigrun.run.output import Output
 from rigrun.run.resume import Earlier
 from rigrun.schedule.jobs import needs_of
@@ -68,6 +66,8 @@ def run_cell(request: Request, afterwards: ExitStack, pool: Pool | None = None) 
                     journal.write(Selected(junit=requested))
                 with files.writing(Path(requested)):  # An earlier run's could be taken for ours.
                     Path(requested).unlink(missing_ok=True)
+        with journal.blaming():
+            journal.write(again.requested(request))
         if failure:
             journal.blame(failure)
         if earlier and earlier.seconds is not None:
@@ -164,35 +164,5 @@ def header_of(request: Request, cell: Cell | None) -> Header:
         interpreter=cell.interpreter.path,
         torch=cell.interpreter.torch,
         abi=cell.interpreter.abi if cell.abi is None else cell.abi,
-        command=_command(request, cell),
+        command=again.command(request, cell),
     )
-
-
-def _command(request: Request, cell: Cell) -> tuple[str, ...]:
-    """The flags that decide what a test sees, and none that only select or report."""
-    flags = request.flags
-    words = [*(request.command or ("rigrun", "run", cell.suite.name)), "--device", cell.device]
-    if _needs_installing(cell):
-        words += ["--python", cell.interpreter.minor]
-        words += ["--torch", flags.torch] if flags.torch else []
-    elif isinstance(request.site, Local):
-        words += ["--interpreter", cell.interpreter.path]
-    words += [word for value in axes.spell(cell.suite, flags) for word in ("--axis", value)]
-    for name in ("device_count", "ranks", "abi", "fork", "timeout", "silence"):
-        if (value := getattr(flags, name)) is not None:
-            words += [f"--{name.replace('_', '-')}", str(value)]
-    if cell.suite.nodes > 1:
-        words += ["--slurm", "--nodes", str(cell.suite.nodes)]
-    if flags.share_devices:
-        words.append("--share-devices")
-    return (*words, *(("--", *flags.args) if flags.args else ()))
-
-
-def _needs_installing(cell: Cell) -> bool:
-    """Whether `--interpreter` would be refused for this combination of the suite's matrix."""
-    if not cell.suite.axes:
-        return False
-    from rigrun.envs import fit
-
-    outside_the_matrix = bool(cell.flags.torch and cell.suite.torch_axis)
-    return outside_the_matrix or any(fit.misfits(cell.suite, cell.interpreter, managed=False))

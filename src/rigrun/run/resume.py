@@ -57,7 +57,7 @@ def origin_of(cell: Cell) -> Origin:
     if suite.repeat > 1:  # The digests of released versions lack it.
         shape += (suite.repeat,)
     return Origin(
-        revision=_revision(Path(suite.cwd) if not suite.bundled else Path.cwd()),
+        revision=revision(Path(suite.cwd) if not suite.bundled else Path.cwd()),
         environment=_digest(software, cell.device, devices, suite.env),
         request=_digest(runner, shape, _choice(cell.flags), cell.env.get("PYTEST_ADDOPTS")),
     )
@@ -65,7 +65,7 @@ def origin_of(cell: Cell) -> Origin:
 
 def origin_of_flow(name: str, flags: RunFlags, setting: object) -> Origin:
     """`setting` is whatever else its suites depend on."""
-    return Origin(_revision(Path.cwd()), _digest(setting), _digest(name, _choice(flags)))
+    return Origin(revision(Path.cwd()), _digest(setting), _digest(name, _choice(flags)))
 
 
 def _choice(flags: RunFlags) -> object:
@@ -79,8 +79,8 @@ def _digest(*facts: object) -> str:
     return hashlib.sha256(words.encode(errors="replace")).hexdigest()[:16]
 
 
-def _revision(folder: Path) -> str:
-    """Empty outside a git checkout."""
+def revision(folder: Path) -> str:
+    """A digest of the commit and the uncommitted changes. Empty outside a git checkout."""
     above = folder.absolute()
     if not (shutil.which("git") and any((f / ".git").exists() for f in (above, *above.parents))):
         return ""

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 from rigrun.config.containers import EngineName
 from rigrun.config.decode import INTERNAL
 from rigrun.config.devices import DEVICE_CHOICES, DeviceKind
-from rigrun.config.flags import about
 from rigrun.config.load import load
 from rigrun.config.pipelines import Pipeline
-from rigrun.config.values import DeviceCount, Duration, Record
+from rigrun.config.values import DeviceCount, Duration, Record, about
 from rigrun.tasks.define import task
 
 _Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]

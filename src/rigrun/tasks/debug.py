@@ -12,12 +12,12 @@ import msgspec
 from msgspec.structs import replace
 
 from rigrun.base.errors import UsageError
-from rigrun.config.flags import RunFlags, about, options
+from rigrun.config.flags import RunFlags, options
 from rigrun.config.load import pick
-from rigrun.config.schema import Config
+from rigrun.config.schema import Config, Suite
+from rigrun.config.values import about
 from rigrun.pipeline.flags import flags_of
 from rigrun.tasks.define import AnyTask, task
-from rigrun.tasks.running import plain_suite
 
 _PIPELINE = "Run in this pipeline's container and env, after its set-up. Its flags then apply too."
 _OWN_FLAGS: list[tuple[str, Any, None]] = [
@@ -38,7 +38,7 @@ def task_for(config: Config) -> AnyTask:
         """Run tests in the foreground, with pdb: rigrun debug [SUITE] [FLAGS] [-- RUNNER_ARGS]."""
         if flags.slurm:
             raise UsageError("rigrun debug runs on this machine alone; leave out --slurm")
-        suite = pick(config, [flags.suite_name])[0] if flags.suite_name else plain_suite()
+        suite = pick(config, [flags.suite_name])[0] if flags.suite_name else Suite.plain()
         flags = replace(flags, in_foreground=True)
         if flags.pipeline is None:
             from rigrun.run.suites import run_suites

@@ -5,8 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from rigrun.config.devices import DEVICE_CHOICES, DeviceKind
-from rigrun.config.flags import about
-from rigrun.config.values import Duration, Positive, Record
+from rigrun.config.values import Duration, Positive, Record, about
 from rigrun.tasks.define import task
 
 

@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from rigrun.config.flags import about
 from rigrun.config.load import load
-from rigrun.config.values import Record
+from rigrun.config.values import Record, about
 from rigrun.tasks.define import task
 
 

@@ -5,9 +5,8 @@ from typing import Annotated
 
 from rigrun.base import console
 from rigrun.base.errors import UsageError
-from rigrun.config.flags import about
 from rigrun.config.upload import Upload
-from rigrun.config.values import Duration, Record
+from rigrun.config.values import Duration, Record, about
 from rigrun.tasks.define import task
 
 

@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from rigrun.config.devices import DeviceKind
-from rigrun.config.flags import about
 from rigrun.config.load import load
-from rigrun.config.values import Record
+from rigrun.config.values import Record, about
 from rigrun.tasks.define import task
 
 

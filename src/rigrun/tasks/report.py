@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from rigrun.config.devices import DeviceKind
-from rigrun.config.flags import about
-from rigrun.config.values import Abi, Count, PythonVersion, Record
+from rigrun.config.values import Abi, Count, PythonVersion, Record, about
 from rigrun.tasks.define import task
 
 

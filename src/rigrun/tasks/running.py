@@ -1,25 +1,21 @@
 """`rigrun pytest` and `rigrun run`."""
 
-from pathlib import Path
 from typing import Annotated
 
-from rigrun.config.flags import RunFlags, about
+from rigrun.config.flags import RunFlags
 from rigrun.config.load import load, pick
 from rigrun.config.schema import Suite
+from rigrun.config.values import about
 from rigrun.tasks.define import task
 
 
 @task(RunFlags)
 def pytest(flags: RunFlags) -> int:
     """Run pytest tests, with no configuration: rigrun pytest [FLAGS] -- PYTEST_ARGS."""
+    from rigrun.run.again import PLAIN
     from rigrun.run.suites import run_suites
 
-    return run_suites(load(), [plain_suite()], flags, command=("rigrun", "pytest"))
-
-
-def plain_suite() -> Suite:
-    """What plain pytest would run here."""
-    return Suite(name="pytest", pytest=(), cwd=str(Path.cwd()))
+    return run_suites(load(), [Suite.plain()], flags, command=PLAIN)
 
 
 class SuiteFlags(RunFlags, frozen=True):

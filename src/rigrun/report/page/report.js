@@ -137,6 +137,7 @@ function main() {
   const { summary } = data;
   const cells = data.cells.map((cell, index) => ({ ...summary.cells[index], ...cell }));
   const tests = readTests(cells);
+  attachCauses(tests, data.explained);
   const list = browser(tests, cells);
   const sections = [
     ...findings(tests, cells),

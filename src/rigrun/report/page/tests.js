@@ -18,6 +18,30 @@ function readTests(cells) {
   );
 }
 
+/** Give each failed test its explanation, or that of the failure which was tried in its place. */
+function attachCauses(tests, explained) {
+  const causes = new Map();
+  for (const found of explained) {
+    for (const id of [found.test, ...found.alike]) causes.set(`${found.cell}\n${id}`, found);
+  }
+  for (const test of causes.size ? tests : []) {
+    if (test.story.finding) test.explained = causes.get(`${test.cell.header.cell}\n${test.id}`);
+  }
+}
+
+const causeOf = ({ cause, culprit }) => (culprit ? `${cause}: ${culprit}` : cause);
+
+function explanation(id, found) {
+  const standIn = found.test !== id && `This test was not tried. It failed in the same way as ${found.test}, which was.`;
+  return el(
+    "div.explanation",
+    {},
+    el("p.name", {}, el("b", {}, causeOf(found))),
+    el("ul", {}, [standIn, ...found.evidence].map((sentence) => sentence && el("li", {}, sentence))),
+    found.command && copyable(found.command),
+  );
+}
+
 /** One word for a test. The gate's finding says more than the outcome does. */
 function status({ outcome, story }) {
   return story.finding && story.finding !== "new" ? story.finding : outcome;
@@ -25,11 +49,12 @@ function status({ outcome, story }) {
 
 function card(test, withCell, open = false) {
   const marks = test.story.history && el("span.why", {}, test.story.history.join(" · "));
+  const cause = test.explained && el("span.why.cause", {}, `Cause: ${causeOf(test.explained)}`);
   const summary = el(
     "summary",
     {},
     badge(status(test)),
-    el("span.what", {}, el("span.name", {}, test.id), el("span.why", {}, test.story.message), marks),
+    el("span.what", {}, el("span.name", {}, test.id), el("span.why", {}, test.story.message), marks, cause),
     withCell && el("span.quiet", {}, test.cell.header.cell),
     el("span.quiet.time", {}, duration(test.seconds)),
   );
@@ -42,7 +67,7 @@ function card(test, withCell, open = false) {
   return node;
 }
 
-function story({ cell, place, story }) {
+function story({ id, cell, place, story, explained }) {
   const block = (title, content) => content && [el("h3", {}, title), content];
   const facts = [
     cell.header.cell,
@@ -57,6 +82,7 @@ function story({ cell, place, story }) {
     "div.story",
     {},
     el("p.quiet", {}, facts.filter(Boolean).join(" · "), place.logs.map(logLink), link(story.link)),
+    block("Cause", explained && explanation(id, explained)),
     block("Traceback", story.detail && traceback(story.detail)),
     block("Output", story.output && el("pre.output", {}, story.output)),
     story.cut && el("p.quiet", {}, "Too many tests failed for this page to hold every traceback. This one is in junit.xml."),
@@ -126,7 +152,7 @@ function browser(tests, cells) {
     const terms = words.value.toLowerCase().split(/\s+/).filter(Boolean);
     const [cell, word] = [cells[where.value], wanted.value];
     const matches = (test) => {
-      test.text ??= `${test.id} ${test.story.message || ""}`.toLowerCase();
+      test.text ??= `${test.id} ${test.story.message || ""} ${test.explained ? causeOf(test.explained) : ""}`.toLowerCase();
       return terms.every((term) => test.text.includes(term));
     };
     if (order.value) slowestFirst ??= [...tests].sort((a, b) => b.seconds - a.seconds);

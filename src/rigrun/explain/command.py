@@ -1,0 +1,77 @@
+"""`rigrun explain OUT`, from the folder to explained.json."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from rigrun.base import console, deadlines, text
+from rigrun.base.deadlines import Deadline
+from rigrun.base.errors import UsageError
+from rigrun.config.explain import Explain
+from rigrun.config.schema import Config
+from rigrun.explain import failures, folder, requests
+from rigrun.explain.folder import Recorded
+from rigrun.explain.inquiry import Inquiry
+from rigrun.results import journal
+
+InPipeline = Callable[[Config, Sequence[Recorded], Inquiry], None]
+"""Sets up the pipeline that ran these cells, and hands their requests to the inquiry."""
+
+
+def run(out: Path, asked: Explain, in_pipeline: InPipeline) -> None:
+    limit = Deadline.after(asked.budget, "the budget of {} ran out")
+    out = out.resolve()
+    paths = folder.journals(out)
+    if not os.access(out, os.W_OK):
+        raise UsageError(f"explained.json cannot be written in {out}; explain a copy of it")
+    with _claimed({out, *(path.parent for path in paths)}), deadlines.uninterrupted():
+        cells = folder.cells(paths)
+        _check(asked.only, cells)
+        inquiry = Inquiry(cells, asked, limit)
+        for group in _in_groups(inquiry.waiting):
+            with inquiry.trying(group), requests.working_in(requests.place_of(group[0])) as config:
+                deadlines.check()
+                if group[0].requested.pipeline:
+                    in_pipeline(config, group, inquiry)
+                else:
+                    inquiry.explain(group[0], requests.rebuilt(group[0], config))
+        deadlines.check()
+        for problem in dict.fromkeys(p.text for cell in cells for p in cell.run.problems):
+            console.say(f"note: not a test's failure, so not explained: {text.first_line(problem)}")
+        with deadlines.cleaning_up():
+            inquiry.conclude(out)
+
+
+@contextmanager
+def _claimed(folders: set[Path]) -> Iterator[None]:
+    """No run may write to them meanwhile, but for the pipeline of which this is a step."""
+    with ExitStack() as stack:
+        for each in sorted(each for each in folders if not folder.is_our_pipelines(each)):
+            try:
+                stack.enter_context(journal.claimed(each))
+            except journal.FolderBusy:
+                raise UsageError(
+                    f"a run, or another explain, is still going in {each}; wait for its end"
+                ) from None
+        yield
+
+
+def _check(only: Sequence[str], cells: Sequence[Recorded]) -> None:
+    for name in only:
+        if not any(failures.chosen(cell.run, [name]) for cell in cells):
+            failed = [case.id for cell in cells for case in failures.chosen(cell.run, ())]
+            others = f"these did: {text.sample([*dict.fromkeys(failed)], 5)}"
+            raise UsageError(
+                f"--only: {name!r} did not fail in this run; {others if failed else 'no test did'}"
+            )
+
+
+def _in_groups(cells: Sequence[Recorded]) -> list[list[Recorded]]:
+    """The cells of one pipeline share a container and a set-up."""
+    groups: dict[object, list[Recorded]] = {}
+    for cell in cells:
+        asked = cell.requested
+        key = (asked.pipeline, asked.flags, cell.run.header.cwd) if asked.pipeline else cell
+        groups.setdefault(key, []).append(cell)
+    return list(groups.values())

@@ -1,0 +1,101 @@
+"""Find the cells of an output folder, and read what their journals say of how they ran."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from rigrun.base.errors import UsageError
+from rigrun.model.events import Described, Event, Header, Origin, Requested
+from rigrun.model.run import Run
+from rigrun.results import journal
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    """One cell's run, or one shard's."""
+
+    run: Run
+    flow: Header | None
+    """Of the flow that it was part of, if that is still there."""
+
+    @cached_property
+    def _events(self) -> list[Event | None]:
+        events = journal.events(Path(self.run.folder, journal.NAME))
+        return [event for event in events if isinstance(event, Requested | Origin | Described)]
+
+    @property
+    def revision(self) -> str:
+        return next((event.revision for event in self._events if isinstance(event, Origin)), "")
+
+    @property
+    def added_args(self) -> tuple[str, ...]:
+        """What the runner asked to be given next time, such as a seed."""
+        return tuple(
+            w for event in self._events if isinstance(event, Described) for w in event.args
+        )
+
+    @cached_property
+    def requested(self) -> Requested:
+        recorded = [event for event in self._events if isinstance(event, Requested)]
+        return recorded[-1] if recorded else self._presumed()
+
+    def _presumed(self) -> Requested:
+        """An earlier rigrun kept only the command, and of a pipeline only the name."""
+        header = journal.header_of(Path(self.run.folder, journal.NAME)) or self.run.header
+        plain = header.command[1:2] == ("pytest",)
+        words = header.command[2 if plain else 3 :]
+        cut = words.index("--") if "--" in words else len(words)
+        flags = [word for word in words[:cut] if word != "--slurm"]
+        if self.flow and self.flow.cell.startswith("ci."):
+            # The pipeline adds its scope's arguments again, and may make the interpreter.
+            pipeline = self.flow.cell.removeprefix("ci.")
+            return Requested(("--ut=all", "--variant=all"), header.suite, pipeline=pipeline)
+        return Requested((*flags, *words[cut:]), "" if plain else header.suite)
+
+
+def journals(out: Path) -> list[Path]:
+    """Those at or below `out`, from the top down."""
+    if not out.is_dir():
+        why = "is not a folder" if out.exists() else "does not exist"
+        raise UsageError(f"{out} {why}; name the folder that a run has written its reports to")
+    found = sorted(out.rglob(journal.NAME), key=lambda path: (len(path.parts), path))
+    if not found:
+        raise UsageError(
+            f"{out} has no {journal.NAME}; name the folder that a run of rigrun has written"
+        )
+    return found
+
+
+def cells(paths: Sequence[Path]) -> list[Recorded]:
+    """Each run once. Left out are cells that an earlier command left in a flow's folder."""
+    runs: dict[Path, Run] = {}
+    for path in paths:
+        above = [runs[folder] for folder in path.parent.parents if folder in runs]
+        # Within a cell's folder, a journal is that of a rigrun which a test has started.
+        if all(run.header.root for run in above):
+            run = journal.read(path)
+            if not (above and _is_stale(run, above[0])):
+                runs[path.parent] = run
+    once = {run.header.run: run for run in runs.values() if not run.header.root}
+    return [Recorded(run, _flow_of(run)) for run in once.values()]
+
+
+def _is_stale(run: Run, flow: Run) -> bool:
+    named = run.header.run in (*flow.parts, *flow.replaces) or run.header.flow == flow.header.run
+    return not named and run.header.started < flow.header.started
+
+
+def _flow_of(run: Run) -> Header | None:
+    above = journal.header_of(Path(run.folder).parent / journal.NAME)
+    if not (above and above.started <= run.header.started):
+        return None
+    # In format 1, a cell does not name its flow.
+    return above if above.run == run.header.flow or above.format == 1 else None
+
+
+def is_our_pipelines(folder: Path) -> bool:
+    """Whether this process is a step of the pipeline that writes to `folder`."""
+    reports = os.environ.get("RIGRUN_REPORTS")
+    return bool(reports and Path(reports).resolve() == folder)

@@ -1,0 +1,152 @@
+"""Explain the failures of several cells within one budget, and tell what was found."""
+
+import dataclasses
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rigrun.base import console, deadlines, text
+from rigrun.base.deadlines import Deadline
+from rigrun.base.errors import RigrunError
+from rigrun.config.explain import Explain
+from rigrun.explain import failures, forks, investigation, requests, scratch
+from rigrun.explain.failures import Failure
+from rigrun.explain.folder import Recorded
+from rigrun.model import likeness
+from rigrun.model.explanation import Explanation
+from rigrun.plan.cell import Request
+from rigrun.report import buildkite, github, html, markup, terminal
+from rigrun.results import explained
+
+
+class Inquiry:
+    """Whoever can make a cell's request hands it to `explain`. `conclude` comes last.
+
+    A failure that is in many cells has a whole share of the time in the first. All the other
+    cells divide one more share, and go last.
+    """
+
+    def __init__(self, cells: Sequence[Recorded], asked: Explain, limit: Deadline) -> None:
+        self.limit = limit
+        self._all, self._asked, self._began = cells, asked, time.monotonic()
+        self._failures = _failures_of(cells, asked.only)
+        self._shares = _shares(self._failures)
+        self.waiting = sorted(self._failures, key=lambda cell: self._shares[cell] < 1)
+        """The cells with failures that have not had their turn, in the order to take them in."""
+        self._found: dict[Recorded, list[Explanation]] = {}
+        self._said: set[str] = set()
+
+    def explain(self, cell: Recorded, request: Request, within: Path | None = None) -> None:
+        """Trials write to a new folder `within` one that their container sees, if they have one."""
+        share = self._shares[cell] / sum(self._shares[each] for each in self.waiting)
+        limit = Deadline(time.monotonic() + self.limit.left * share, self.limit.why)
+        with self.trying([cell]), scratch.folder(within) as parent:
+            header = requests.header_here(cell, request)
+            own = [dataclasses.replace(each, header=header) for each in self._failures[cell]]
+            count, seconds = text.plural(len(own), "failure"), text.duration(limit.left)
+            console.say(f"{header.cell}: explaining {count}, in at most {seconds}", "bold")
+            for difference in requests.differences(cell, request):
+                self._note(difference)
+            with deadlines.within(limit):
+                request = requests.for_trials(request, cell, parent)
+                self._settle(cell, investigation.explain(request, own, self._asked))
+
+    @contextmanager
+    def trying(self, cells: Iterable[Recorded]) -> Iterator[None]:
+        """What stops this block is all that can be said of those of the cells that still wait."""
+        cells = list(cells)
+        try:
+            with deadlines.within(self.limit):
+                yield
+        except deadlines.OutOfTime:
+            self._give_up(cells, forks.OUT_OF_TIME)
+        except RigrunError as error:
+            self._give_up(cells, f"A trial could not be made: {text.first_line(str(error), 500)}")
+
+    def _give_up(self, cells: Sequence[Recorded], why: str) -> None:
+        for cell in (cell for cell in cells if cell in self.waiting):
+            self._settle(
+                cell, [replace(f.unexplained, evidence=(why,)) for f in self._failures[cell]]
+            )
+
+    def _settle(self, cell: Recorded, found: list[Explanation]) -> None:
+        self._found[cell] = found
+        self.waiting.remove(cell)
+
+    def _note(self, note: str) -> None:
+        if note not in self._said:
+            self._said.add(note)
+            console.say(f"note: {note}", "yellow")
+
+    def conclude(self, out: Path) -> None:
+        """Write explained.json and the pages, and show what is new."""
+        self._give_up(list(self.waiting), forks.OUT_OF_TIME)
+        new = [each for cell in self._all for each in self._found.get(cell, ())]
+        runs = {cell.run.header.run for cell in self._all}
+        earlier = [each for each in explained.read(out) if self._asked.only and each.run in runs]
+        everything = merged(earlier, new)
+        explained.write(everything, out)
+        html.explain(out, everything)
+        for cell in (cell for cell in self._failures if Path(cell.run.folder) != out):
+            own = [each for each in everything if each.run == cell.run.header.run]
+            html.explain(Path(cell.run.folder), own)
+        if not new:
+            console.say(f"{out}: no test has newly failed, so there is nothing to explain")
+            return
+        terminal.show_explanations(new)
+        github.summarise(markup.explanation_blocks(new))
+        shards = [cell.run.header.shard for cell in self._all][:1]
+        buildkite.annotate(markup.explanation_blocks(new), "info", "explain", out.name, shards)
+        took = text.duration(time.monotonic() - self._began)
+        console.say(f"\nexplanations: {out / explained.NAME}")
+        console.say(f"{terminal.causes_line(new)} in {took}", "bold")
+
+
+def merged(earlier: Sequence[Explanation], new: Sequence[Explanation]) -> list[Explanation]:
+    """Each test is named once. One that is tried again still stands for those that it did."""
+    covered = {(each.run, test) for each in new for test in (each.test, *each.alike)}
+    fresh = {(each.run, each.test): each for each in new}
+    result = []
+    for old in earlier:
+        alike = tuple(test for test in old.alike if (old.run, test) not in covered)
+        if again := fresh.pop((old.run, old.test), None):
+            result.append(replace(again, alike=(*again.alike, *alike)))
+        elif (old.run, old.test) in covered:  # It keeps the cause that its own trials showed.
+            result.append(replace(old, alike=alike))
+            for key, each in fresh.items():
+                if each.run == old.run:
+                    fresh[key] = replace(each, alike=tuple(t for t in each.alike if t != old.test))
+        else:
+            result.append(replace(old, alike=alike))
+    return [*result, *fresh.values()]
+
+
+def _failures_of(cells: Sequence[Recorded], only: Sequence[str]) -> dict[Recorded, list[Failure]]:
+    """Every shard has a case for a file that could not be collected. One of them is tried."""
+    found: dict[Recorded, list[Failure]] = {}
+    seen: set[tuple[str, str]] = set()
+    for cell in (cell for cell in cells if failures.chosen(cell.run, only)):
+        header = cell.run.header
+        whole = header.cell if header.shard else header.run
+        own = [each for each in failures.of(cell.run, only) if (whole, each.case.id) not in seen]
+        seen.update((whole, each.case.id) for each in own)
+        if own:
+            found[cell] = own
+    return found
+
+
+def _shares(cells: dict[Recorded, list[Failure]]) -> dict[Recorded, float]:
+    keys = {
+        cell: [(each.case.id, likeness.signature(each.case)) for each in own]
+        for cell, own in cells.items()
+    }
+    times = Counter(key for own in keys.values() for key in own)
+    shares, seen = {}, set()
+    for cell, own in keys.items():
+        shares[cell] = sum(1 / times[key] if key in seen else 1 for key in own)
+        seen.update(own)
+    return shares

@@ -1,0 +1,99 @@
+"""`rigrun explain` for a pipeline's cells: set the pipeline up again, and run trials in it."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rigrun.base import console, deadlines
+from rigrun.base.deadlines import Deadline
+from rigrun.base.errors import MachineError, UsageError
+from rigrun.ci import trigger
+from rigrun.config.schema import Config
+from rigrun.config.upload import Upload
+from rigrun.explain import folder, requests, scratch
+from rigrun.explain.folder import Recorded
+from rigrun.explain.inquiry import Inquiry
+from rigrun.pipeline import placeholders
+from rigrun.pipeline.flags import flags_of
+from rigrun.pipeline.plan import Plan, make
+from rigrun.pipeline.run import PipelineRun
+from rigrun.pipeline.uploading import Uploader
+from rigrun.process.site import Local
+from rigrun.run import flow
+from rigrun.run.flow import Flow
+
+_TEARDOWN_SECONDS = 2
+"""How long teardown may go on after the budget has run out."""
+
+
+def set_up_again(config: Config, cells: Sequence[Recorded], inquiry: Inquiry) -> None:
+    """The cells are of one run of one pipeline."""
+    requested = cells[0].requested
+    pipeline = config.pipeline(requested.pipeline)
+    flags = replace(requests.flags_of(cells[0], flags_of(pipeline)), force=True, upload="none")
+    cause = trigger.read(Path(config.root))
+    pr, commit, branch = (requested.trigger.get(k, v) for k, v in placeholders.facts(cause).items())
+    cause = dataclasses.replace(cause, pr=pr, commit=commit, branch=branch)
+    if folder.is_our_pipelines(out := Path(cells[0].run.folder).parent):
+        own = Path(os.environ["RIGRUN_PIPELINE_SCRATCH"])
+        _as_a_step(make(config, pipeline, flags, out, cause, own), cells, inquiry)
+        return
+    with scratch.folder() as out:
+        plan = dataclasses.replace(make(config, pipeline, flags, out, cause), upload=Upload())
+        with (
+            scratch.removed_in_the_end(plan.scratch),
+            flow.start(plan.name, plan.flags, out, out) as several,
+        ):
+            _ExplainingRun(plan, several, cells, inquiry).run()
+
+
+def _as_a_step(plan: Plan, cells: Sequence[Recorded], inquiry: Inquiry) -> None:
+    """A teardown step has inherited what the pipeline's own set-up did, and no more."""
+    pipeline = plan.pipeline
+    holds = pipeline.container.image or pipeline.devices or pipeline.max_memory is not None
+    for cell in cells:
+        with inquiry.trying([cell]):
+            stage, suite = plan.find(cell.run.header.label)
+            if holds or stage.setup:
+                raise UsageError(
+                    "a step cannot use its pipeline's container, lease or a stage's set-up;"
+                    f" set `explain = true` in pipelines.{pipeline.name} instead"
+                )
+            inquiry.explain(cell, plan.request(stage, suite, Local(env=stage.env)))
+
+
+class _ExplainingRun(PipelineRun):
+    """Its flow lies in a temporary folder, and holds only the pipeline's own problems."""
+
+    def __init__(
+        self, plan: Plan, several: Flow, cells: Sequence[Recorded], inquiry: Inquiry
+    ) -> None:
+        super().__init__(plan, several)
+        self._cells, self._inquiry = cells, inquiry
+        several.limit = inquiry.limit
+
+    def _begin(self) -> None:
+        pass
+
+    def _note(self, note: str) -> None:
+        console.say(f"note: {note}", "yellow")
+
+    def _test(self, *_: object) -> None:
+        self._try(self._cells, self._inquiry)
+
+    def _tear_down(self) -> None:
+        seconds = max(self._inquiry.limit.left, 0) + _TEARDOWN_SECONDS
+        with deadlines.within(Deadline.after(seconds, self._inquiry.limit.why)):
+            super()._tear_down()
+
+    def _end(self, uploader: Uploader) -> int:
+        problems = self._journal.assembly.problems
+        if problems and any(cell in self._inquiry.waiting for cell in self._cells):
+            deadlines.check()
+            raise MachineError(problems[0].text)
+        for problem in () if deadlines.cancelled() else problems:
+            self._note(problem.text)
+        return 0
