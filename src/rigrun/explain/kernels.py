@@ -38,10 +38,8 @@ def sanitized(cell: Cell, failure: Failure) -> Revisions:
     case, output = _try(watched, failure, {**faults.blocking, **sanitizer.ENV})
     if found := sanitizer.first_finding(output):
         evidence = [f"Alone, under {sanitizer.NAME}: {found.error}."]
-        culprit = _asserted(output, evidence) or (
-            found.place and f"{found.kernel} at {found.place}"
-        )
-        if not culprit:
+        within = found.place and f"{found.kernel} at {found.place}"
+        if not (culprit := _asserted(output, evidence) or within):
             culprit = _launched(found.kernel, case)
             evidence.append("For the line within the kernel, compile it with -lineinfo.")
         command = commands.showing(failure, env=faults.blocking)

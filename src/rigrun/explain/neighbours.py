@@ -44,9 +44,9 @@ def polluted(subject: Subject, alone: Tally, tries: int, seen: list[str]) -> Exp
 def crowded(subject: Subject, alone: Tally, tries: int, seen: list[str]) -> Explanation | None:
     """The arguments are those of `polluted`."""
     others = [case for case in subject.failure.beside if case.id in subject.lab.tests]
-    # A worker takes longer to reach its first test than a later one, so the run's timing may not
-    # bring the tests together. Each then gets its turn to start in the middle of the other.
-    for timing in ("as in the run", "later", "earlier") if others else ():
+    # A worker takes longer over its first test than over a later one, so the run's timing may not
+    # bring the tests together. They then start at once, and each in the middle of the other.
+    for timing in ("as in the run", "at once", "later", "earlier") if others else ():
         trial = partial(_beside, subject, timing)
 
         def fails(cases: Sequence[Case], trial: partial[Case | None] = trial) -> bool:
@@ -69,6 +69,7 @@ def _beside(subject: Subject, timing: str, others: Sequence[Case]) -> Case | Non
     first, own = min(case.start for case in others), subject.case
     start = {
         "as in the run": own.start,
+        "at once": first,
         "later": first + max(case.seconds for case in others) / 2,
         "earlier": first - own.seconds / 2,
     }[timing]
