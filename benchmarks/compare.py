@@ -214,6 +214,26 @@ def ranks(bench: Bench) -> Figures:
 
 
 @row
+def polluter(bench: Bench) -> Figures:
+    """One worker runs the suite, so that both tools have every test to choose from."""
+    for place in (400, 1500, 2700):
+        culprit, victim = workloads.polluted(bench.folder, place)
+        where = ("--interpreter", bench.python, "--device", "cpu", "--out", "failed")
+        bench.run((*RIGRUN, "pytest", *where, "--workers", "1"))
+        peer = ("-m", "detect_test_pollution", "--failing-test", victim, "--tests", ".")
+        commands: dict[str, Argv] = {
+            "rigrun explain": (*RIGRUN, "explain", "failed"),
+            "detect-test-pollution": (bench.python, *peer),
+        }
+        for name, argv in commands.items():
+            (log := bench.folder / "output.log").unlink()
+            seconds = bench.time(argv)
+            if culprit not in log.read_text():
+                raise SystemExit(f"{log.read_text()[-3000:]}\n{name} did not find {culprit}")
+            yield f"test {place:,}: {name}", seconds
+
+
+@row
 def trivial(bench: Bench) -> Figures:
     workloads.trivial(bench.folder, 20_000)
     yield from against_pytest(bench)

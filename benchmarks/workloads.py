@@ -37,6 +37,31 @@ def operators(folder: Path, crashes: int = 0) -> None:
         (folder / f"test_ops_{number:02}.py").write_text(source)
 
 
+def polluted(folder: Path, polluter: int) -> tuple[str, str]:
+    """3,000 tests of OpInfo operators in 30 files. Returns the polluter's id and its victim's."""
+    for number in range(30):
+        names = _NAMES[2 * number : 2 * number + 2]
+        source = f"""
+import pytest, torch
+from torch.testing._internal.common_methods_invocations import op_db
+
+OPS = [op for op in op_db if op.name in {names!r} and not op.variant_test_name]
+
+@pytest.mark.parametrize("n", range({100 * number}, {min(100 * number + 100, 2999)}))
+def test_op(n):
+    op = OPS[n % len(OPS)]
+    sample = next(iter(op.sample_inputs("cpu", torch.float32)))
+    results = [op(sample.input, *sample.args, **sample.kwargs) for _ in range(2)]
+    torch.testing.assert_close(*results, equal_nan=True)
+    if n == {polluter}:
+        torch.set_default_dtype(torch.float64)
+"""
+        (folder / f"test_ops_{number:02}.py").write_text(source)
+    victim = "import torch\ndef test_default(): assert torch.ones(1).dtype == torch.float32"
+    (folder / "test_types.py").write_text(victim)
+    return f"test_ops_{polluter // 100:02}.py::test_op[{polluter}]", "test_types.py::test_default"
+
+
 def matmuls(folder: Path) -> None:
     """16 JAX tests that each multiply two 16384-square matrices."""
     (folder / "test_jax.py").write_text(

@@ -1,0 +1,25 @@
+"""RIGRUN_TESTS_SEEDS=50 gives the figure in docs/explain.md. That is too slow for every change."""
+
+import os
+
+import pytest
+
+from support import planted
+
+SEEDS = int(os.environ.get("RIGRUN_TESTS_SEEDS", "1"))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_no_planted_cause_is_taken_for_another(project, seed):
+    suite = planted.seeded(seed)
+    suite.fail(project)
+    found = planted.explain(project)
+    assert found.keys() == suite.expected.keys()
+    unknown = [each for each in found.values() if each["cause"] == "unknown"]
+    for test, (cause, culprits) in suite.expected.items():
+        if found[test] not in unknown:
+            assert found[test]["cause"] == cause, found[test]
+            assert not culprits or found[test]["culprit"] == ", ".join(culprits)
+    if unknown and SEEDS > 1:
+        pytest.xfail(f"unknown: {unknown}")
+    assert not unknown
