@@ -81,7 +81,7 @@ def benchmarks(session: nox.Session) -> None:
     """Run rigrun beside its peers. docs/performance.md describes the rows."""
     links = os.environ.get("PIP_FIND_LINKS", "").split()
     peers = ("pytest", "pytest-xdist", "expecttest", "networkx", "numpy", "scipy", "setuptools")
-    session.install("-e", ".", "obstore", "psutil", *peers)
+    session.install("-e", ".", "detect-test-pollution", "obstore", "psutil", *peers)
     if "--interpreter" not in session.posargs:
         session.install("torch==2.13.0", *(f"--find-links={link}" for link in links))
     session.run("python", "benchmarks/compare.py", *session.posargs)

@@ -7,6 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _MOST_CULPRITS = 4
+_TRIES_WITHOUT = 15
 
 Places = tuple[int, ...]
 
@@ -36,7 +37,14 @@ def narrow(items: Sequence[T], fails: Callable[[list[T]], bool]) -> list[T] | No
     if not fails_with(every):
         return []
     found = _fewest(every, (), _MOST_CULPRITS, lambda places: fails_with(tuple(sorted(places))))
-    return None if found is None else [items[place] for place in found]
+    if found is None:
+        return None
+    # A failure that comes only sometimes makes bystanders look needed.
+    for place in found:
+        rest = tuple(other for other in found if other != place)
+        if rest and any(fails([items[other] for other in rest]) for _ in range(_TRIES_WITHOUT)):
+            found = rest
+    return [items[place] for place in found]
 
 
 def _fewest(

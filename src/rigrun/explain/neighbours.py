@@ -54,8 +54,9 @@ def crowded(subject: Subject, alone: Tally, tries: int, seen: list[str]) -> Expl
 
         if not fails(others):
             continue
-        culprits = narrow(others, fails) or others
-        if beside := contrast(partial(trial, culprits), subject.alone, alone):
+        few = narrow(others, fails)
+        culprits = others if few is None else few
+        if culprits and (beside := contrast(partial(trial, culprits), subject.alone, alone)):
             return _crowded_by(culprits, subject, beside, alone)
         if not alone.always_passes:
             return None

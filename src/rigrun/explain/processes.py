@@ -27,7 +27,7 @@ SEED = "PYTHONHASHSEED"
 Files = Mapping[str, str]
 """The paths of a pytest suite's files, by the names that they have in ids."""
 
-_FEWEST, _TO_MEASURE, _SECONDS = 7, 20, 60
+_FEWEST, _TO_MEASURE, _SECONDS = 7, 12, 60
 """How many processes are started, how many for a rate, and for how long at the most."""
 
 
