@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from support.planted import explain
+
 pytestmark = pytest.mark.skipif(
     not (shutil.which("nvidia-smi") and importlib.util.find_spec("torch")),
     reason="needs an NVIDIA GPU, and torch in this environment",
@@ -126,3 +128,31 @@ def test_jax_is_forked_and_shares_the_device(project):
     )
     result = project.pytest("--device", "cuda", "--workers", "4")
     assert (result.counts["passed"], "collects for itself" in result.output) == (4, False), result
+
+
+KERNELS = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def fill(out, stride, BLOCK: tl.constexpr):
+    offsets = tl.arange(0, BLOCK).to(tl.int64)
+    tl.store(out + offsets * stride, offsets.to(tl.float32))
+
+def test_store():
+    out = torch.zeros(128, device="cuda")
+    fill[(1,)](out, 1 << 28, BLOCK=128)
+    assert out.sum().item() > 0
+
+def test_index():
+    torch.zeros(4, device="cuda")[torch.tensor([99], device="cuda")].item()
+"""
+
+
+def test_explain_names_the_line_of_a_store_out_of_bounds_in_a_triton_kernel(project):
+    if not (importlib.util.find_spec("triton") and shutil.which("compute-sanitizer")):
+        pytest.skip("needs Triton and compute-sanitizer")
+    path = project.write("test_a.py", KERNELS)
+    project.pytest("--device", "cuda")
+    store, index = explain(project).values()
+    assert (store["cause"], store["culprit"]) == ("kernel", f"fill at {path}:6")
+    assert (index["cause"], "IndexKernel.cu:" in index["culprit"]) == ("kernel", True)
