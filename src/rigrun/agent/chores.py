@@ -90,6 +90,18 @@ def packages() -> None:
     print("\n" + json.dumps({name: listed[name] for name in sorted(filter(None, listed))}))
 
 
+def overlay(folder: str) -> None:
+    """Make a virtual environment that sees this one's packages, and takes new ones itself."""
+    import site
+    import venv
+
+    venv.create(folder, symlinks=True)
+    outer = [*site.getsitepackages(), site.getusersitepackages()]
+    lines = [f"import site; site.addsitedir({path!r})\n" for path in sys.path if path in outer]
+    for packages in Path(folder).glob("lib/*/site-packages"):
+        (packages / "~outer.pth").write_text("".join(lines))  # By its name, it is read last.
+
+
 def give_back(user: str, since: str, *folders: str) -> None:
     """Hand what `user` has made since a time to the owner of the folder that it is in.
 

@@ -11,4 +11,5 @@ class Explain(Record, frozen=True):
     only: Annotated[Words, about("Explain only this test, or file. May be repeated.", "ID")] = ()
     good: Annotated[str | None, about("A commit at which the tests passed.", "REV")] = None
     good_torch: Annotated[str | None, about("A torch with which they passed.", "VERSION")] = None
+    build: Annotated[str | None, about("The command that builds each of those.", "CMD")] = None
     budget: Annotated[Duration, about("The most time to take. Default: 10m.")] = Duration("10m")

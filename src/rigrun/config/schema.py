@@ -89,6 +89,7 @@ class Suite(Record, frozen=True):
     share_devices: bool = False
     inherit_mask: bool = True
     health: Argv | None = None
+    build: Argv | str | None = None
 
     # How to run it.
     workers: Positive | None = None

@@ -44,9 +44,11 @@ class _Mismatch(UsageError):
     """One source of torch has no extension to go with it. The next may have both."""
 
 
-def create(folder: Path, cwd: Path, base: str | None, minor: str) -> Uv:
+def create(folder: Path, cwd: Path, base: str | None, minor: str, cache: Path | None = None) -> Uv:
     """Make an empty environment. Without a `base`, uv downloads one, if its settings allow that."""
     uv = Uv(folder, cwd).with_pips_settings()
+    if cache and not uv.env.get("UV_OFFLINE"):
+        uv = replace(uv, env={**uv.env, "UV_CACHE_DIR": str(cache)})
     try:
         own = [] if base else ["--managed-python"]
         uv.run("venv", "--no-project", "--python", base or minor, *own, str(folder))
@@ -129,9 +131,7 @@ class Installation:
 
     def _install_with(self, source: Source) -> None:
         """torch comes first, since a package that is built without isolation may import it."""
-        uv = self.uv
-        if source.driver:
-            uv = replace(uv, env={**uv.env, "UV_CUDA_DRIVER_VERSION": source.driver})
+        uv = self.uv.for_driver(source.driver)
         console.say(f"installing {source}")
         request = [source.requirement, *source.options]
         if self.lock and not self.over_lock:

@@ -45,6 +45,9 @@ class Environment:
     over_lock: str = ""
     """The build of torch that was asked for, if it outranks the lock file's."""
     download: Download = "auto"
+    parent: Path | None = None
+    cache: Path | None = None
+    """For one that is not to last: the folder that holds it, and the one for uv's downloads."""
 
     @property
     def folder(self) -> Path:
@@ -57,7 +60,13 @@ class Environment:
         for path in self._defining_files():
             with suppress(OSError):
                 digest.update(path.read_bytes())
-        return files.cache_dir() / "envs" / f"py{self.python}-{digest.hexdigest()[:12]}"
+        parent = self.parent or files.cache_dir() / "envs"
+        return parent / f"py{self.python}-{digest.hexdigest()[:12]}"
+
+    @property
+    def has_projects(self) -> bool:
+        """Whether it may install a project from its folder, which writes there."""
+        return bool(self.lock) or any(words[0] == "-e" for words in self._arguments())
 
     @property
     def contents(self) -> list[str]:
@@ -144,7 +153,7 @@ class Environment:
         console.say(f"building a Python {self.python} environment in {folder}")
         _prune(folder.parent)
         shutil.rmtree(folder, ignore_errors=True)
-        uv = create(folder, self.cwd, base.path if base else None, self.python)
+        uv = create(folder, self.cwd, base.path if base else None, self.python, self.cache)
         wanted = [argument for arguments in self._arguments() for argument in arguments]
         installation = Installation(uv, self.torch, wanted, self.lock, self.over_lock)
         notices = installation.run()

@@ -67,7 +67,7 @@ def sources(choice: Torch, inventory: Inventory, python: str, abi: int | None) -
     if versions is None:
         versions = SpecifierSet(_VERSIONS_BY_ABI[abi])
     if index:
-        found = [Source(f"torch{versions}", origin=index)]
+        found = [Source(f"torch{versions}", origin=index, prerelease=bool(versions.prereleases))]
     elif inventory.kind == "cpu":
         found = _for_the_cpu(versions, python, choice.cpu_index)
     else:

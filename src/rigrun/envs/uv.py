@@ -62,6 +62,11 @@ class Uv:
                 env.setdefault(f"UV_{uvs}", ",".join(value.split()))
         return replace(self, env=env)
 
+    def for_driver(self, version: str) -> "Uv":
+        """A uv that chooses builds of torch for this NVIDIA driver, if one is given."""
+        env = {**self.env, "UV_CUDA_DRIVER_VERSION": version}
+        return replace(self, env=env) if version else self
+
     def with_only(self, index: str) -> "Uv":
         """A uv that knows of no other place for packages."""
         env = {name: value for name, value in self.env.items() if not _INDEXES.fullmatch(name)}

@@ -9,8 +9,9 @@ from rigrun.base import console, deadlines, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import UsageError
 from rigrun.config.explain import Explain
+from rigrun.config.load import load
 from rigrun.config.schema import Config
-from rigrun.explain import failures, folder, requests
+from rigrun.explain import failures, folder, git, requests, versions
 from rigrun.explain.folder import Recorded
 from rigrun.explain.inquiry import Inquiry
 from rigrun.results import journal
@@ -28,6 +29,7 @@ def run(out: Path, asked: Explain, in_pipeline: InPipeline) -> None:
     with _claimed({out, *(path.parent for path in paths)}), deadlines.uninterrupted():
         cells = folder.cells(paths)
         _check(asked.only, cells)
+        _check_good_ends(asked, cells)
         inquiry = Inquiry(cells, asked, limit)
         for group in _in_groups(inquiry.waiting):
             with inquiry.trying(group), requests.working_in(requests.place_of(group[0])) as config:
@@ -65,6 +67,16 @@ def _check(only: Sequence[str], cells: Sequence[Recorded]) -> None:
             raise UsageError(
                 f"--only: {name!r} did not fail in this run; {others if failed else 'no test did'}"
             )
+
+
+def _check_good_ends(asked: Explain, cells: Sequence[Recorded]) -> None:
+    if asked.good is not None:
+        for place in dict.fromkeys(map(requests.place_of, cells)):
+            git.required(asked.good, str(place), load(place).root)
+    if asked.good_torch is not None:
+        versions.parse(asked.good_torch)
+    if asked.build and not (asked.good or asked.good_torch):
+        raise UsageError("--build is for other commits or versions; give --good or --good-torch")
 
 
 def _in_groups(cells: Sequence[Recorded]) -> list[list[Recorded]]:

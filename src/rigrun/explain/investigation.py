@@ -10,7 +10,7 @@ from rigrun.base import deadlines, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.explain import Explain
-from rigrun.explain import forks, kernels, processes
+from rigrun.explain import commits, forks, kernels, processes, versions
 from rigrun.explain.failures import Failure
 from rigrun.explain.lab import Lab, conduct
 from rigrun.explain.trials import Subject, Tally
@@ -67,6 +67,17 @@ class Investigation:
         with self.step(broken := self._with("broken"), share=0.3 if looks_back else 1):
             for failure in broken:
                 self.found.update(processes.polluted(cell, self._files, failure))
+
+        # A test that passes at the good commit with this torch is broken by a commit.
+        if self._asked.good and (broken := self._with("broken")):
+            with self.step(broken, share=0.6 if self._asked.good_torch else 1):
+                so_far = {failure: self.found[failure] for failure in broken}
+                self.found.update(commits.blame(self._request, cell, so_far, self._asked))
+
+        if self._asked.good_torch and (broken := self._with("broken")):
+            with self.step(broken, share=1):
+                so_far = {failure: self.found[failure] for failure in broken}
+                self.found.update(versions.blame(self._request, cell, so_far, self._asked))
 
     def _in_forks(self, lab: Lab) -> None:
         self._files = processes.files_of(lab)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from rigrun.base import secrets
 from rigrun.config import flags as run_flags
+from rigrun.config.environments import Torch
 from rigrun.config.flags import RunFlags
 from rigrun.config.load import load, pick
 from rigrun.config.schema import Config, Suite
@@ -61,10 +62,9 @@ def rebuilt(cell: Recorded, config: Config) -> Request:
     flags = flags_of(cell, RunFlags)
     suite = pick(config, [requested.suite])[0] if requested.suite else Suite.plain()
     suite = axes.with_axes(suite, header.axes)
+    torch = Torch(flags.torch, flags.torch_index)
     if "--interpreter" in header.command and Path(header.interpreter).exists():
         # The very environment, which a second look at its index might have changed.
-        torch = replace(config.torch, index=flags.torch_index or config.torch.index)
-        config = replace(config, torch=torch)
         flags = replace(flags, interpreter=header.interpreter, torch=None, torch_index=None)
     else:
         flags = replace(flags, interpreter=None)
@@ -75,6 +75,7 @@ def rebuilt(cell: Recorded, config: Config) -> Request:
         flags,
         "always" if requested.managed else "if needed",
         command=() if requested.suite else again.PLAIN,
+        given_torch=torch,
     )
 
 

@@ -125,7 +125,9 @@ class Plan:
             site,
             parent=self.out,
             command=self._command(stage, suite),
-            pipeline=InPipeline(self.pipeline.name, self.flags, placeholders.facts(self.trigger)),
+            pipeline=InPipeline(
+                self.pipeline.name, self.flags, placeholders.facts(self.trigger), steps
+            ),
         )
 
     def _command(self, stage: Stage, suite: Suite) -> tuple[str, ...]:

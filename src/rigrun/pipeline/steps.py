@@ -169,9 +169,9 @@ class Steps:
     def _command(self, step: Step, python: str) -> Command:
         cwd = os.path.normpath(self.plan.root / step.cwd)
         env = {name: str(value) for name, value in step.env.items() if value is not False}
-        if isinstance(step.run, str):  # In a variable, the script stays off the process list.
-            argv = ["bash", "-eo", "pipefail", "-c", 'eval "$RIGRUN_SCRIPT"']
-            env["RIGRUN_SCRIPT"] = step.run
+        if isinstance(step.run, str):
+            argv = list(shell.BASH)
+            env[shell.SCRIPT] = step.run
         elif step.run:
             argv = [python if step.run[0] in ("python", "python3") else step.run[0], *step.run[1:]]
         elif step.pip:

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from rigrun.base.errors import UsageError
 from rigrun.config.devices import DeviceKind
+from rigrun.config.environments import Torch
 from rigrun.config.flags import RunFlags
 from rigrun.config.matrix import labelled
+from rigrun.config.pipelines import Step
 from rigrun.config.placeholders import OF_A_CELL, Several
 from rigrun.config.schema import Config, Suite
 from rigrun.config.values import variables
@@ -47,6 +49,8 @@ class InPipeline:
     """The pipeline's own, without what a scope or a variant adds."""
     trigger: dict[str, str]
     """As `Requested` has it."""
+    setup: tuple[Step, ...]
+    """The steps that come before this suite."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,8 @@ class Request:
     command: tuple[str, ...] = ()
     """How a user runs this suite by itself, if not with `rigrun run NAME`."""
     pipeline: InPipeline | None = None
+    given_torch: Torch = field(default_factory=Torch)
+    """What `--torch` and `--torch-index` were, if `flags` names their environment instead."""
 
     def name(self, device: str | None, python: str | None, abi: int | None) -> str:
         parts = (self.suite.name, python, device, None if abi is None else f"abi{abi}")

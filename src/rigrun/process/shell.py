@@ -10,6 +10,10 @@ from rigrun.base.deadlines import Deadline
 from rigrun.process.agents import Agents, run_until_stopped
 from rigrun.process.site import Site
 
+SCRIPT = "RIGRUN_SCRIPT"
+BASH: tuple[str, ...] = ("bash", "-eo", "pipefail", "-c", f'eval "${SCRIPT}"')
+"""Runs the script in that variable, which keeps it off the process list."""
+
 _POLL_SECONDS = 0.1
 _CHUNK = 1 << 20
 _TIMED_OUT = 124

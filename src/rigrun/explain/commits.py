@@ -1,0 +1,136 @@
+"""A commit as the cause, found by `git bisect` in a separate tree."""
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from rigrun.base import deadlines, text
+from rigrun.config.explain import Explain
+from rigrun.explain import builds, git, tree
+from rigrun.explain.bisection import Inconclusive, Result, Trials, remarked
+from rigrun.explain.failures import Failure, Revisions
+from rigrun.explain.git import Bisect, Repository
+from rigrun.explain.tree import Recipe, Tree
+from rigrun.model.explanation import Explanation
+from rigrun.plan.cell import Cell, Request
+
+
+class _Unfit(Inconclusive):
+    """The two ends do not give the results that they should. With another recipe, they might."""
+
+
+def blame(
+    request: Request, cell: Cell, broken: Mapping[Failure, Explanation], asked: Explain
+) -> Revisions:
+    """For tests that fail alone, every time. The bad end is HEAD."""
+    origin, good = git.required(asked.good or "", str(Path.cwd()), request.config.root)
+    bad = origin.commit("HEAD")
+    if not origin.ask("merge-base", good, bad, check=False):
+        why = f"{_name(good)} and HEAD have no history in common"
+        why += " in this shallow clone; run `git fetch --unshallow`" if origin.is_shallow else ""
+        yield from ((failure, remarked(found, f"{why}.")) for failure, found in broken.items())
+        return
+    unfit = dict(broken)
+    for recipe in _recipes(request, cell, asked, origin):
+        with tempfile.TemporaryDirectory(dir=request.parent, ignore_cleanup_errors=True) as folder:
+            own = Tree(origin, Path(folder), recipe, cell)
+            search = _Search(own, cell, request.config.root, good, bad, list(unfit))
+            for failure in list(unfit):
+                found = unfit.pop(failure)
+                try:
+                    yield failure, search.explain(failure, broken[failure])
+                except _Unfit as why:
+                    unfit[failure] = remarked(found, str(why))
+                    yield failure, unfit[failure]
+                except Inconclusive as why:
+                    yield failure, remarked(broken[failure], str(why))
+        deadlines.check()
+        if not unfit:
+            return
+
+
+def _recipes(request: Request, cell: Cell, asked: Explain, origin: Repository) -> Iterator[Recipe]:
+    """From the least that may do. Files of the checkout come last, since they may be stale."""
+    yield Recipe(build := builds.named(cell, asked))
+    if not build and (build := builds.implied(request, cell, origin)):
+        yield Recipe(build)
+    if untracked := tree.worth_copying(origin):
+        yield Recipe(build, untracked)
+
+
+def _name(commit: str) -> str:
+    return commit[:12]
+
+
+class _Search:
+    """The searches for several failures, in one tree."""
+
+    def __init__(
+        self, tree: Tree, cell: Cell, root: str, good: str, bad: str, failures: list[Failure]
+    ) -> None:
+        self._tree, self._cell, self._root, self._good, self._bad = tree, cell, root, good, bad
+        self._trials = Trials(failures, self._visit, _name)
+
+    def explain(self, failure: Failure, broken: Explanation) -> Explanation:
+        trials, notes = self._trials, []
+        try:
+            file = self._check_ends(failure)
+            span = Bisect(self._tree.clone, self._good, self._bad)
+            culprit, results = trials.first_bad(failure, span)
+        finally:
+            trials.open.remove(failure)
+        if all(result.verdict != "good" for result in results.values()):
+            # The culprit has added or renamed the test. What it shows may have broken before.
+            older = Trials([failure], partial(self._visit, lent=(culprit, file)), _name)
+            if file and older.at(self._good, failure).verdict == "good":
+                notes.append(f"The test came with {_name(culprit)}, whose file was used before it.")
+                span = Bisect(self._tree.clone, self._good, culprit)
+                culprit, results = older.first_bad(failure, span)
+            else:
+                notes.append("That commit added the test, which has failed from the start.")
+        if copied := len(self._tree.recipe.untracked):
+            notes.append(f"Trials had a copy of {text.plural(copied, 'untracked file')}.")
+        with deadlines.cleaning_up(1):
+            first = f"The first bad commit is {_name(culprit)}: {self._tree.clone.subject(culprit)}"
+        evidence = (first, *map(trials.told, results, results.values()), *notes, *broken.evidence)
+        return failure.explained("commit", culprit, broken.command, evidence)
+
+    def _check_ends(self, failure: Failure) -> str:
+        """Returns the path of the test's file, if it is known."""
+        bad = self._trials.at(self._bad, failure)
+        if bad.verdict != "bad":
+            raise self._not_at_head(bad)
+        good = self._trials.at(self._good, failure)
+        if good.verdict in ("bad", "skip"):
+            said = f"No commit is named, because at the good one, {_name(self._good)}, {good.said}."
+            if good.verdict == "bad" and not self._tree.recipe.build:
+                said += " If it tests something that is built or installed, give --build."
+            raise _Unfit(said)
+        return bad.file
+
+    def _not_at_head(self, result: Result) -> Inconclusive:
+        said = f"No commit is named, because in a clean checkout of HEAD {result.said}."
+        if changed := self._tree.origin.changed:
+            said += f" The cause may lie in uncommitted changes, to {text.sample(changed, 5)}."
+        elif result.verdict != "skip":
+            said += " The cause may lie in a file that is not committed."
+        elif not self._tree.recipe.build:
+            said += " If it needs a build, give --build."
+        return Inconclusive(said) if result.verdict == "good" else _Unfit(said)
+
+    @contextmanager
+    def _visit(self, commit: str, lent: tuple[str, str] | None = None) -> Iterator[Cell]:
+        """`lent` is another commit, and the one file that is to be taken from it."""
+        self._tree.check_out(commit)
+        if lent:
+            self._tree.clone.run("--literal-pathspecs", "checkout", "-q", lent[0], "--", lent[1])
+        cell = self._tree.enter(self._cell, self._root)
+        # pytest would refuse to run at all, if it were given a path that this commit lacks.
+        words = (*(cell.suite.pytest or ()), *cell.flags.args)
+        paths = (Path(cell.suite.cwd, word.partition("::")[0]) for word in words)
+        absent = [os.path.normpath(path) for path in paths if not os.path.lexists(path)]
+        yield dataclasses.replace(cell, left_out=absent)
