@@ -129,8 +129,12 @@ def test_scopes_that_share_a_suite_each_run_it_unless_their_settings_are_equal(p
     result = job(project)
     assert verdicts(result) == dict.fromkeys(("env-eager", "good", "env-compiled"), "passed")
     assert [env["MODE"] for env in seen(project)] == ["eager", "compiled"]
-    assert result.summary["cells"][0]["header"]["command"][:3] == ["rigrun", "run", "env"]
-    assert verdicts(job(project, "--ut", "compiled")) == {"env-compiled": "passed"}
+    commands = [cell["header"]["command"][:3] for cell in result.summary["cells"]]
+    assert commands[:2] == [
+        ["rigrun", "ci.job", f"--ut={ut}"] for ut in ("eager/env", "again/good")
+    ]
+    chosen = job(project, "--ut", "compiled,again/good")
+    assert verdicts(chosen) == {"env-compiled": "passed", "good": "passed"}
 
 
 def test_a_suite_that_no_variant_repeats_runs_once_or_is_noted(project):

@@ -12,6 +12,7 @@ from rigrun.gate.policy import Policy
 from rigrun.gate.summary import Report, Summary, combine
 from rigrun.model.case import Case
 from rigrun.model.events import Header
+from rigrun.model.explanation import Explanation
 from rigrun.model.run import Run
 from rigrun.report import html
 from support.browser import Browser
@@ -258,3 +259,20 @@ def test_200_000_cases_can_be_searched_filtered_and_sorted(browser, tmp_path):
     assert page.texts("#tests .name") == ["test_nn.py::test[4999]"]
     page.click("#tests summary")
     assert "This one is in junit.xml" in page.texts("#tests .story")[0]
+
+
+def test_a_cause_joins_the_page_for_each_failure_that_it_stands_for(browser, tmp_path):
+    report = cell([Case(name, "", name, "failed", message="no") for name in "abc"])
+    before = opened(browser, report, tmp_path).texts("#verdict, #environment, #new .name")
+    found = Explanation("a", "polluted", MARKUP, "sh", (MARKUP,), cell="kernels", alike=("b",))
+    for _ in range(2):
+        html.explain(tmp_path, [found])
+
+    page = browser.open(tmp_path / "report.html")
+    assert page.texts("#verdict, #environment, #new summary .name") == before
+    assert page.texts("#new .cause") == [f"Cause: polluted: {MARKUP}"] * 2
+    page.click("#new .test:nth-child(2) summary")
+    own, stand_in, same = page.texts("#new .explanation li")
+    assert (own, same, "same way as a" in stand_in) == (MARKUP, MARKUP, True)
+    assert page.texts("#new .explanation .command") == ["sh", "sh"]
+    assert (tmp_path / "report.html").read_text().count("a: polluted, culprit &lt;/script") == 1

@@ -151,7 +151,7 @@ SEEN_BY_TESTS = (
 )
 """With those that choose the cell, the flags that a failure may depend on."""
 _OF_THE_CELL = ("device", "python", "abi", "axis", "interpreter", "torch", "torch_index")
-INCIDENTAL = {*RunFlags.__struct_fields__} - {*SEEN_BY_TESTS, *_OF_THE_CELL, "wait"}
+INCIDENTAL = {*RunFlags.__struct_fields__} - {*SEEN_BY_TESTS, *_OF_THE_CELL, "nodes", "wait"}
 """The rest, which select, repeat, judge or store."""
 
 

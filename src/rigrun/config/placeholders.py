@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from rigrun.config.explain import Explain
 from rigrun.config.pipelines import Step
 
 T = TypeVar("T")
@@ -57,6 +58,8 @@ def fill(value: T, values: Mapping[str, str], *, escapes: bool = False) -> T:
         fields = fill(asdict(value), values, escapes=escapes)
         if isinstance(value, Step) and isinstance(value.run, str):
             del fields["run"]  # In a script, a branch's name would become shell syntax.
+        if isinstance(value, Explain):
+            del fields["build"]  # That is a script too.
         if isinstance(value, Step):  # An empty word takes its option with it.
             fields["pip"] = fill(value.pip, {name: given or "" for name, given in values.items()})
         filled = replace(value, **fields)

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rigrun.base.errors import UsageError
-from rigrun.model.events import Described, Event, Header, Origin, Requested
+from rigrun.model.events import RUN_FORMAT, Described, Event, Header, Origin, Requested
 from rigrun.model.run import Run
-from rigrun.results import journal
+from rigrun.results import journal, junit_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +62,12 @@ def journals(out: Path) -> list[Path]:
     if not out.is_dir():
         why = "is not a folder" if out.exists() else "does not exist"
         raise UsageError(f"{out} {why}; name the folder that a run has written its reports to")
-    found = sorted(out.rglob(journal.NAME), key=lambda path: (len(path.parts), path))
-    if not found:
+    if not (found := list(filter(journal.header_of, out.rglob(journal.NAME)))):
         raise UsageError(
-            f"{out} has no {journal.NAME}; name the folder that a run of rigrun has written"
+            f"{out} has no {journal.NAME} that can be read; name the folder that a run of rigrun"
+            " has written its reports to"
         )
-    return found
+    return sorted(found, key=lambda path: (len(path.parts), path))
 
 
 def cells(paths: Sequence[Path]) -> list[Recorded]:
@@ -75,11 +77,23 @@ def cells(paths: Sequence[Path]) -> list[Recorded]:
         above = [runs[folder] for folder in path.parent.parents if folder in runs]
         # Within a cell's folder, a journal is that of a rigrun which a test has started.
         if all(run.header.root for run in above):
-            run = journal.read(path)
+            run = _read(path)
             if not (above and _is_stale(run, above[0])):
                 runs[path.parent] = run
     once = {run.header.run: run for run in runs.values() if not run.header.root}
     return [Recorded(run, _flow_of(run)) for run in once.values()]
+
+
+def _read(path: Path) -> Run:
+    run, header = journal.read(path), journal.header_of(path)
+    if header and header.format == RUN_FORMAT:
+        return run
+    # In format 1, a flow is known by having no suite, and only junit.xml has the excuses.
+    junit = path.with_name("junit.xml")
+    judged = junit_in.read(junit) if run.header.suite and junit.is_file() else []
+    excuses = {case.key: case.excuse for each in judged for case in each.cases}
+    cases = [replace(case, excuse=excuses.get(case.key)) for case in run.cases]
+    return replace(run, header=replace(run.header, root=not run.header.suite), cases=cases)
 
 
 def _is_stale(run: Run, flow: Run) -> bool:

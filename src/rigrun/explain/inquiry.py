@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from rigrun.base import console, deadlines, text
 from rigrun.base.deadlines import Deadline
-from rigrun.base.errors import RigrunError
 from rigrun.config.explain import Explain
 from rigrun.explain import failures, forks, investigation, requests, scratch
 from rigrun.explain.failures import Failure
 from rigrun.explain.folder import Recorded
 from rigrun.model import likeness
 from rigrun.model.explanation import Explanation
+from rigrun.model.problem import Problem
 from rigrun.plan.cell import Request
 from rigrun.report import buildkite, github, html, markup, terminal
 from rigrun.results import explained
@@ -64,8 +64,10 @@ class Inquiry:
                 yield
         except deadlines.OutOfTime:
             self._give_up(cells, forks.OUT_OF_TIME)
-        except RigrunError as error:
-            self._give_up(cells, f"A trial could not be made: {text.first_line(str(error), 500)}")
+        except Exception as error:  # One cell's trouble must not cost what the others have shown.
+            why = Problem.of(error).text
+            console.error(why)
+            self._give_up(cells, f"A trial could not be made: {text.first_line(why, 500)}")
 
     def _give_up(self, cells: Sequence[Recorded], why: str) -> None:
         for cell in (cell for cell in cells if cell in self.waiting):
@@ -107,22 +109,17 @@ class Inquiry:
 
 
 def merged(earlier: Sequence[Explanation], new: Sequence[Explanation]) -> list[Explanation]:
-    """Each test is named once. One that is tried again still stands for those that it did."""
-    covered = {(each.run, test) for each in new for test in (each.test, *each.alike)}
-    fresh = {(each.run, each.test): each for each in new}
-    result = []
-    for old in earlier:
-        alike = tuple(test for test in old.alike if (old.run, test) not in covered)
-        if again := fresh.pop((old.run, old.test), None):
-            result.append(replace(again, alike=(*again.alike, *alike)))
-        elif (old.run, old.test) in covered:  # It keeps the cause that its own trials showed.
-            result.append(replace(old, alike=alike))
-            for key, each in fresh.items():
-                if each.run == old.run:
-                    fresh[key] = replace(each, alike=tuple(t for t in each.alike if t != old.test))
-        else:
-            result.append(replace(old, alike=alike))
-    return [*result, *fresh.values()]
+    """Each test is named once: by its own last explanation, or else among the `alike` of one."""
+    latest = {(each.run, each.test): each for each in earlier}
+    for each in new:
+        before = latest.get((each.run, each.test), each)
+        latest[each.run, each.test] = replace(each, alike=(*each.alike, *before.alike))
+    named, result = set(latest), []
+    for each in latest.values():
+        alike = tuple(test for test in dict.fromkeys(each.alike) if (each.run, test) not in named)
+        named.update((each.run, test) for test in alike)
+        result.append(replace(each, alike=alike))
+    return result
 
 
 def _failures_of(cells: Sequence[Recorded], only: Sequence[str]) -> dict[Recorded, list[Failure]]:

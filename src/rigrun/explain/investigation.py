@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from rigrun.base import deadlines, text
+from rigrun.base import console, deadlines, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.explain import Explain
@@ -61,6 +61,7 @@ class Investigation:
 
         passing = [f for f in self._with("unknown") if self._alone[f].always_passes]
         if doubtful := {f: self.found[f] for f in (*self._with("broken"), *passing)}:
+            console.say(f"trying {text.plural(len(doubtful), 'test')} in new processes")
             with self.step(list(doubtful), share=0.3 if looks_back else 0.5):
                 self.found.update(processes.by_chance(cell, doubtful))
 
@@ -84,6 +85,7 @@ class Investigation:
         # The quickest go first, and leave what they do not use of their time to the others.
         failures = sorted(self._with("unknown"), key=lambda failure: failure.case.seconds)
         for done, failure in enumerate(failures):
+            console.say(f"[{done + 1}/{len(failures)}] trying {failure.case.id}")
             with self.step([failure], share=2 / (len(failures) - done + 1)):
                 self.found[failure] = forks.examine(Subject(lab, failure), self._alone[failure])
 

@@ -66,6 +66,8 @@ def rebuilt(cell: Recorded, config: Config) -> Request:
     if "--interpreter" in header.command and Path(header.interpreter).exists():
         # The very environment, which a second look at its index might have changed.
         flags = replace(flags, interpreter=header.interpreter, torch=None, torch_index=None)
+    elif "--python" in header.command:  # Its combination needs an environment of its own.
+        flags = replace(flags, interpreter=None, python=header.python.rpartition(".")[0])
     else:
         flags = replace(flags, interpreter=None)
     secrets.learn_within(config.secrets, suite)

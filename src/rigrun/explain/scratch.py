@@ -1,31 +1,30 @@
-"""Temporary folders that go even if this process is killed."""
+"""Leave nothing behind, even after `kill -9`."""
 
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rigrun.base import deadlines, files
+from rigrun.base import files
 
-# `read` fails when our end of the pipe closes. The agents notice that too, and end the workers.
-_WATCH = 'read -r _ || { sleep 1; rm -rf -- "$0"; }'
+# `read` fails if its input closes without a line. The agents need a moment to end the workers.
+_GUARD = 'read -r _ || { sleep 1; exec "$@"; }'
 
 
 @contextmanager
 def folder(within: Path | None = None) -> Iterator[Path]:
-    with deadlines.uninterrupted():
-        with files.writing(within or Path(tempfile.gettempdir())):
-            made = Path(tempfile.mkdtemp(prefix="rigrun-", dir=within))
-        with removed_in_the_end(made):
-            yield made
+    with files.writing(within or Path(tempfile.gettempdir())):
+        made = tempfile.TemporaryDirectory(prefix="rigrun-", dir=within, ignore_cleanup_errors=True)
+    with if_killed("rm", "-rf", "--", made.name), made:
+        yield Path(made.name).absolute()
 
 
 @contextmanager
-def removed_in_the_end(path: Path) -> Iterator[None]:
-    watcher = subprocess.Popen(
-        ["/bin/sh", "-c", _WATCH, path],
+def if_killed(*argv: str) -> Iterator[None]:
+    """Have a command run if this process dies within the block."""
+    guard = subprocess.Popen(
+        ["/bin/sh", "-c", _GUARD, "sh", *argv],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -35,5 +34,4 @@ def removed_in_the_end(path: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        shutil.rmtree(path, ignore_errors=True)
-        watcher.communicate(b"\n")
+        guard.communicate(b"\n")

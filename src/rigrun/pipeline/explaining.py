@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.ci import trigger
 from rigrun.config.schema import Config
-from rigrun.config.upload import Upload
+from rigrun.containers.engine import Engine
+from rigrun.devices.leases import Lease
 from rigrun.explain import folder, requests, scratch
 from rigrun.explain.folder import Recorded
 from rigrun.explain.inquiry import Inquiry
@@ -21,7 +23,7 @@ from rigrun.pipeline.flags import flags_of
 from rigrun.pipeline.plan import Plan, make
 from rigrun.pipeline.run import PipelineRun
 from rigrun.pipeline.uploading import Uploader
-from rigrun.process.site import Local
+from rigrun.process.site import InContainer, Local
 from rigrun.run import flow
 from rigrun.run.flow import Flow
 
@@ -42,9 +44,9 @@ def set_up_again(config: Config, cells: Sequence[Recorded], inquiry: Inquiry) ->
         _as_a_step(make(config, pipeline, flags, out, cause, own), cells, inquiry)
         return
     with scratch.folder() as out:
-        plan = dataclasses.replace(make(config, pipeline, flags, out, cause), upload=Upload())
+        plan = make(config, pipeline, flags, out, cause)
         with (
-            scratch.removed_in_the_end(plan.scratch),
+            scratch.if_killed("rm", "-rf", "--", str(plan.scratch)),
             flow.start(plan.name, plan.flags, out, out) as several,
         ):
             _ExplainingRun(plan, several, cells, inquiry).run()
@@ -80,6 +82,11 @@ class _ExplainingRun(PipelineRun):
 
     def _note(self, note: str) -> None:
         console.say(f"note: {note}", "yellow")
+
+    def _start_container(self, chosen: Engine, lease: Lease) -> InContainer:
+        stop = ("container.stop", f"--engine={chosen.name}", f"--name={self._plan.container_name}")
+        self._held.enter_context(scratch.if_killed(sys.executable, "-m", "rigrun", *stop))
+        return super()._start_container(chosen, lease)
 
     def _test(self, *_: object) -> None:
         self._try(self._cells, self._inquiry)

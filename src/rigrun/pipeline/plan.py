@@ -117,6 +117,9 @@ class Plan:
             # A managed environment would lack what set-up has provided.
             python = flags.interpreter or site.python or interpreters.active(site).path
             flags = replace(flags, interpreter=python)
+        # Under another trigger, other scopes would be the default.
+        scopes = ",".join(dict.fromkeys(each.scope for each in self.stages))
+        settled = replace(self.flags, ut=self.flags.ut or scopes or None)
         return Request(
             self.config,
             suite,
@@ -126,7 +129,7 @@ class Plan:
             parent=self.out,
             command=self._command(stage, suite),
             pipeline=InPipeline(
-                self.pipeline.name, self.flags, placeholders.facts(self.trigger), steps
+                self.pipeline.name, settled, placeholders.facts(self.trigger), steps
             ),
         )
 

@@ -173,6 +173,7 @@ class PipelineRun:
 
     def _explain(self, asked: Explain) -> None:
         """After every suite, so that it takes no time from any. Nothing in it fails the run."""
+        self._flow.account_for_the_rest()  # From here on, passing the limit is no one's failure.
         seconds = min(asked.budget, self._flow.limit.left * _SHARE_OF_THE_REST - _TO_STOP_SECONDS)
         if deadlines.cancelled() or seconds <= 0:
             self._note("the failures were not explained, because the pipeline had to stop")

@@ -31,13 +31,12 @@ def remove(folder: Path) -> None:
 
 
 def forget(folder: Path, run: str) -> None:
-    """Drop what is said of one run. The file goes with its last entry."""
+    """Drop what is said of one run. An empty list must not stay, to be read as "none failed"."""
     stored = read(folder)
-    if len(others := [each for each in stored if each.run != run]) < len(stored):
-        if others:
-            write(others, folder)
-        else:
-            remove(folder)
+    if not (others := [each for each in stored if each.run != run]):
+        remove(folder)
+    elif len(others) < len(stored):
+        write(others, folder)
 
 
 def _stored(folder: Path) -> Explained | None:

@@ -204,9 +204,9 @@ def remove_reports(folder: Path, *, ours: bool = False) -> None:
 def _remove_explanations(folder: Path) -> None:
     """Those of the run in `folder` may lie in the folder above, with those of other cells."""
     explained.remove(folder)
-    if header := header_of(folder / NAME):
-        with suppress(MachineError):
-            explained.forget(folder.parent, header.run)
+    header = header_of(folder / NAME)
+    with suppress(MachineError):
+        explained.forget(folder.parent, header.run if header else "")
 
 
 def remove_run(folder: Path) -> None:

@@ -24,7 +24,8 @@ from rigrun.gate.policy import Policy
 from rigrun.model.events import Merged
 from rigrun.model.problem import Problem, decisive
 from rigrun.model.run import Run
-from rigrun.results import durations
+from rigrun.report import github, markup, terminal
+from rigrun.results import durations, explained
 from rigrun.run import shard_reports
 from rigrun.run.cell import update_baseline
 from rigrun.run.flow import Flow
@@ -135,6 +136,11 @@ def run(submission: Submission, flow: Flow) -> None:
         elif stopped:
             flow.journal.blame(Problem.of(stopped))
         _merge(submission, flow, found, policies)
+        # A pipeline's jobs may each have explained their own failures.
+        if causes := [each for n in tasks for each in explained.read(folder / f"shard-{n}")]:
+            explained.write(causes, flow.folder)
+            github.summarise(markup.explanation_blocks(causes))
+            terminal.show_explanations(causes)
 
 
 def _merge(
