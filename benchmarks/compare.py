@@ -295,25 +295,24 @@ def skip_dicts(bench: Bench) -> Figures:
 
 @row
 def history(bench: Bench) -> Figures:
-    """Each command has an empty cache. It runs one file, since the whole suite's time varies by
-    more than is measured here, and what a run reads does not depend on its selection."""
+    """Each command has an empty cache. What a run reads does not depend on its selection, so it
+    runs a test or two: the whole suite's time varies by more than is measured here."""
     tests = stored_runs.write_suite(bench.folder)
     cell = f"pytest-3.{sys.version_info.minor}-cpu"
     records = stored_runs.write_records(bench.folder / "store", cell, tests)
     yield "KiB of a record", records[0].stat().st_size / 1024
     (bench.folder / "test_new.py").write_text("def test_new(): assert False")
-    file = tests[0].partition("::")[0]
     runs = {
-        "passing": ((file,), "", ""),
-        "a failure": ((file,), "yes", "on the base branch since"),
-        "and a new test that fails": ((file, "test_new.py"), "yes", "of the last 50 runs"),
+        "passing": ((tests[0],), "", ""),
+        "a failure": ((tests[0],), "yes", "on the base branch since"),
+        "and a new test that fails": ((tests[0], "test_new.py"), "yes", "of the last 50 runs"),
     }
     with stored_runs.in_s3(bench.folder / ".s3", records) as (bucket, env):
         bench.env = {k: v for k, v in bench.env.items() if not k.startswith("AWS_")}
         bench.env |= env | {"RIGRUN_CACHE_DIR": str(bench.folder / "cache")}
         for label, (args, fail, mark) in runs.items():
             times: dict[str, list[float]] = {"none": [], "store": [], bucket: []}
-            for address in [*times] * bench.repeats:
+            for address in [*times] * 2 * bench.repeats:
                 shutil.rmtree(bench.folder / "cache", ignore_errors=True)
                 flags = ("--device=cpu", "--out=out", f"--history={address}", "--history-read-only")
                 times[address].append(
@@ -321,7 +320,7 @@ def history(bench: Bench) -> Figures:
                 )
                 if address != "none" and not (bench.says("20000 tests") and bench.says(mark)):
                     raise SystemExit((bench.folder / "output.log").read_text()[-3000:])
-            without, folder, s3 = map(statistics.median, times.values())
+            without, folder, s3 = map(min, times.values())
             yield f"{label}, without history", without
             yield "  added by a folder", folder - without
             yield "  added by S3", s3 - without
