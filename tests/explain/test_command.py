@@ -56,7 +56,7 @@ def test_a_moved_run_is_explained_and_its_verdict_stays(project, tmp):
     project.env["HUB_TOKEN"] = SECRET
     project.write("test_a.py", TESTS)
     project.write("known.toml", "[[known]]\ntest = 'test_a.py::test_excused'\nreason = 'old'")
-    project.write("rigrun.toml", "suites.a = { pytest = [], known = 'known.toml', retries = 0 }")
+    project.write("rigrun.toml", "suites.a = { pytest = [], known = 'known.toml' }")
     shutil.rmtree(project.path / ".git")
     commit(project.path, {"README": "one"})
     first = project.run("rigrun", "run", "a", "--workers", "1", "--shard", "1/1")

@@ -56,9 +56,8 @@ def test_a_pipeline_explains_in_its_container_and_so_does_a_later_command(projec
     assert "polluted, culprit" in (store / "report.html").read_text()
 
     uploaded = (store / "summary.json").read_bytes()
-    again = project.run("sh", "-c", explained(store)[0]["command"])
-    assert "FAILED ci.job: 1 passed, 1 failed" in again.output
-    assert "EXPLAINED" not in again.output
+    assert "--upload=none" in explained(store)[0]["command"]
+    assert "--no-explain" in explained(store)[0]["command"]
 
     (project.out / "explained.json").unlink()
     assert (project.run("rigrun", "explain", "out").code, causes(project.out)) == (0, POLLUTED)
@@ -74,6 +73,7 @@ def test_a_pipeline_explains_in_its_container_and_so_does_a_later_command(projec
 
 
 def test_a_teardown_step_can_explain_its_own_pipeline(project):
+    project.env["TMPDIR"] = str(project.bin)
     keys = """
         scopes.only = { suites = ["a"], env.FROM_STAGE = "yes" }
         teardown = [{ run = ["rigrun", "explain", "{out}"] }]
@@ -81,6 +81,8 @@ def test_a_teardown_step_can_explain_its_own_pipeline(project):
     fail(project, keys)
     assert causes(project.out) == POLLUTED
     assert "polluted, culprit" in (project.out / "report.html").read_text()
+    again = project.run("sh", "-c", explained(project.out)[0]["command"])
+    assert "FAILED ci.job: 1 passed, 1 failed" in again.output
 
 
 def test_a_set_up_that_fails_when_it_is_repeated_costs_only_the_explanation(project):

@@ -196,7 +196,9 @@ def spell(flags: Record, without: Collection[str] = ()) -> Iterator[str]:
         given = getattr(flags, option.name)
         for value in given if option.repeated else [given]:
             if option.name not in without and value is not None and value is not False:
-                spelt = f"{value:f}" if isinstance(value, float) else value  # Never 1e-05.
+                spelt = value
+                if isinstance(value, float):  # Never 1e-05.
+                    spelt = f"{value:f}".rstrip("0").removesuffix(".")
                 yield option.flag if option.switch else f"{option.flag}={spelt}"
 
 

@@ -63,10 +63,8 @@ def _check(only: Sequence[str], cells: Sequence[Recorded]) -> None:
     for name in only:
         if not any(failures.chosen(cell.run, [name]) for cell in cells):
             failed = [case.id for cell in cells for case in failures.chosen(cell.run, ())]
-            others = f"these did: {text.sample([*dict.fromkeys(failed)], 5)}"
-            raise UsageError(
-                f"--only: {name!r} did not fail in this run; {others if failed else 'no test did'}"
-            )
+            others = text.sample([*dict.fromkeys(failed)], 5) or "none"
+            raise UsageError(f"--only: {name!r} did not fail in this run; these did: {others}")
 
 
 def _check_good_ends(asked: Explain, cells: Sequence[Recorded]) -> None:

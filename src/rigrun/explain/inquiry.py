@@ -22,6 +22,9 @@ from rigrun.plan.cell import Request
 from rigrun.report import buildkite, github, html, markup, terminal
 from rigrun.results import explained
 
+_START_UPS = 10
+"""A cell is not worth starting with less than so many times what it took to reach a test."""
+
 
 class Inquiry:
     """Whoever can make a cell's request hands it to `explain`. `conclude` comes last.
@@ -42,18 +45,24 @@ class Inquiry:
 
     def explain(self, cell: Recorded, request: Request, within: Path | None = None) -> None:
         """Trials write to a new folder `within` one that their container sees, if they have one."""
-        share = self._shares[cell] / sum(self._shares[each] for each in self.waiting)
-        limit = Deadline(time.monotonic() + self.limit.left * share, self.limit.why)
-        with self.trying([cell]), scratch.folder(within) as parent:
-            header = requests.header_here(cell, request)
-            own = [dataclasses.replace(each, header=header) for each in self._failures[cell]]
+        own, limit = self._failures[cell], Deadline.after(self._seconds_for(cell), self.limit.why)
+        with self.trying([cell]), deadlines.within(limit), scratch.folder(within) as parent:
+            deadlines.check()
             count, seconds = text.plural(len(own), "failure"), text.duration(limit.left)
-            console.say(f"{header.cell}: explaining {count}, in at most {seconds}", "bold")
+            console.say(f"{cell.run.header.cell}: explaining {count}, in at most {seconds}", "bold")
             for difference in requests.differences(cell, request):
                 self._note(difference)
-            with deadlines.within(limit):
-                request = requests.for_trials(request, cell, parent)
-                self._settle(cell, investigation.explain(request, own, self._asked))
+            request = requests.for_trials(request, cell, parent)
+            header = requests.header_here(cell, request)
+            own = [dataclasses.replace(each, header=header) for each in own]
+            self._settle(cell, investigation.explain(request, own, self._asked))
+
+    def _seconds_for(self, cell: Recorded) -> float:
+        """Among very many cells, each share would be gone before its suite had been collected."""
+        left, started = self.limit.left, cell.run.header.started
+        share = self._shares[cell] / sum(self._shares[each] for each in self.waiting)
+        first_test = min((case.start for case in cell.run.cases if case.start), default=started)
+        return max(left * share, min(left / 2, _START_UPS * (first_test - started)))
 
     @contextmanager
     def trying(self, cells: Iterable[Recorded]) -> Iterator[None]:
@@ -71,9 +80,8 @@ class Inquiry:
 
     def _give_up(self, cells: Sequence[Recorded], why: str) -> None:
         for cell in (cell for cell in cells if cell in self.waiting):
-            self._settle(
-                cell, [replace(f.unexplained, evidence=(why,)) for f in self._failures[cell]]
-            )
+            unknown = (each.unexplained for each in self._failures[cell])
+            self._settle(cell, [replace(each, evidence=(why,)) for each in unknown])
 
     def _settle(self, cell: Recorded, found: list[Explanation]) -> None:
         self._found[cell] = found

@@ -98,7 +98,6 @@ class Investigation:
         limit = Deadline(time.monotonic() + deadlines.limit().left * share, "the time ran out")
         try:
             with deadlines.within(limit):
-                deadlines.check()
                 yield
         except deadlines.OutOfTime:
             self._remark(failures, forks.OUT_OF_TIME)

@@ -164,6 +164,7 @@ def conduct(
     `env` is added to the suite's. The files in `left_out` are not collected. The lab has at least
     so many `devices`, if the machine does.
     """
+    deadlines.check()
     answers: list[T] = []
     suite = replace(cell.suite, env={**cell.suite.env, **(env or {})}, suite_timeout=None, repeat=1)
     devices = max(devices, needs_of(suite, len(cell.inventory.devices)).devices)

@@ -19,8 +19,8 @@ from rigrun.config.schema import Config, Suite
 from rigrun.explain.folder import Recorded
 from rigrun.model.events import Header
 from rigrun.plan import axes
+from rigrun.plan import cell as planning
 from rigrun.plan.cell import Request
-from rigrun.report import reproduce
 from rigrun.run import again, resume
 
 F = TypeVar("F", bound=RunFlags)
@@ -28,12 +28,12 @@ F = TypeVar("F", bound=RunFlags)
 
 def place_of(cell: Recorded) -> Path:
     """The folder that it ran from, or else the same one in the present checkout."""
-    was = Path(cell.run.header.cwd)
+    was, root = Path(cell.run.header.cwd), Path(cell.requested.root)
     if was.is_absolute() and was.is_dir():
         return was
-    root = cell.requested.root
-    inside = Path(load().root, was.relative_to(root)) if root and was.is_relative_to(root) else None
-    return inside if inside and inside != Path(load().root) and inside.is_dir() else Path.cwd()
+    if root in was.parents and (same := load().root / was.relative_to(root)).is_dir():
+        return same
+    return Path.cwd()
 
 
 @contextmanager
@@ -97,17 +97,17 @@ def for_trials(request: Request, cell: Recorded, parent: Path) -> Request:
 
 
 def header_here(cell: Recorded, request: Request) -> Header:
-    """With a command that works on this machine."""
+    """With a command that works on this machine. `request` is the one for trials."""
     header = cell.run.header
-    words = tuple(_moved(word, cell) for word in header.command)
-    if request.pipeline and header.command[1:2] == ("run",):  # An earlier rigrun's.
-        words = request.command
-    elif not (request.pipeline or request.flags.interpreter) and "--interpreter" in words:
-        choice = ("python", "torch", "torch_index")
-        added = run_flags.spell(request.flags, {*RunFlags.__struct_fields__} - {*choice})
-        at = words.index("--interpreter")
-        words = reproduce.without((*words[:at], *added, *words[at:]), ["--interpreter"])
-    return replace(header, command=words, cwd=str(Path.cwd()))
+    lacks_its_pipeline = request.pipeline and header.command[:2] == ("rigrun", "run")  # an old run
+    if Path(header.cwd).is_dir() and not (_lost_interpreter(header, request) or lacks_its_pipeline):
+        return header
+    command = again.command(request, planning.make(request))
+    return replace(header, command=command, cwd=str(Path.cwd()))
+
+
+def _lost_interpreter(header: Header, request: Request) -> bool:
+    return "--interpreter" in header.command and not (request.pipeline or request.flags.interpreter)
 
 
 def differences(cell: Recorded, request: Request) -> Iterator[str]:
@@ -117,7 +117,7 @@ def differences(cell: Recorded, request: Request) -> Iterator[str]:
         yield f"the run was on another host, {header.host}"
     if not Path(header.cwd).is_dir():
         yield f"the run's checkout, {header.cwd}, is not here, so trials use {Path.cwd()}"
-    if "--interpreter" in header.command and not (request.pipeline or request.flags.interpreter):
+    if _lost_interpreter(header, request):
         yield f"the run's interpreter, {header.interpreter}, is not here, so trials use another"
     now = resume.revision(Path.cwd() if suite.bundled else Path(suite.cwd))
     if cell.revision and now and cell.revision != now:

@@ -21,6 +21,7 @@ from rigrun.explain.inquiry import Inquiry
 from rigrun.pipeline import placeholders
 from rigrun.pipeline.flags import flags_of
 from rigrun.pipeline.plan import Plan, make
+from rigrun.pipeline.provenance import Provenance
 from rigrun.pipeline.run import PipelineRun
 from rigrun.pipeline.uploading import Uploader
 from rigrun.process.site import InContainer, Local
@@ -88,7 +89,7 @@ class _ExplainingRun(PipelineRun):
         self._held.enter_context(scratch.if_killed(sys.executable, "-m", "rigrun", *stop))
         return super()._start_container(chosen, lease)
 
-    def _test(self, *_: object) -> None:
+    def _test(self, record: Provenance, path: Path) -> None:
         self._try(self._cells, self._inquiry)
 
     def _tear_down(self) -> None:

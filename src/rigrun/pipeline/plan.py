@@ -141,6 +141,7 @@ class Plan:
             variant=stage.variant or None,
             force=True,
             upload="none" if self.pipeline.upload else None,
+            pipeline_timeout=None,
             explain=False,
             no_explain=bool(self.pipeline.explain),
         )

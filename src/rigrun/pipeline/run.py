@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -18,9 +19,6 @@ from rigrun.config.upload import Upload
 from rigrun.containers import container, engine, startup
 from rigrun.devices import leases, status
 from rigrun.devices.inventory import take_stock
-from rigrun.explain import folder
-from rigrun.explain.folder import Recorded
-from rigrun.explain.inquiry import Inquiry
 from rigrun.gate.summary import Report
 from rigrun.model.events import Note, Planned, Skipped
 from rigrun.model.problem import Problem
@@ -39,6 +37,10 @@ from rigrun.results.journal import NAME as JOURNAL
 from rigrun.run import flow, sharded, unreported
 from rigrun.run.flow import Flow
 from rigrun.upload import stores
+
+if TYPE_CHECKING:  # A pipeline that passes should not wait for these imports.
+    from rigrun.explain.folder import Recorded
+    from rigrun.explain.inquiry import Inquiry
 
 # GitHub kills a job 10 s after it cancels it, and the container must be gone well before that.
 _GRACE_SECONDS = 2.5
@@ -173,6 +175,9 @@ class PipelineRun:
 
     def _explain(self, asked: Explain) -> None:
         """After every suite, so that it takes no time from any. Nothing in it fails the run."""
+        from rigrun.explain import folder
+        from rigrun.explain.inquiry import Inquiry
+
         self._flow.account_for_the_rest()  # From here on, passing the limit is no one's failure.
         seconds = min(asked.budget, self._flow.limit.left * _SHARE_OF_THE_REST - _TO_STOP_SECONDS)
         if deadlines.cancelled() or seconds <= 0:
@@ -188,7 +193,7 @@ class PipelineRun:
         except (Exception, deadlines.OutOfTime) as error:
             self._note(f"the failures were not explained: {Problem.of(error).text}")
 
-    def _try(self, cells: Sequence[Recorded], inquiry: Inquiry) -> None:
+    def _try(self, cells: Sequence["Recorded"], inquiry: "Inquiry") -> None:
         """Run trials for these cells, each within its stage's set-up."""
         places: dict[str, list[tuple[Recorded, Stage, Suite]]] = {n: [] for n in self._standing}
         for cell in cells:

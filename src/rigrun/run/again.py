@@ -28,6 +28,8 @@ def command(request: Request, cell: Cell) -> tuple[str, ...]:
     flags = request.pipeline.flags if request.pipeline else request.flags
     words = [*(request.command or ("rigrun", "run", cell.suite.name)), "--device", cell.device]
     named = ["abi", *SEEN_BY_TESTS]
+    if flags.retries == 0:  # The suite's own retries could hide the failure.
+        named.append("retries")
     if request.pipeline:  # Its set-up may make the interpreter.
         named += ["python", "interpreter", "torch", "torch_index"]
     elif _needs_installing(cell):
