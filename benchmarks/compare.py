@@ -220,10 +220,16 @@ def polluter(bench: Bench) -> Figures:
         culprit, victim = workloads.polluted(bench.folder, place)
         where = ("--interpreter", bench.python, "--device", "cpu", "--out", "failed")
         bench.run((*RIGRUN, "pytest", *where, "--workers", "1"))
-        peer = ("-m", "detect_test_pollution", "--failing-test", victim, "--tests", ".")
+        peer = "from detect_test_pollution import main; main()"  # It does not work with -m.
         commands: dict[str, Argv] = {
             "rigrun explain": (*RIGRUN, "explain", "failed"),
-            "detect-test-pollution": (bench.python, *peer),
+            "detect-test-pollution": (
+                bench.python,
+                "-c",
+                peer,
+                f"--failing-test={victim}",
+                "--tests=.",
+            ),
         }
         for name, argv in commands.items():
             (log := bench.folder / "output.log").unlink()
