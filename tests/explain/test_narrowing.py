@@ -1,9 +1,10 @@
 import random
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rigrun.explain.narrowing import narrow
+from rigrun.explain.narrowing import likeliest, narrow
 
 
 @given(st.integers(1, 300), st.data())
@@ -13,11 +14,18 @@ def test_up_to_four_culprits_are_found_exactly_and_more_are_given_up(count, data
     assert found == (sorted(culprits) if len(culprits) <= 4 else None)
 
 
-def test_one_culprit_costs_each_item_one_run():
-    for culprit in (0, 1234, 2999):
-        tried = []
-        assert narrow(range(3000), lambda items: tried.extend(items) or culprit in items)  # noqa: B023
-        assert len(tried) < 3020
+@pytest.mark.parametrize("at_once", [1, 2, 15])
+@pytest.mark.parametrize("culprit", [0, 1234, 2999])
+def test_workers_share_the_search_for_one_culprit(culprit, at_once):
+    longest = []
+
+    def each_fails(parts):
+        assert len(parts) <= at_once
+        longest.append(max(map(len, parts)))
+        return [culprit in part for part in parts]
+
+    assert list(likeliest(range(3000), each_fails, at_once)) == [culprit]
+    assert sum(longest) < 3000 / at_once + 20
 
 
 def test_no_item_is_named_if_nothing_fails():

@@ -44,7 +44,7 @@ def _examine(subject: Subject, alone: Tally, seen: list[str]) -> Explanation | N
     while len(alone.cases) < _FEWEST:
         alone.add(subject.alone())
     # Running the earlier tests may take all the time that there is, so this gets a part of it.
-    seconds = sum(case.seconds for case in subject.failure.before) / 10
+    seconds = sum(case.seconds for case in subject.failure.before) / 20
     alone.repeat(subject.alone, most=_ENOUGH, seconds=seconds, until=lambda: alone.alike)
     for tries in _TRIES:
         for experiment in (neighbours.polluted, neighbours.crowded):

@@ -64,7 +64,8 @@ class Lab:
         self.tests = {secrets.mask(test.id): test for test in found.tests}
         self.uncollected: Results = {secrets.mask(case.id): case for case in found.cases}
         self.root = found.root
-        self._context, self._runner, self._room = context, runner, room
+        self.room = room
+        self._context, self._runner = context, runner
         self._loop = asyncio.get_running_loop()
         self._trials: list[asyncio.Future[Results]] = []
         self._closed = False
@@ -88,7 +89,7 @@ class Lab:
             self._context.deadline = outer
 
     async def _work(self, lane: Lane) -> Results:
-        recorder = _Recorder(self._context, self._room, lane)
+        recorder = _Recorder(self._context, self.room, lane)
         assignment = recorder.next_worker()
         assert assignment is not None
         assignment.worker.number = lane.number

@@ -1,6 +1,6 @@
 """Find the few of many items that bring a failure about."""
 
-import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -12,6 +12,22 @@ _TRIES_WITHOUT = 15
 Places = tuple[int, ...]
 
 
+def likeliest(
+    items: Sequence[T], each_fails: Callable[[list[Sequence[T]]], list[bool]], at_once: int
+) -> Sequence[T]:
+    """The one item that brings the failure about, if one does. The caller must check that.
+
+    `each_fails` tries up to `at_once` parts side by side. If none fails, the culprit is taken to
+    be in the one part that was not tried, so no item is tried more than once on average.
+    """
+    while len(items) > 1:
+        count = min(len(items), at_once + 1)
+        ends = [len(items) * number // count for number in range(count + 1)]
+        untried, *parts = (items[start:end] for start, end in itertools.pairwise(ends))
+        items = [untried, *itertools.compress(parts, each_fails(parts))][-1]
+    return items
+
+
 def narrow(items: Sequence[T], fails: Callable[[list[T]], bool]) -> list[T] | None:
     """Some of the items, in their order, with which it fails, and without any one of which not.
 
@@ -19,30 +35,18 @@ def narrow(items: Sequence[T], fails: Callable[[list[T]], bool]) -> list[T] | No
     it takes more than a few.
     """
 
-    @functools.cache
     def fails_with(places: Places) -> bool:
-        return fails([items[place] for place in places])
+        return fails([items[place] for place in sorted(places)])
 
     every = tuple(range(len(items)))
-    if not every:
+    if not (every and fails_with(every)):
         return []
-    # Most failures have one culprit. Taking it for granted in the half that was not tried finds
-    # it at the cost of running each item once.
-    guess = every
-    while len(guess) > 1:
-        earlier, later = _halves(guess)
-        guess = later if fails_with(later) else earlier
-    if fails_with(guess):
-        return [items[guess[0]]]
-    if not fails_with(every):
-        return []
-    found = _fewest(every, (), _MOST_CULPRITS, lambda places: fails_with(tuple(sorted(places))))
-    if found is None:
+    if (found := _fewest(every, (), _MOST_CULPRITS, fails_with)) is None:
         return None
     # A failure that comes only sometimes makes bystanders look needed.
     for place in found:
         rest = tuple(other for other in found if other != place)
-        if rest and any(fails([items[other] for other in rest]) for _ in range(_TRIES_WITHOUT)):
+        if rest and any(fails_with(rest) for _ in range(_TRIES_WITHOUT)):
             found = rest
     return [items[place] for place in found]
 
@@ -53,7 +57,7 @@ def _fewest(
     """It fails with `kept` and `places` together, and not with `kept` alone."""
     if len(places) == 1:
         return places
-    earlier, later = _halves(places)
+    earlier, later = places[: len(places) // 2], places[len(places) // 2 :]
     for half in (later, earlier):
         if fails_with(kept + half):
             return _fewest(half, kept, most, fails_with)
@@ -61,7 +65,3 @@ def _fewest(
     first = _fewest(earlier, kept + later, most - 1, fails_with) if most > 1 else None
     second = first and _fewest(later, kept + first, most - len(first), fails_with)
     return first + second if first and second else None
-
-
-def _halves(places: Places) -> tuple[Places, Places]:
-    return places[: len(places) // 2], places[len(places) // 2 :]

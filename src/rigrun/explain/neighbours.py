@@ -7,7 +7,7 @@ from functools import partial
 from rigrun.base import text
 from rigrun.explain import commands
 from rigrun.explain.lab import Lane
-from rigrun.explain.narrowing import narrow
+from rigrun.explain.narrowing import likeliest, narrow
 from rigrun.explain.trials import Subject, Tally, contrast
 from rigrun.model.case import Case, Test
 from rigrun.model.explanation import Explanation
@@ -20,7 +20,13 @@ def polluted(subject: Subject, alone: Tally, tries: int, seen: list[str]) -> Exp
     def fails(tests: Sequence[Test]) -> bool:
         return any(subject.tally().add(subject.trial(after=tests)) for _ in range(tries))
 
-    culprits, those = narrow(earlier, fails), text.plural(len(earlier), "test")
+    def each_fails(parts: Sequence[Sequence[Test]]) -> list[bool]:
+        return [subject.tally().add(case) for case in subject.after_each(parts)]
+
+    # Most failures have one culprit, and that is found in a fraction of the time.
+    guess = list(likeliest(earlier, each_fails, subject.at_once)) if tries == 1 else []
+    culprits = guess if guess and fails(guess) else narrow(earlier, fails)
+    those = text.plural(len(earlier), "test")
     if culprits is None:
         seen.append(f"It failed after the {those} before it, but no few of them are enough.")
     elif earlier and not culprits:
@@ -52,8 +58,6 @@ def crowded(subject: Subject, alone: Tally, tries: int, seen: list[str]) -> Expl
         def fails(cases: Sequence[Case], trial: partial[Case | None] = trial) -> bool:
             return any(subject.tally().add(trial(cases)) for _ in range(tries))
 
-        if not fails(others):
-            continue
         few = narrow(others, fails)
         culprits = others if few is None else few
         if culprits and (beside := contrast(partial(trial, culprits), subject.alone, alone)):

@@ -1,5 +1,6 @@
 """Try one failed test in a lab, and count what comes of it."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ Trial = Callable[[], Case | None]
 
 _CERTAIN = 0.001
 """A difference counts if chance would give it less often than this."""
-_MOST_PAIRS = 30
+_FEWEST_FAILURES, _MOST_PAIRS = 3, 30
 
 
 @dataclass
@@ -87,7 +88,8 @@ def contrast(suspect: Trial, control: Trial, controls: Tally) -> Tally | None:
         controls.add(control())
         if not controls.always_passes:
             return None
-        if Rate(suspects.alike, len(suspects.cases)).chance_beside(controls.rate) < _CERTAIN:
+        chance = Rate(suspects.alike, len(suspects.cases)).chance_beside(controls.rate)
+        if chance < _CERTAIN and suspects.alike >= _FEWEST_FAILURES:
             return suspects
     return None
 
@@ -134,6 +136,19 @@ class Subject:
         tests = self.in_order(after)
         own = Lane(tests, on or self.devices, self.case.worker or 0, delay)
         return self.lab.run(own, *beside)[0].get(self.case.id)
+
+    @property
+    def at_once(self) -> int:
+        """How many workers the run could have had on its devices, if it may share them at all."""
+        room, suite = self.lab.room, self.lab.cell.suite
+        shares = not (suite.alone or suite.ctest or (self.test and self.test.alone))
+        return min(room.workers, room.share) if shares else 1
+
+    def after_each(self, parts: Sequence[Sequence[Test]]) -> list[Case | None]:
+        """A trial after each of these, side by side. They may disturb one another."""
+        numbers = itertools.count(self.case.worker or 0)
+        lanes = (Lane(self.in_order(part), self.devices, next(numbers)) for part in parts)
+        return [results.get(self.case.id) for results in self.lab.run(*lanes)]
 
     def in_order(self, after: Sequence[Test]) -> list[Test]:
         """These tests and those that it needs, in the run's order, and then the test itself."""
