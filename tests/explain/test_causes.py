@@ -84,7 +84,6 @@ def test_what_cannot_be_shown_again_is_unknown(project):
 
 
 def test_a_slow_failure_does_not_use_up_the_time_of_others(project):
-    project.write("conftest.py", "")
     project.write(
         "test_a.py",
         """
@@ -116,6 +115,24 @@ def test_a_polluter_is_found_however_workers_are_made(project, flags):
     project.pytest("--workers", "1", *flags)
     (found,) = explain(project).values()
     assert (found["cause"], found["culprit"]) == ("polluted", "test_a.py::test_spoils"), found
+
+
+def test_a_test_that_passed_its_retry_is_explained_on_request(project):
+    project.write(
+        "test_a.py",
+        """
+        import os
+        STATE = []
+        def test_spoils_and_fails():
+            STATE.append(1)
+            if not os.path.exists("tried"): open("tried", "w").close(); assert 0
+        def test_victim(): assert not STATE
+        """,
+    )
+    assert project.pytest("--workers", "1", "--retries", "1").code == 0
+    assert not explain(project)
+    (found,) = explain(project, "--only", "test_a.py::test_victim").values()
+    assert (found["cause"], found["culprit"]) == ("polluted", "test_a.py::test_spoils_and_fails")
 
 
 def test_one_of_many_alike_is_tried_and_the_files_of_plugins_stay(project):

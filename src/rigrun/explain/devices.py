@@ -5,14 +5,14 @@ import itertools
 from rigrun.devices import vendors
 from rigrun.devices.device import Device
 from rigrun.explain import commands
-from rigrun.explain.trials import Subject, contrast
+from rigrun.explain.trials import Subject, Tally, contrast
 from rigrun.model.explanation import Explanation
 
 Devices = tuple[Device, ...]
 
 
-def faulty(subject: Subject) -> Explanation | None:
-    """For a test that has failed alone on its own devices."""
+def faulty(subject: Subject, elsewhere: Tally) -> Explanation | None:
+    """For a test that has failed alone. `elsewhere` gets the results on devices where it passed."""
     own, width = subject.devices, len(subject.devices)
     ring = [*own, *(device for device in subject.lab.devices if device not in own)]
     if len(ring) == width:
@@ -22,7 +22,8 @@ def faulty(subject: Subject) -> Explanation | None:
     good = [place for place, case in first_tries.items() if case and case.outcome == "passed"]
     if not good:
         return None
-    turns, elsewhere = itertools.cycle(good), subject.tally()
+    turns = itertools.cycle(good)
+    elsewhere.add(first_tries[good[0]])
     if not (there := contrast(subject.alone, lambda: subject.trial(on=next(turns)), elsewhere)):
         return None
     cleared = [device for device in ring if any(device in place for place in good)]

@@ -17,6 +17,8 @@ from rigrun.results import journal
 
 _MANY = 6
 """Of so many failures that are alike, only the first is tried."""
+_MARGIN = 0.02
+"""Seconds. A test's times are those at which the supervisor heard of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +61,11 @@ Revisions = Iterator[tuple[Failure, Explanation]]
 
 
 def chosen(run: Run, only: Sequence[str]) -> list[Case]:
-    """The new failures. `only` may also name known ones."""
-    failed = (case for case in run.cases if case.bad and not case.missing)
+    """The new failures. `only` may also name known ones, and those that passed a retry."""
+    failed = (case for case in run.cases if (case.bad or case.flaky) and not case.missing)
     if only:
         return [case for case in failed if any(is_named(name, case) for name in only)]
-    return [case for case in failed if not case.excuse]
+    return [case for case in failed if case.bad and not case.excuse]
 
 
 def of(run: Run, only: Sequence[str]) -> list[Failure]:
@@ -77,6 +79,8 @@ def of(run: Run, only: Sequence[str]) -> list[Failure]:
                 hash_seed = event.hash_seed or hash_seed
 
     def failure(case: Case, alike: Sequence[Case] = ()) -> Failure:
+        if not case.bad:
+            case = next((each for each in attempts if each.bad and each.id == case.id), case)
         before, beside = _before(case, attempts), _beside(case, attempts)
         return Failure(run.header, case, hash_seed, before, beside, alike)
 
@@ -103,6 +107,6 @@ def _before(failed: Case, attempts: Sequence[Case]) -> list[Case]:
 
 
 def _beside(failed: Case, attempts: Sequence[Case]) -> list[Case]:
-    start, end = failed.start, failed.start + failed.seconds
+    start, end = failed.start - _MARGIN, failed.start + failed.seconds + _MARGIN
     others = (case for case in attempts if case.logs != failed.logs)
     return [case for case in others if case.start <= end and start <= case.start + case.seconds]

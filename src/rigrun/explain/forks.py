@@ -26,18 +26,23 @@ _TRIES = (1, 6)
 def examine(subject: Subject, alone: Tally) -> Explanation:
     """`alone` is given the results of the trials alone."""
     seen: list[str] = []
+    elsewhere = subject.tally()
     try:
-        found = _examine(subject, alone, seen)
+        found = _examine(subject, alone, elsewhere, seen)
     except deadlines.OutOfTime:
         found = _by_itself(subject, alone) if len(alone.cases) >= _FEWEST else None
         seen.append(OUT_OF_TIME)
-    if found:
+    if found and not (found.cause == "broken" and elsewhere.passed):
         return found
+    if elsewhere.cases:
+        seen.insert(0, f"On other devices, it {elsewhere}.")
     evidence = (*_alone(subject, alone), *dict.fromkeys(seen))
     return replace(subject.failure.unexplained, evidence=evidence)
 
 
-def _examine(subject: Subject, alone: Tally, seen: list[str]) -> Explanation | None:
+def _examine(
+    subject: Subject, alone: Tally, elsewhere: Tally, seen: list[str]
+) -> Explanation | None:
     alone.add(subject.alone())
     if not subject.test:  # Only a new collection could give another result.
         return broken(subject.failure, "Its collection failed again.") if alone.alike else None
@@ -55,7 +60,7 @@ def _examine(subject: Subject, alone: Tally, seen: list[str]) -> Explanation | N
             alone.repeat(subject.alone, most=most, seconds=_SECONDS, until=lambda: alone.alike)
     if not alone.alike:
         return None
-    if found := devices.faulty(subject):
+    if found := devices.faulty(subject, elsewhere):
         return found
     alone.repeat(subject.alone, most=_ENOUGH, seconds=_SECONDS)
     alone.repeat(subject.alone, most=_EVEN_IF_SLOW, seconds=_SECONDS_IF_SLOW)
@@ -87,6 +92,8 @@ def _alone(subject: Subject, alone: Tally) -> list[str]:
         return []
     if alone.always_passes:
         return [f"Alone, it {alone}." if subject.test else "It could be collected."]
+    if alone.always_fails or alone.has_recovered:
+        return [f"Alone, it {alone}."]
     if alone.alike and alone.passed:
         changed = "a trial may have left something outside its process, such as a file"
         return [f"Alone, it passed {text.plural(alone.passed, 'time')}, and then never: {changed}."]

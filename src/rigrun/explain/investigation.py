@@ -18,6 +18,9 @@ from rigrun.model.explanation import Cause, Explanation
 from rigrun.plan import cell as planning
 from rigrun.plan.cell import Request
 
+_WORTH_STARTING = 20
+"""Seconds. With many failures, it is better to explain some than to begin on all."""
+
 
 def explain(request: Request, failures: Sequence[Failure], asked: Explain) -> list[Explanation]:
     """One explanation for each failure, by the time limit of the caller's block.
@@ -66,8 +69,7 @@ class Investigation:
                 self.found.update(processes.by_chance(cell, doubtful))
 
         with self.step(broken := self._with("broken"), share=0.3 if looks_back else 1):
-            for failure in broken:
-                self.found.update(processes.polluted(cell, self._files, failure))
+            self.found.update(processes.polluted(cell, self._files, broken))
 
         # A test that passes at the good commit with this torch is broken by a commit.
         if self._asked.good and (broken := self._with("broken")):
@@ -82,12 +84,20 @@ class Investigation:
 
     def _in_forks(self, lab: Lab) -> None:
         self._files = processes.files_of(lab)
-        # The quickest go first, and leave what they do not use of their time to the others.
-        failures = sorted(self._with("unknown"), key=lambda failure: failure.case.seconds)
-        for done, failure in enumerate(failures):
-            console.say(f"[{done + 1}/{len(failures)}] trying {failure.case.id}")
-            with self.step([failure], share=2 / (len(failures) - done + 1)):
+        waiting = sorted(self._with("unknown"), key=lambda failure: failure.case.seconds)
+        had = dict.fromkeys(waiting, 0.0)
+        # The quickest go first. What is left in the end goes to those that ran out of time.
+        while waiting:
+            failure, left = waiting.pop(0), deadlines.limit().left
+            seconds = max(2 * left / (len(waiting) + 2), min(left / 2, _WORTH_STARTING))
+            if seconds < 2 * had[failure]:
+                continue
+            had[failure] = seconds
+            with self.step([failure], share=seconds / left):
+                console.say(f"trying {failure.case.id}, with {len(waiting):,} more to go")
                 self.found[failure] = forks.examine(Subject(lab, failure), self._alone[failure])
+            if left > 0 and forks.OUT_OF_TIME in self.found[failure].evidence:
+                waiting.append(failure)
 
     def _with(self, *causes: Cause) -> list[Failure]:
         return [failure for failure, found in self.found.items() if found.cause in causes]

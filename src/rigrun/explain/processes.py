@@ -60,22 +60,25 @@ def widest(failures: Sequence[Failure]) -> int:
     return max(len(failure.case.devices) for failure in failures)
 
 
-def polluted(cell: Cell, files: Files, failure: Failure) -> Revisions:
-    """For a test that has failed in every fork: does it need another file to be imported?"""
-    others = [name for name in files if name != failure.case.id.partition("::")[0]]
-    if len(others) in (0, len(files)):
-        return
+def polluted(cell: Cell, files: Files, failures: Sequence[Failure]) -> Revisions:
+    """For tests that have failed in every fork: do they need another file to be imported?"""
+    for name in files if len(files) > 1 else ():
+        if own := [each for each in failures if each.case.id.partition("::")[0] == name]:
+            others = {other: path for other, path in files.items() if other != name}
+            cases = try_each(cell, own, env=as_in_the_run(own[0]), left_out=others.values())
+            for failure, case in zip(own, cases, strict=True):
+                if (alone := Tally(failure.case, [case])).always_passes:
+                    yield from _by_an_import(cell, others, failure, alone)
 
+
+def _by_an_import(cell: Cell, others: Files, failure: Failure, alone: Tally) -> Revisions:
     def trial(imported: Sequence[str]) -> Case | None:
-        left_out = {files[name] for name in others} - {files[name] for name in imported}
+        left_out = {*others.values()} - {others[name] for name in imported}
         return try_each(cell, [failure], env=as_in_the_run(failure), left_out=left_out)[0]
 
-    alone = Tally(failure.case, [trial(())])
-    if not alone.always_passes:
-        return
     why = "It failed in every fork, but passed once with only its own file collected."
     yield failure, replace(failure.unexplained, evidence=(why,))
-    culprits = narrow(others, lambda names: Tally(failure.case).add(trial(names)))
+    culprits = narrow(list(others), lambda names: Tally(failure.case).add(trial(names)))
     if culprits and (both := contrast(partial(trial, culprits), partial(trial, ()), alone)):
         evidence = (
             f"With {' and '.join(culprits)} imported, and no other test run, it {both}.",
