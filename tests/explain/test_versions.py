@@ -60,9 +60,8 @@ def test_nightlies_are_searched_in_a_copy_that_is_built_for_each(project, index,
             "own"
         ]
 
-    assert search(days[0])["culprit"] == days[2]
-    assert f"with the good one, {days[3]}, it failed" in search(days[3])["evidence"][-1]
-    assert "2.11 is not among those" in search("2.11")["evidence"][-1]
+    assert search("2.11")["culprit"] == days[2]
+    assert f"from the good one on, {days[3]}, it failed" in search(days[3])["evidence"][-1]
     assert "not older" in search("2.13")["evidence"][-1]
     assert snapshot(project) == before
 

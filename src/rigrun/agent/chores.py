@@ -12,6 +12,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 MARKERS = "markers.json"
 REPORT = "environment.json"
@@ -88,6 +89,16 @@ def with_stdin(pipe: str, *argv: str) -> None:
 def packages() -> None:
     listed = {d.metadata["Name"]: d.version for d in importlib.metadata.distributions()}
     print("\n" + json.dumps({name: listed[name] for name in sorted(filter(None, listed))}))
+
+
+def projects() -> None:
+    """Print the folders that packages were installed from, and whether each is editable."""
+    found = {}
+    for package in importlib.metadata.distributions():
+        origin = json.loads(package.read_text("direct_url.json") or "{}")
+        if "dir_info" in origin:
+            found[unquote(urlsplit(origin["url"]).path)] = origin["dir_info"].get("editable")
+    print("\n" + json.dumps(found))
 
 
 def overlay(folder: str) -> None:

@@ -55,11 +55,13 @@ def blame(
 
 def _recipes(request: Request, cell: Cell, asked: Explain, origin: Repository) -> Iterator[Recipe]:
     """From the least that may do. Files of the checkout come last, since they may be stale."""
-    yield Recipe(build := builds.named(cell, asked))
-    if not build and (build := builds.implied(request, cell, origin)):
-        yield Recipe(build)
+    yield Recipe(named := builds.named(cell, asked))
+    if implied := () if named else builds.implied(request, cell, origin):
+        yield Recipe(implied)
     if untracked := tree.worth_copying(origin):
-        yield Recipe(build, untracked)
+        if implied:
+            yield Recipe(implied, untracked)
+        yield Recipe(named, untracked)
 
 
 def _name(commit: str) -> str:
@@ -83,14 +85,18 @@ class _Search:
             culprit, results = trials.first_bad(failure, span)
         finally:
             trials.open.remove(failure)
-        if all(result.verdict != "good" for result in results.values()):
-            # The culprit has added or renamed the test. What it shows may have broken before.
+        verdicts = {point: result.verdict for point, result in results.items()}
+        if without := [point for point in verdicts if verdicts[point] == "absent"]:
+            # The culprit has added or renamed the test. What that shows may have broken before.
             older = Trials([failure], partial(self._visit, lent=(culprit, file)), _name)
-            if file and older.at(self._good, failure).verdict == "good":
+            at_good = file and older.at(self._good, failure).verdict
+            if at_good == "good" or (
+                at_good == "skip" and older.at(without[0], failure).verdict == "bad"
+            ):
                 notes.append(f"The test came with {_name(culprit)}, whose file was used before it.")
                 span = Bisect(self._tree.clone, self._good, culprit)
                 culprit, results = older.first_bad(failure, span)
-            else:
+            elif "good" not in verdicts.values():
                 notes.append("That commit added the test, which has failed from the start.")
         if copied := len(self._tree.recipe.untracked):
             notes.append(f"Trials had a copy of {text.plural(copied, 'untracked file')}.")

@@ -71,7 +71,9 @@ def _check_ends(trials: Trials, failure: Failure, versions: Sequence[str]) -> No
             " packages that the suite `requires`, and may have another build of torch than the run."
         )
     if (good := trials.at(versions[0], failure)).verdict not in ("good", "absent"):
-        raise Inconclusive(f"{none} with the good one, {versions[0]}, {good.said}.")
+        raise Inconclusive(
+            f"{none} with the oldest to be had from the good one on, {versions[0]}, {good.said}."
+        )
 
 
 class Series:
@@ -119,13 +121,13 @@ class _Search:
             self._index = build
 
     def versions(self) -> list[str]:
-        """From the good one to the cell's, or to the last before that which is to be had."""
-        cell, given = self._cell, self._asked.good_torch or ""
+        """Those from the good one to the cell's that are to be had, which may lack either."""
+        cell = self._cell
         none = "No version of torch was tried, because"
         if not isinstance(cell.site, Local):
             raise Inconclusive(f"{none} managed environments cannot be used in a container.")
         try:
-            good, bad = parse(given), parse(cell.interpreter.torch)
+            good, bad = parse(self._asked.good_torch or ""), parse(cell.interpreter.torch)
         except UsageError:
             raise Inconclusive(f"{none} {cell.interpreter.path} has no torch.") from None
         if good >= bad:
@@ -135,11 +137,10 @@ class _Search:
         uv = install.create(self._folder / "empty", Path(cell.suite.cwd), base.path, "", cache)
         found = available.versions(uv, sources, prereleases=good.is_prerelease or bad.is_prerelease)
         versions = list(dict.fromkeys([*map(str, found), *self._wheels]))
-        where = text.sample([str(source) for source in sources], 3, ", or ")
-        if not versions or not torch.is_version(given.partition("+")[0], versions[0]):
-            raise Inconclusive(f"{none} {given} is not among those for this Python: {where}.")
-        if len(versions) == 1:
-            raise Inconclusive(f"{none} none after {versions[0]} was found: {where}.")
+        if len(versions) < 2:
+            where = text.sample([str(source) for source in sources], 3, ", or ")
+            had = f"only {versions[0]}" if versions else "none"
+            raise Inconclusive(f"{none} {had} was found for this Python, as {where}.")
         return versions
 
     @contextmanager
