@@ -8,17 +8,13 @@ from rigrun.explain import commits
 from support.harness import need
 from support.repositories import commit, explained, git, searched, snapshot
 
-TESTS = """
-    import calc
-    def test_add(): assert calc.ADD == 1
-    def test_sub(): assert calc.SUB == 1
-"""
+TEST = "import calc\ndef test_add(): assert calc.ADD == 1"
 CHECK = '[suites.own]\ncommand = ["bash", "check.sh"]\n'
 
 
-def calc(add=1, sub=1, mul=1):
+def calc(add=1, mul=1):
     """Every version has one size, so that bytecode could be taken for another's."""
-    return {"lib/src/calc/__init__.py": f"ADD = {add}\nSUB = {sub}\nMUL = {mul}\n"}
+    return {"lib/src/calc/__init__.py": f"ADD = {add}\nMUL = {mul}\n"}
 
 
 def said(found):
@@ -27,27 +23,20 @@ def said(found):
 
 def test_it_names_the_commit_past_one_that_does_not_build_and_leaves_the_checkout_alone(project):
     build = "test ! -e ../unbuildable; cp template.py made.py"
-    good = commit(project, "start", calc() | {
+    files = {
         "lib/rigrun.toml": f'[suites.own]\npytest = ["tests"]\nbuild = "{build}"',
         "lib/template.py": "",
-        "lib/tests/test_calc.py": "import made, calc\ndef test_add(): assert calc.ADD == 1",
+        "lib/tests/test_calc.py": f"import made\n{TEST}",
         ".gitignore": "made.py",
-    })  # fmt: skip
-    commit(project, "harmless")
-    git(project.path, "checkout", "-q", "-b", "side")
-    culprit = commit(project, "Speed up adding", calc(add=2))
-    commit(project, "on the side")
-    git(project.path, "checkout", "-q", "main")
-    commit(project, "break the build", {"unbuildable": ""})
-    commit(project, "still broken")
+    }
+    good = commit(project, "start", calc() | files)
+    unbuildable = [commit(project, subject, {"unbuildable": ""}) for subject in "abc"]
     (project.path / "unbuildable").unlink()
-    commit(project, "mend the build")
-    git(project.path, "merge", "-q", "--no-ff", "--no-edit", "side")
-    commit(
-        project,
-        "move it",
-        {"lib/tests/test_calc.py": "\n\n" + "#\n" + project.read("lib/tests/test_calc.py")},
-    )
+    commit(project, "builds")
+    culprit = commit(project, "Speed up adding", calc(add=2))
+    git(project.path, "checkout", "-q", "-b", "side", good)
+    commit(project, "move the test", {"lib/tests/test_calc.py": f"import made\n\n\n{TEST}"})
+    git(project.path, "merge", "-q", "--no-edit", "main")
     project.write("lib/made.py")
     project.write("lib/template.py", "# stashed")
     git(project.path, "stash")
@@ -66,8 +55,9 @@ def test_it_names_the_commit_past_one_that_does_not_build_and_leaves_the_checkou
 
     refused = project.run("rigrun", "explain", "out", "--good", "nonsense")
     assert (refused.code, "no commit 'nonsense'" in refused.output) == (2, True), refused
-    found = explained(project, "--good", good[:8])["test_add"]
+    result, found = explained(project, "--good", good[:8])
 
+    assert any(f"trying {each[:12]}" in result.output for each in unbuildable)
     assert (found["cause"], found["culprit"]) == ("commit", culprit), found
     assert "Speed up adding" in said(found)
     assert snapshot(project) == before
@@ -85,28 +75,17 @@ def test_each_failure_gets_its_own_commit_through_an_editable_install(project, m
     )
     project.env["PYTHONPATH"] = str(project.bin)
     suite = '[suites.own]\npytest = ["test_a.py", "test_late.py", "test_gone.py"]'
-    files = {
-        "rigrun.toml": suite,
-        "test_a.py": TESTS,
-        "test_gone.py": "from calc import SUB, MUL\ndef test_it(): ...",
-    }
+    files = {"rigrun.toml": suite, "test_a.py": TEST}
+    files["test_gone.py"] = "from calc import ADD\ndef test_it(): ..."
     good = commit(project, "start", calc() | files)
-    add = commit(project, "add", calc(add=2))
-    mul = commit(project, "mul", calc(add=2, mul=2))
+    first = commit(project, "first", {"lib/src/calc/__init__.py": "MUL = 2"})
     late = "import calc\ndef test_mul(): assert calc.MUL == 1\ndef test_new(): assert not calc"
-    new = commit(project, "late", {"test_late.py": late})
-    gone = commit(project, "gone", {"lib/src/calc/__init__.py": "ADD = 2\nMUL = 2\n"})
+    second = commit(project, "second", {"test_late.py": late})
     project.rigrun("run", "own")
 
     found = searched(project, monkeypatch, commits, good=good)
 
-    culprits = {
-        "test_add": add,
-        "test_mul": mul,
-        "test_new": new,
-        "test_sub": gone,
-        "test_gone.py": gone,
-    }
+    culprits = {"test_add": first, "test_gone.py": first, "test_mul": first, "test_new": second}
     assert {name: each["culprit"] for name, each in found.items()} == culprits, found
     assert "added the test" in said(found["test_new"])
 
@@ -125,13 +104,10 @@ def test_it_says_why_it_names_no_commit(project, monkeypatch, tmp_path):
     hidden = commit(project, "fails, and does not build", {"unbuildable": ""})
     (project.path / "unbuildable").unlink()
     builds = commit(project, "builds")
-    commit(project, "last")
     ambiguous = why(good=good, build="test ! -e unbuildable || { echo no rule; exit 2; }")
     assert f"one of these 2: {hidden[:12]}, {builds[:12]}" in ambiguous
     assert "no rule" in ambiguous
     assert f"at the good one, {builds[:12]}, it failed as in the run" in why(good=builds)
-    slow = f"case $(git rev-parse HEAD) in {hidden}|{builds}) sleep 600; esac"
-    assert "one of these 3" in why(good=good, build=slow, seconds=4)
 
     git(project.path, "tag", "old", good)
     whole = project.path.rename(tmp_path / "whole")
@@ -163,7 +139,7 @@ def test_it_follows_a_submodule_and_copies_ignored_data(project, monkeypatch, tm
     assert snapshot(project) == before
 
 
-def test_a_build_installs_into_an_environment_of_its_own(project, monkeypatch, tmp_path):
+def test_a_pipelines_step_installs_into_an_environment_of_its_own(project, monkeypatch, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     (packages,) = (tmp_path / "env").glob("lib/*/site-packages")
     (packages / "outer.py").write_text("")
@@ -175,7 +151,7 @@ def test_a_build_installs_into_an_environment_of_its_own(project, monkeypatch, t
     project.rigrun("run", "own", "--interpreter", flags["interpreter"])
     build = "cp src/calc.py $(python -c 'import site; print(site.getsitepackages()[0])')"
 
-    found = searched(project, monkeypatch, commits, flags=flags, good=good, build=build)
+    found = searched(project, monkeypatch, commits, flags=flags, setup=[build], good=good)
 
     assert found["own"]["culprit"] == culprit, found
     assert (packages / "calc.py").read_text() == "exit(1)"

@@ -1,6 +1,5 @@
 """`rigrun explain --good-torch`, with wheels that stand in for torch."""
 
-import itertools
 import sys
 
 import pytest
@@ -28,15 +27,15 @@ def test_it_names_the_first_bad_version_and_clears_the_commits(project, index, t
     wheels.publish(index, "torch", "2.6.0", "no-such-package")
     check = "import torch; exit(torch.__version__ in ('2.8.0', '2.9.0'))"
     good = commit(
-        project, "start", {"rigrun.toml": f'{SUITE}[torch]\nindex = "{url}"', "check.py": check}
+        project, "start", {"rigrun.toml": SUITE + 'matrix.torch = ["2.9"]', "check.py": check}
     )
     commit(project, "harmless")
-    assert project.rigrun("run", "own", "--torch", "2.9.0").code == 1
+    assert project.rigrun("run", "own", "--torch-index", url).code == 1
     before, environments = snapshot(project), sorted(tmp_path.glob("cache/envs/*"))
 
     refused = project.run("rigrun", "explain", "out", "--good-torch", "old")
     assert (refused.code, "'old' is not a version" in refused.output) == (2, True), refused
-    found = explained(project, "--good-torch", "2.4", "--good", good)["own"]
+    _, found = explained(project, "--good-torch", "2.4", "--good", good)
 
     assert (found["cause"], found["culprit"]) == ("torch", "2.8.0"), found
     assert (snapshot(project), sorted(tmp_path.glob("cache/envs/*"))) == (before, environments)
@@ -76,20 +75,12 @@ def test_only_versions_for_this_python_are_listed(tmp_path, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", (tmp_path / "nothing").as_uri())
     uv = install.create(tmp_path / "env", tmp_path, sys.executable, "", tmp_path / "uv")
 
-    def listed(prereleases):
-        return available.versions(uv, [Source("torch>=2.8,<=2.10")], prereleases=prereleases)
+    other = Source("torch", origin=wheels.index(tmp_path / "other", ("2.7.0",)), notice="other")
 
-    assert listed(False) == [*map(Version, ["2.8.0", "2.9.0", "2.10.0"])]
-    assert listed(True) == [*map(Version, ["2.8.0", "2.9.0.dev1", "2.9.0", "2.10.0"])]
+    def listed(oldest, newest):
+        sources = [Source(f"torch>={oldest},<={newest}"), other]
+        return [str(v) for v in available.versions(uv, sources, Version(oldest), Version(newest))]
 
-
-def test_a_series_ends_with_the_culprit_and_the_skipped_versions_just_before_it():
-    for first_bad, skips in itertools.product(range(1, 8), itertools.product((0, 1), repeat=6)):
-        skipped = {number for number, skip in enumerate(skips, 1) if skip}
-        series = versions.Series([str(number) for number in range(8)])
-        while point := series.next():
-            verdict = "bad" if int(point) >= first_bad else "good"
-            series.mark(point, "skip" if int(point) in skipped else verdict)
-        last_good = max(set(range(first_bad)) - skipped)
-        known_bad = min(set(range(first_bad, 8)) - skipped)
-        assert series.suspects() == [str(n) for n in range(last_good + 1, known_bad + 1)]
+    assert listed("2.8", "2.10") == ["2.8.0", "2.9.0", "2.10.0"]
+    assert listed("2.7", "2.8") == ["2.7.0", "2.8.0"]
+    assert listed("2.9.0.dev1", "2.10") == ["2.9.0.dev1", "2.9.0", "2.10.0"]

@@ -4,7 +4,18 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
+from unittest.mock import patch
+
+import msgspec
+
+from rigrun.base import deadlines
+from rigrun.config.explain import Explain
+from rigrun.config.flags import RunFlags, apply
+from rigrun.config.load import load
+from rigrun.config.pipelines import Step
+from rigrun.explain import failures, forks
+from rigrun.plan import cell
+from rigrun.results import journal
 
 IDENTITY = ("-c", "user.name=T", "-c", "user.email=t@example.invalid", "-c", "commit.gpgSign=false")
 
@@ -37,48 +48,32 @@ def snapshot(project):
 
 
 def explained(project, *flags):
-    """What `rigrun explain` finds, by bare test name."""
+    """How `rigrun explain` ends, and what it finds of the run's one failure."""
     result = project.run("rigrun", "explain", "out", *flags)
     assert result.code == 0, result
-    return by_name(json.loads(project.read("out/explained.json"))["failures"])
+    (found,) = json.loads(project.read("out/explained.json"))["failures"]
+    return result, found
 
 
-def by_name(found):
-    return {each["test"].rpartition("::")[2]: each for each in found}
+def searched(project, monkeypatch, search, flags=None, setup=(), **asked):
+    """By bare test name, what one search makes of the suite `own`'s failures, as if `broken`.
 
-
-def searched(project, monkeypatch, search, suite="own", flags=None, seconds=300, **asked):
-    """Like `explained`, but in this process, and with every failure taken for `broken`."""
-    import msgspec
-
-    from rigrun.base import deadlines
-    from rigrun.config.explain import Explain
-    from rigrun.config.flags import RunFlags, apply
-    from rigrun.config.load import load
-    from rigrun.explain import failures, forks
-    from rigrun.plan import cell
-    from rigrun.results import journal
-
-    with monkeypatch.context() as patch:
-        for name in set(os.environ) - set(project.env):
-            patch.delenv(name)
-        for name, value in project.env.items():
-            patch.setenv(name, value)
-        patch.chdir(project.path)
-        config, given = (
-            load(),
-            RunFlags(device="cpu", **{"interpreter": sys.executable} | (flags or {})),
-        )
-        scratch = Path(project.bin.parent, "scratch")
-        scratch.mkdir(exist_ok=True)
-        request = cell.Request(config, apply(given, config.suites[suite]), given, parent=scratch)
-        run = journal.read(project.out / journal.NAME)
-        found = {failure: forks.broken(failure, "") for failure in failures.of(run, ())}
-        made = cell.make(request)
-        try:
-            with deadlines.within(deadlines.Deadline.after(seconds)):
-                found.update(search.blame(request, made, dict(found), Explain(**asked)))
-        except deadlines.OutOfTime:
-            pass
+    This spares the hundreds of trials that come first. `setup` has a pipeline's scripts.
+    """
+    (scratch := project.bin.parent / "scratch").mkdir(exist_ok=True)
+    given = RunFlags(**{"device": "cpu", "interpreter": sys.executable} | (flags or {}))
+    within = cell.InPipeline("job", given, {}, tuple(Step(run=script) for script in setup))
+    run = journal.read(project.out / journal.NAME)
+    found = {failure: forks.broken(failure, "") for failure in failures.of(run, ())}
+    with (
+        patch.dict(os.environ, project.env, clear=True),
+        monkeypatch.context() as changes,
+        deadlines.within(deadlines.Deadline.after(600)),
+    ):
+        changes.chdir(project.path)
+        config = load()
+        suite = apply(given, config.suites["own"])
+        request = cell.Request(config, suite, given, parent=scratch, pipeline=within)
+        found.update(search.blame(request, cell.make(request), dict(found), Explain(**asked)))
     assert not list(scratch.iterdir())
-    return by_name(msgspec.to_builtins(list(found.values())))
+    return {each.test.rpartition("::")[2]: msgspec.to_builtins(each) for each in found.values()}

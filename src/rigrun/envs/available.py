@@ -13,14 +13,17 @@ from rigrun.envs.torch import Source
 from rigrun.envs.uv import Uv
 
 
-def versions(uv: Uv, sources: Sequence[Source], *, prereleases: bool) -> list[Version]:
-    """All that the sources allow and have for uv's Python and machine, oldest first.
+def versions(uv: Uv, sources: Sequence[Source], oldest: Version, newest: Version) -> list[Version]:
+    """What the sources of this range have for uv's Python and machine, oldest first.
 
     uv tells only the newest, so each question leaves out the last answer. In return, indexes,
     folders, logins, tags and yanked files count exactly as in an installation.
     """
+    prereleases = oldest.is_prerelease or newest.is_prerelease
     found: set[Version] = set()
     for source in sources:
+        if source.notice and {oldest, newest} <= found:  # A last resort has other builds.
+            break
         with suppress(MachineError):  # It has no more, or is out of reach.
             for version in _newest_first(uv, source, prereleases=prereleases):
                 found.add(version)

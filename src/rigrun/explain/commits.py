@@ -136,7 +136,7 @@ class _Search:
             self._tree.clone.run("--literal-pathspecs", "checkout", "-q", lent[0], "--", lent[1])
         cell = self._tree.enter(self._cell, self._root)
         # pytest would refuse to run at all, if it were given a path that this commit lacks.
-        words = (*(cell.suite.pytest or ()), *cell.flags.args)
-        paths = (Path(cell.suite.cwd, word.partition("::")[0]) for word in words)
-        absent = [os.path.normpath(path) for path in paths if not os.path.lexists(path)]
-        yield dataclasses.replace(cell, left_out=absent)
+        words = (*(self._cell.suite.pytest or ()), *self._cell.flags.args)
+        given = (Path(self._cell.suite.cwd, word.partition("::")[0]) for word in words)
+        paths = (self._tree.moved(os.path.normpath(p)) for p in given if os.path.lexists(p))
+        yield dataclasses.replace(cell, left_out=[p for p in paths if not os.path.lexists(p)])

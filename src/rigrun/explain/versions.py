@@ -49,6 +49,7 @@ def blame(
             yield from ((failure, remarked(found, str(why))) for failure, found in broken.items())
             return
         trials = Trials(list(broken), search.visit, "torch {}".format)
+        among = f"The search was over {len(versions)} versions, {versions[0]} to {versions[-1]}."
         for failure, found in broken.items():
             try:
                 _check_ends(trials, failure, versions)
@@ -56,7 +57,7 @@ def blame(
             except Inconclusive as why:
                 yield failure, remarked(found, str(why))
             else:
-                evidence = (*map(trials.told, results, results.values()), *found.evidence)
+                evidence = (*map(trials.told, results, results.values()), among, *found.evidence)
                 command = search.command(failure, culprit)
                 yield failure, failure.explained("torch", culprit, command, evidence)
             trials.open.remove(failure)
@@ -135,7 +136,7 @@ class _Search:
         sources = self._environment(cell.suite, f">={good},<={bad}").torch
         base, cache = cell.interpreter, self._folder / "uv"
         uv = install.create(self._folder / "empty", Path(cell.suite.cwd), base.path, "", cache)
-        found = available.versions(uv, sources, prereleases=good.is_prerelease or bad.is_prerelease)
+        found = available.versions(uv, sources, good, bad)
         versions = list(dict.fromkeys([*map(str, found), *self._wheels]))
         if len(versions) < 2:
             where = text.sample([str(source) for source in sources], 3, ", or ")
@@ -171,6 +172,10 @@ class _Search:
         flags.append(f"--torch={self._wheels.get(version, version)}")
         flags += [f"--torch-index={self._index}"] if self._index else []
         words = reproduce.without(failure.header.command, ["--interpreter"])
+        if choice := self._cell.suite.axes.get("torch"):
+            for place in range(len(words)):
+                if words[place : place + 2] == ("--axis", f"torch={choice}"):
+                    words = words[:place] + words[place + 2 :]
         header = replace(failure.header, command=words)
         return commands.showing(dataclasses.replace(failure, header=header), flags=flags)
 
