@@ -30,7 +30,7 @@ def test_it_names_the_commit_past_one_that_does_not_build_and_leaves_the_checkou
         ".gitignore": "made.py",
     }
     good = commit(project, "start", calc() | files)
-    unbuildable = [commit(project, subject, {"unbuildable": ""}) for subject in "abc"]
+    unbuildable = [commit(project, subject, {"unbuildable": ""}) for subject in "abcd"]
     (project.path / "unbuildable").unlink()
     commit(project, "builds")
     culprit = commit(project, "Speed up adding", calc(add=2))
