@@ -19,7 +19,7 @@ _FIND = 'PATH="$1"; command -v "$2"'
 _REPORT = re.compile(r"^=+ (\S.*)\n=+ +at (.+)((?:\n=+ {2,}\S.*)*)", re.MULTILINE)
 _PLACES = (
     re.compile(r"(?P<kernel>.+)\+0x[0-9a-f]+(?: in (?P<place>.+:\d+))?"),
-    # Before CUDA 12.3, the offset comes first.
+    # Older versions put the offset first.
     re.compile(r"0x[0-9a-f]+ in (?:(?P<place>[^(]+?:\d+):)?(?P<kernel>.+)"),
 )
 _FRAME = re.compile(r"Device Frame: ?(.+)")
