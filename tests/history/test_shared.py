@@ -113,20 +113,21 @@ def test_damage_costs_one_note_and_what_is_not_ours_is_left_alone(project):
     project.pytest("--history", "store")
     ((path, good),) = files(project.path / "store").items()
     later = good.replace(b'"format":1', b'"format":2')
-    for number, content in enumerate([good[:40], b"\x1f\x8bnoise", later, b"[" * 100_000]):
+    absurd = good[:-1] + b',"demands":{"test_a.py::test_a":{"host_mib":1%s}}}' % (b"0" * 400)
+    for number, content in enumerate([good[:40], b"\x1f\x8bnoise", later, b"[" * 100_000, absurd]):
         path.with_name(f"29990101T00000{number}.json").write_bytes(content)
     for number in range(archive.KEPT):
         path.with_name(f"20000101T000000-{number:04}.json").write_bytes(good)
     foreign = project.write(path.with_name("0-notes.json"), "{}")
     result = project.pytest("--history", "store")
     (note,) = (note for note in result.summary["notes"] if "history" in note)
-    assert "passed over 4 records" in note
+    assert "passed over 5 records" in note
     assert (result.code, marks(result.summary)) == (
         1,
         {"test_a": ["failed 50 of the last 50 runs"]},
     )
     left = sorted(files(project.path / "store"))
-    assert (len(left), left[0], left[1].name[-9:]) == (archive.KEPT + 1, foreign, "0006.json")
+    assert (len(left), left[0], left[1].name[-9:]) == (archive.KEPT + 1, foreign, "0007.json")
 
 
 @pytest.mark.parametrize("fault", ["a file", "refuses", "hangs"])
@@ -149,7 +150,7 @@ def test_a_store_that_cannot_be_reached_costs_one_note(project, only_our_servers
 
 
 @pytest.mark.parametrize(
-    "address", [f"s3://key:{SECRET}@bucket", f"az://b/c?sig={SECRET}", "s4://b"]
+    "address", [f"s3://key:{SECRET}@bucket", f"az://b/c?sig={SECRET}", "s4://b", "file://relative"]
 )
 def test_a_wrong_address_is_refused_and_not_repeated(project, address):
     result = project.pytest("--history", address)

@@ -30,6 +30,8 @@ def store_of(history: Address) -> Upload | None:
     try:
         if "://" in table.to and ("@" in table.to or "?" in table.to):
             raise ValueError("the address cannot hold a login; give that in the store's variables")
+        if table.to.startswith("file://") and not table.to.startswith("file:///"):
+            raise ValueError("write file:///FOLDER, or the folder's path alone")
         check_address(table.to)
     except ValueError as error:
         raise ValueError(f"history: {error}") from None

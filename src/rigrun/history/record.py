@@ -24,6 +24,7 @@ NAME = re.compile(r"\d{8}T\d{6}[\w.-]*\.json(\.gz)?")
 
 _PLAIN_BYTES = 32 << 10
 """A larger record is compressed."""
+_MOST_AMOUNT = 1 << 32
 
 
 class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -138,4 +139,12 @@ def decode(data: bytes) -> Record | None:
         record = msgspec.json.decode(data, type=Record)
     except (ValueError, RecursionError, zlib.error):
         return None
-    return record if record.format == FORMAT else None
+    return record if record.format == FORMAT and _is_plausible(record) else None
+
+
+def _is_plausible(record: Record) -> bool:
+    """JSON's integers have no limit, and the scheduler's floats do."""
+    amounts = [record.peak_mib, record.host_mib, record.share]
+    for demand in record.demands.values():
+        amounts += demand.device_mib, demand.host_mib, demand.devices
+    return min(amounts) >= 0 and max(amounts) <= _MOST_AMOUNT
