@@ -38,6 +38,8 @@ def test_known_but_crashes():
     assert n > 1
     n == 4 and os.abort()
 def test_skips(): count("skips"), pytest.skip()
+@pytest.mark.xfail(strict=True)
+def test_passes_once(): assert count("xfail") == 4
 order = []
 @pytest.mark.together("g")
 def test_first(): count("first"), order.append(1)
@@ -51,17 +53,18 @@ def test_ranks(): assert count("rank" + os.environ["RANK"]) != 2
     flags = "--repeat", 6, "--workers", 2, "--retries", 2, "--known", "known.toml"
     result = project.pytest(*flags, "--", "--junitxml", "own.xml")
     assert set(Counter(project.lines("ran")).values()) == {6}, result
-    assert (result.code, result.counts["total"], result.found("known")) == (1, 9, ["test_known"])
+    assert (result.code, result.counts["total"], result.found("known")) == (1, 10, ["test_known"])
     assert rates(result) == {
         **dict.fromkeys(["test_steady", "test_first", "test_second"], (0, 6)),
         **dict.fromkeys(["test_crashes_once", "test_known", "test_ranks"], (1, 6)),
+        "test_passes_once": (1, 6),
         **dict.fromkeys(["test_third", "test_known_but_crashes"], (2, 6)),
     }
     assert "AssertionError: run " in result.case("test_third").text
     said = "failed 2 of 6 runs (33%; 95% interval 10% to 70%)"
     assert f"new: test_a.py::test_third: {said}: AssertionError" in result.output
     assert "--only=test_a.py::test_third --repeat 6" in result.output
-    assert "= 5 failed, 3 passed, 1 skipped in " in result.output  # pytest's plugins hear one each.
+    assert "= 6 failed, 3 passed, 1 skipped in " in result.output  # pytest's plugins hear one each.
     assert all(said in project.read(name) for name in ("out/junit.xml", "out/report.html"))
     again = project.rigrun("report.gate", "own.xml", out="gated")
     assert [*rates(again).values()] == [*rates(result).values()], again

@@ -55,7 +55,7 @@ class Tally:
                 runs.kept, other = sorted((runs.kept, case), key=self._precedence)
                 others.append(other)
             runs = self._runs.setdefault(key, _Runs(case))
-            if not (case.missing or case.outcome == "skipped"):
+            if not case.missing and (case.outcome != "skipped" or case.xfail):
                 runs.counted += 1
                 runs.failed += case.bad
         return others
