@@ -75,6 +75,56 @@ def test_300_failures_become_known_and_a_different_one_does_not(project):
     assert (pruned.count("[[known]]"), "test_close" in pruned) == (201, False)
 
 
+TWO_CHECKS = """
+    import os, random, unittest, pytest
+    EARLY = "EARLY" in os.environ
+
+    def close(value): assert value == 0
+
+    def test_plain():
+        assert not EARLY
+        assert random.random() > 2
+
+    def test_through_a_helper():
+        close(
+            EARLY
+        )
+        close(
+            random.random()
+        )
+
+    def both():
+        assert not EARLY
+        assert random.random() > 3
+
+    def test_within_a_helper(): both()
+
+    @pytest.fixture
+    def leak():
+        yield
+        raise OSError("a handle is left")
+
+    def test_before_teardown(leak): assert not EARLY
+
+    class Checks(unittest.TestCase):
+        def test_unittest(self):
+            self.assertEqual(int(EARLY), 0)
+            self.assertEqual(random.random(), 2)
+"""
+
+
+def test_another_assertion_is_a_new_failure_and_an_edited_one_is_not(project):
+    project.write("test_a.py", TWO_CHECKS)
+    project.pytest()
+    assert accept(str(project.path / "out"), project.path / "k.toml", "why") == 0
+    early = project.pytest("--known", "k.toml", env={"EARLY": "1"}, out="early")
+    assert early.output.count("it now fails at another line") >= len(early.found("new")) == 5
+    project.write("test_a.py", "\n" + TWO_CHECKS.replace("> 2", ">= 20"))
+    edited = project.pytest("--known", "k.toml", "--", "--tb=short", out="edited")
+    assert (edited.code, len(edited.found("known"))) == (0, 5), edited
+    assert project.run("rigrun", "report.diff", "edited", "early").output.count("y failing: ") == 5
+
+
 def new_failures(path, *cases, **header):
     header = {"suite": "s", "device": "cpu", "python": "3.11.7"} | header
     run = Run(Header("cell", **header), cases=cases)

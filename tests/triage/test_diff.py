@@ -60,6 +60,12 @@ def test_each_change(tmp_path, compare, old, new, code, changes):
     assert compare() == (code, changes)
 
 
+def test_a_run_that_collected_nothing_is_no_pass_even_twice(tmp_path, compare):
+    for side in ("old", "new"):
+        store(tmp_path / side, UNIMPORTABLE)
+    assert compare() == (1, [])
+
+
 def test_a_known_failure_is_not_new_until_it_fails_in_another_way(tmp_path, compare):
     known = (Entry(test="t.py::*", reason="r", fails_with="*assert*"),)
     store(tmp_path / "old", case("a"), failed("b"), known=known)

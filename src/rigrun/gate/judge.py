@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from rigrun.base import text
 from rigrun.gate import baselines
 from rigrun.gate.baselines import Baselines
-from rigrun.gate.known import Matcher, excuse_among
+from rigrun.gate.known import Matcher
 from rigrun.gate.policy import Policy
 from rigrun.gate.summary import (
     CellSummary,
@@ -63,13 +63,13 @@ def _sort_cases(run: Run, policy: Policy, summary: Summary) -> list[Case]:
         elif case.bad:
             if policy.known is None:
                 excuse = case.excuse
-            elif entry := excuse_among([*entries, *matcher.behind(case.excuse)], case):
+            elif entry := matcher.excuse_among([*entries, *matcher.behind(case.excuse)], case):
                 excuse = entry.excuse
             if excuse:
                 summary.known.append(finding(case, excuse.reason, excuse.link))
             else:
                 nearest = min(entries, key=lambda entry: entry.expired, default=None)
-                why = f"({nearest.objection(case)}) " if nearest else ""
+                why = f"({nearest.objection(case, run.header)}) " if nearest else ""
                 summary.new.append(finding(case, why + case.message))
         elif case.flaky:
             summary.flaky.append(finding(case, case.earlier[0]))

@@ -38,6 +38,8 @@ class Entry(Record, frozen=True):
     """`test` is one test's whole name, in which a `*` is only a character."""
     fails_with: str = ""
     """A pattern for the first line of the failure's message."""
+    fails_at: str | tuple[str, ...] = ()
+    """The source of the lines at which it fails."""
     suite: str | tuple[str, ...] = ()
     device: DeviceKind | tuple[DeviceKind, ...] = ()
     python: PythonVersion | tuple[PythonVersion, ...] = ()
@@ -61,9 +63,9 @@ class Entry(Record, frozen=True):
 
     @property
     def excuse(self) -> Excuse:
-        return Excuse(self.test, self.reason, self.link, self.fails_with)
+        return Excuse(self.test, self.reason, self.link, self.fails_with, choices(self.fails_at))
 
-    def objection(self, case: Case) -> str:
+    def objection(self, case: Case, cell: Header) -> str:
         """Why this entry does not excuse a failed case, or "" if it does."""
         if case.uncollected:
             return "a known failure cannot excuse tests that did not run"
@@ -72,17 +74,29 @@ class Entry(Record, frozen=True):
         if case.fault and not self.crash:
             return f"it is a known failure, but not a known {case.fault}"
         # A fixture's teardown may have failed for the sake of other tests.
-        if case.phase in ("teardown", "shared-teardown") and not self.crash:
+        if case.in_teardown and not self.crash:
             return "it is a known failure, but this error is in teardown"
-        if self.fails_with and not self._foresees(case):
+        # The stored text may have been cut since it was found to match.
+        stored, own = case.excuse, self.excuse
+        if stored and (stored.fails_with, stored.fails_at) == (own.fails_with, own.fails_at):
+            return ""
+        if self.fails_with and not likeness.fits(case, self.fails_with):
             return "it is a known failure, but it now fails in another way"
+        if self.fails_at and self._is_elsewhere(case, Path(cell.cwd, case.file)):
+            return "it is a known failure, but it now fails at another line"
         return ""
 
-    def _foresees(self, case: Case) -> bool:
-        # A stored message may have been cut since the same pattern matched it.
-        if case.excuse and case.excuse.fails_with == self.fails_with:
+    def _is_elsewhere(self, case: Case, file: Path) -> bool:
+        """A line that is no longer in the test's file may be this one, edited."""
+        shown = "\n".join(likeness.statements(case))
+        others = [s for s in choices(self.fails_at) if not likeness.has_statement(shown, s)]
+        if not (shown and others):
+            return False
+        try:
+            source = file.read_text("utf-8", "replace")
+        except OSError:
             return True
-        return likeness.fits(case, self.fails_with)
+        return any(likeness.has_statement(source, other) for other in others)
 
 
 def choices(value: T | tuple[T, ...]) -> tuple[T, ...]:
@@ -115,6 +129,7 @@ class Matcher:
     """Finds a case's entries. A test is named by its pytest id or its JUnit name; `*` is wild."""
 
     def __init__(self, entries: Iterable[Entry], cell: Header) -> None:
+        self._cell = cell
         self._entries = [entry for entry in entries if entry.applies_to(cell)]
         self._by_spelling: dict[str, list[Entry]] = {}
         # These hold positions in `_entries`.
@@ -173,11 +188,10 @@ class Matcher:
         return self._by_spelling.get(excuse.test, [])
 
     def excuses(self, case: Case) -> bool:
-        return excuse_among(self.find(case), case) is not None
+        return self.excuse_among(self.find(case), case) is not None
 
-
-def excuse_among(entries: Iterable[Entry], case: Case) -> Entry | None:
-    return next((entry for entry in entries if not entry.objection(case)), None)
+    def excuse_among(self, entries: Iterable[Entry], case: Case) -> Entry | None:
+        return next((entry for entry in entries if not entry.objection(case, self._cell)), None)
 
 
 def _junit_name(test: str) -> str:

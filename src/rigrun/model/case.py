@@ -78,6 +78,7 @@ class Excuse(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     reason: str
     link: str = ""
     fails_with: str = ""
+    fails_at: tuple[str, ...] = ()
 
 
 class Case(BaseEvent, frozen=True, gc=False):
@@ -137,6 +138,10 @@ class Case(BaseEvent, frozen=True, gc=False):
     def uncollected(self) -> bool:
         """It stands for a file, a folder or a suite whose tests could not even be listed."""
         return self.bad and self.phase in ("start-up", "collection")
+
+    @property
+    def in_teardown(self) -> bool:
+        return self.phase in ("teardown", "shared-teardown")
 
     @property
     def flaky(self) -> bool:

@@ -25,6 +25,9 @@ _BARE_ASSERTION = "AssertionError: assert "
 _COMPARISON = re.compile(
     r"AssertionError(?::?$|: assert |: (?:Tensor-likes|Scalars|Arrays) are not |: Not equal to )"
 )
+_ASSERTIONS = ("AssertionError", "Failed")
+# A frame's line of source, in pytest's long and short tracebacks.
+_STATEMENT = re.compile(r"^(?:>|\S.*:\d+: in \S+\n) +(\S.*)", re.MULTILINE)
 _WORDLESS = re.compile(r"(?:ctest: )?failed|errored|exited with status \d+", re.IGNORECASE)
 
 # What differs between two runs of one failure.
@@ -107,6 +110,33 @@ def place(case: Case) -> str:
     if _WORDLESS.fullmatch(said):
         return f"a failure of {case.id.partition('[')[0]}"
     return ""
+
+
+def statements(case: Case) -> tuple[str, ...]:
+    """The source in the outermost and the innermost frame, for a message that may hide a failure.
+
+    A test's assertions often fail in the same words. An error in teardown replaces the message of
+    a failure before it, whose traceback comes first. Line numbers would not do, as they move.
+    """
+    if not (exception(case) in _ASSERTIONS or case.in_teardown):
+        return ()
+    first_traceback = text.shown(case.detail).partition("\nE ")[0]
+    found = [line.strip() for line in _STATEMENT.findall(_unwrapped(first_traceback))]
+    return tuple(dict.fromkeys(found[:1] + found[-1:]))
+
+
+def has_statement(source: str, statement: str) -> bool:
+    """`--tb=short` shows only a call's first line, which then stands for any arguments."""
+    return any(
+        (line.endswith("(") and statement.startswith(line))
+        or (line.startswith(statement) and (line == statement or statement.endswith("(")))
+        for line in map(str.strip, _unwrapped(source).splitlines())
+    )
+
+
+def _unwrapped(source: str) -> str:
+    """A line that only opens a call is joined to the next, which has its arguments."""
+    return re.sub(r"\(\n[ \t]+", "(", source)
 
 
 def signature(case: Case) -> str:

@@ -34,7 +34,7 @@ def accept(out: str, path: Path, reason: str) -> int:
                     entry = _entry_for(case, run.header, reason)
                     cause = text.first_line(likeness.place(case) or entry.fails_with)
                     groups.setdefault(cause, {})[repr(entry)] = entry
-                    notes += _remarks(case, matcher.find(case))
+                    notes += _remarks(case, run.header, matcher.find(case))
         file.add({cause: list(group.values()) for cause, group in groups.items()})
 
     causes = sorted(groups, key=lambda cause: -len(groups[cause]))
@@ -62,8 +62,9 @@ def _entry_for(case: Case, cell: Header, reason: str) -> Entry:
         test=secrets.mask(case.id),
         reason=reason,
         exact=True,
-        crash=bool(case.fault) or case.phase in ("teardown", "shared-teardown"),
+        crash=bool(case.fault) or case.in_teardown,
         fails_with=likeness.wording(case),
+        fails_at=likeness.statements(case),
     )
     # The entry must also be found where only the JUnit file is left, which lacks the id.
     in_junit = replace(case, id=case.key)
@@ -80,9 +81,9 @@ def _entry_for(case: Case, cell: Header, reason: str) -> Entry:
     )
 
 
-def _remarks(case: Case, earlier: Sequence[Entry]) -> Iterator[str]:
+def _remarks(case: Case, cell: Header, earlier: Sequence[Entry]) -> Iterator[str]:
     for entry in earlier[:1]:
-        yield f"{case.id} has a second entry now, because {entry.objection(case)}"
+        yield f"{case.id} has a second entry now, because {entry.objection(case, cell)}"
     if case.phase in ("shared-teardown", "exit") or re.search(r" at 0x[0-9a-f]+", case.id):
         yield (
             f"the failure of {case.id} may come under another name in the next run;"

@@ -121,9 +121,7 @@ def _change(before: Case | None, placed: Placed, pace: float) -> Iterator[Change
         kind: Kind = "known" if case.excuse else "newly failing"
         yield Change(kind, placed, case.excuse.reason if case.excuse else case.message)
     elif case.bad and failed:
-        # In pytest's own report, the message of a file that does not import has no cause.
-        alike = case.uncollected or likeness.fits(case, likeness.wording(failed))
-        if case.fault != failed.fault or not alike:
+        if _differs(failed, case):
             lost_its_excuse = failed.excuse and not case.excuse
             kind = "newly failing" if lost_its_excuse else "failing differently"
             yield Change(kind, placed, case.message)
@@ -142,6 +140,13 @@ def _change(before: Case | None, placed: Placed, pace: float) -> Iterator[Change
         if case.seconds >= max(expected * _FACTOR, expected + _SECONDS):
             times = f"from {text.duration(before.seconds)} to {text.duration(case.seconds)}"
             yield Change("slower", placed, times)
+
+
+def _differs(old: Case, new: Case) -> bool:
+    # In pytest's own report, the message of a file that does not import has no cause.
+    reworded = not (new.uncollected or likeness.fits(new, likeness.wording(old)))
+    places = {likeness.statements(case) for case in (old, new)} - {()}
+    return old.fault != new.fault or reworded or len(places) > 1
 
 
 def _is_timed(case: Case) -> bool:
@@ -166,5 +171,6 @@ def _new_problems(old: Sequence[Run], new: Sequence[Run]) -> Iterator[str]:
         for problem in reports.problems(run):
             if problem not in earlier or problem.kind != "failure":
                 yield f"{run.header.cell}: {problem.text}" if run.header.run else problem.text
-    if not any(case.outcome != "skipped" or case.xfail for run in new for case in run.cases):
+    tests = (case for run in new for case in run.cases if not (case.uncollected or case.missing))
+    if not any(case.outcome != "skipped" or case.xfail for case in tests):
         yield "no test ran in the new run"
