@@ -8,38 +8,64 @@ from support import standins
 from support.planted import Planted, explain
 from support.suites import compile_gtest
 
-SHOWN_EVERY_TIME = ("broken", "device", "polluted", "polluted_by_two", "polluted_by_an_import")
 
-
-@pytest.mark.parametrize("cause", [*SHOWN_EVERY_TIME, "flaky", "crowded"])
-def test_a_planted_cause_is_named(project, cause):
+@pytest.mark.parametrize(
+    "causes", ["broken polluted polluted_by_two polluted_by_an_import", "device", "crowded"]
+)
+def test_a_planted_cause_is_named(project, causes):
     suite = Planted(random.Random(1))
-    getattr(suite, cause)()
+    for cause in causes.split():
+        getattr(suite, cause)()
     suite.fail(project)
-    ((test, (name, culprits)),) = suite.expected.items()
-    found = explain(project)[test]
-    if name == "device":
-        index = project.read("device-0")
-        culprits = [f"cuda:{index} ({standins.uuid(index)})"]
-    assert (found["cause"], found["culprit"]) == (name, ", ".join(culprits)), found
-    if cause in SHOWN_EVERY_TIME:
-        shown = project.run("sh", "-c", found["command"])
-        assert (shown.code, f"new: {test}" in shown.output) == (1, True), shown
+    explained = explain(project)
+    for test, (name, culprits) in suite.expected.items():
+        found, expected = explained[test], ", ".join(culprits)
+        if name == "device":
+            index = project.read("device-0")
+            expected = f"cuda:{index} ({standins.uuid(index)})"
+        assert (found["cause"], found["culprit"]) == (name, expected), found
+        if name != "crowded":
+            shown = project.run("sh", "-c", found["command"])
+            assert (shown.code, f"new: {test}" in shown.output) == (1, True), shown
 
 
-def test_a_flaky_test_has_its_rate(project):
+def test_a_flaky_test_has_its_rate_and_no_device_is_blamed_for_it(project):
+    """It fails every second time, which is in step with trials on two devices in turns."""
+    standins.nvidia(project, 2)
     project.write(
         "test_a.py",
         """
-        def test_every_fourth():
-            with open("count", "a") as file: assert file.tell() % 4 * file.write(".")
+        def test_every_second():
+            with open("count", "a") as file: assert file.tell() % 2 * file.write(".")
         """,
     )
     project.pytest()
     (found,) = explain(project).values()
-    assert (found["cause"], found["rate"]) == ("flaky", pytest.approx(0.25, abs=0.1))
-    assert found["interval"][0] < 0.25 < found["interval"][1]
+    assert (found["cause"], found["rate"]) == ("flaky", pytest.approx(0.5, abs=0.15))
+    assert found["interval"][0] < found["rate"] < found["interval"][1]
     assert project.run("sh", "-c", found["command"]).code == 1
+
+
+def test_failures_with_the_same_words_are_told_apart_by_their_causes(project):
+    project.write(
+        "test_a.py",
+        """
+        import os, pytest
+        STATE = set()
+        def test_spoils_0(): STATE.add(0)
+        def test_spoils_1(): STATE.add(1)
+        def test_leaves_a_file(): open("left", "w").close()
+        def test_removes_it():
+            if os.path.exists("left"): os.remove("left"); assert 0
+        @pytest.mark.parametrize("i", range(6))
+        def test_victim(i):
+            if i % 2 in STATE: raise RuntimeError("wrong result")
+        """,
+    )
+    project.pytest("--workers", "1")
+    project.write("left")
+    culprits = [each["culprit"].partition("::test_")[2] for each in explain(project).values()]
+    assert culprits == ["leaves_a_file", *["spoils_0", "spoils_1"] * 3]
 
 
 def test_a_test_that_fails_in_every_fork_but_not_in_every_process_is_flaky(project):
@@ -90,13 +116,14 @@ def test_a_slow_failure_does_not_use_up_the_time_of_others(project):
         import os, time
         def test_hangs_now(): time.sleep(0 if "FIRST" in os.environ else 3600); assert 0
         def test_spoils(): os.environ["SPOILT"] = "1"
+        def test_only_moves(tmp_path): os.chdir(tmp_path)
         def test_victim(): time.sleep(0.01); assert "SPOILT" not in os.environ
         """,
     )
     project.pytest("--workers", "1", env={"FIRST": "1"})
-    hang, victim = explain(project, "--budget", "25s").values()
+    hang, victim = explain(project, "--budget", "12s").values()
     assert (hang["cause"], "time ran out" in hang["evidence"][-1]) == ("unknown", True)
-    assert victim["cause"] == "polluted"
+    assert (victim["cause"], victim["culprit"]) == ("polluted", "test_a.py::test_spoils")
 
 
 @pytest.mark.parametrize(
@@ -145,7 +172,7 @@ def test_one_of_many_alike_is_tried_and_the_files_of_plugins_stay(project):
         @pytest.fixture
         def clean():
             if STATE: raise RuntimeError("not clean")
-        @pytest.mark.parametrize("i", range(50))
+        @pytest.mark.parametrize("i", range(6))
         def test_many(clean, i): pass
         def test_odd(): assert not STATE
         """,
@@ -160,7 +187,7 @@ def test_one_of_many_alike_is_tried_and_the_files_of_plugins_stay(project):
 
     before = contents()
     many, odd = explain(project).values()
-    assert (many["test"], len(many["alike"])) == ("test_a.py::test_many[0]", 49)
+    assert (many["test"], len(many["alike"])) == ("test_a.py::test_many[0]", 5)
     assert many["culprit"] == odd["culprit"] == "test_a.py::test_spoils"
     assert contents() == before
 

@@ -68,7 +68,7 @@ def test_a_clean_report_has_no_finding():
 def test_a_device_fault_is_traced_to_its_kernel(project, report, culprit):
     standins.nvidia(project, 1)
     project.write("report", report)
-    tool = f'cat {project.path}/report; while [ "${{1#--}}" != "$1" ]; do shift; done; exec "$@"'
+    tool = f'cat {project.path}/report; while [ "${{1#--}}" != "$1" ]; do shift; done; "$@"; exit 1'
     standins.script(project, "compute-sanitizer", tool)
     project.write("late.py", LATE)
     project.write("test_a.py", TEST)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,8 +16,8 @@ from rigrun.model.run import Run
 from rigrun.plan.selection import is_named
 from rigrun.results import journal
 
-_MANY = 6
-"""Of so many failures that are alike, only the first is tried."""
+_MANY, _SAMPLE = 6, 15
+"""Of so many failures that are alike, the first stands for all, if so many others bear that out."""
 _MARGIN = 0.02
 """Seconds. A test's times are those at which the supervisor heard of it."""
 
@@ -28,11 +29,37 @@ class Failure:
     header: Header
     case: Case
     hash_seed: str
-    before: Sequence[Case]
-    """What its worker had run, in order."""
-    beside: Sequence[Case]
-    """What other workers ran meanwhile."""
-    alike: Sequence[Case]
+    attempts: Sequence[Case]
+    """All of the run's, in order."""
+    alike: Sequence[Case] = ()
+
+    @cached_property
+    def before(self) -> Sequence[Case]:
+        """What its worker had run, in order. Workers reuse numbers, so one is known by its log."""
+        failed = self.case
+        own = (case for case in self.attempts if case.logs == failed.logs)
+        before: dict[str, Case] = {}
+        for case in (case for case in own if case.start <= failed.start):
+            if case.id != failed.id:
+                before.setdefault(case.id, case)
+            elif case.start == failed.start:  # Quick tests share a millisecond.
+                break
+        return list(before.values())
+
+    @cached_property
+    def beside(self) -> Sequence[Case]:
+        """What other workers ran meanwhile."""
+        start, end = self.case.start - _MARGIN, self.case.start + self.case.seconds + _MARGIN
+        others = (case for case in self.attempts if case.logs != self.case.logs)
+        return [case for case in others if case.start <= end and start <= case.start + case.seconds]
+
+    @cached_property
+    def some_alike(self) -> "Sequence[Failure]":
+        """A sample of the `alike`, from as many test functions as it can be."""
+        functions = {case.id.partition("[")[0]: case.id for case in self.alike}
+        first = set(functions.values())
+        cases = sorted(self.alike, key=lambda case: case.id not in first)[:_SAMPLE]
+        return [Failure(self.header, case, self.hash_seed, self.attempts) for case in cases]
 
     @property
     def unexplained(self) -> Explanation:
@@ -78,35 +105,12 @@ def of(run: Run, only: Sequence[str]) -> list[Failure]:
             case Described():
                 hash_seed = event.hash_seed or hash_seed
 
-    def failure(case: Case, alike: Sequence[Case] = ()) -> Failure:
-        if not case.bad:
-            case = next((each for each in attempts if each.bad and each.id == case.id), case)
-        before, beside = _before(case, attempts), _beside(case, attempts)
-        return Failure(run.header, case, hash_seed, before, beside, alike)
-
+    first_failures = {case.id: case for case in reversed(attempts) if case.bad}
+    failed = (case if case.bad else first_failures.get(case.id, case) for case in chosen(run, only))
     found = []
-    for group in likeness.grouped(chosen(run, only)).values():
+    for group in likeness.grouped(failed).values():
         if len(group) >= _MANY:
-            found.append(failure(group[0], group[1:]))
+            found.append(Failure(run.header, group[0], hash_seed, attempts, group[1:]))
         else:
-            found += map(failure, group)
+            found += [Failure(run.header, case, hash_seed, attempts) for case in group]
     return found
-
-
-def _before(failed: Case, attempts: Sequence[Case]) -> list[Case]:
-    """Workers reuse numbers, so a process is known by its log."""
-    own = [case for case in attempts if case.logs == failed.logs]
-    earlier = (case for case in own if case.start <= failed.start)
-    before: dict[str, Case] = {}
-    for case in earlier:
-        if case.id != failed.id:
-            before.setdefault(case.id, case)
-        elif case.start == failed.start:  # Quick tests share a millisecond.
-            break
-    return list(before.values())
-
-
-def _beside(failed: Case, attempts: Sequence[Case]) -> list[Case]:
-    start, end = failed.start - _MARGIN, failed.start + failed.seconds + _MARGIN
-    others = (case for case in attempts if case.logs != failed.logs)
-    return [case for case in others if case.start <= end and start <= case.start + case.seconds]

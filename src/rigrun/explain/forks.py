@@ -4,7 +4,7 @@ import math
 
 from msgspec.structs import replace
 
-from rigrun.base import deadlines, text
+from rigrun.base import text
 from rigrun.base.rates import Rate
 from rigrun.explain import commands, devices, neighbours
 from rigrun.explain.failures import Failure
@@ -19,62 +19,94 @@ _ENOUGH, _SECONDS = 100, 10
 """A rate is measured by so many trials, or for so long."""
 _EVEN_IF_SLOW, _SECONDS_IF_SLOW = 30, 45
 _FOR_A_RARE_FAILURE = 300
-_TRIES = (1, 6)
-"""Other tests are first taken to bring a failure about every time, and then only sometimes."""
+_TRIES = 6
+"""For other tests that bring a failure about only sometimes."""
 
 
-def examine(subject: Subject, alone: Tally) -> Explanation:
-    """`alone` is given the results of the trials alone."""
-    seen: list[str] = []
-    elsewhere = subject.tally()
-    try:
-        found = _examine(subject, alone, elsewhere, seen)
-    except deadlines.OutOfTime:
-        found = _by_itself(subject, alone) if len(alone.cases) >= _FEWEST else None
-        seen.append(OUT_OF_TIME)
-    if found and not (found.cause == "broken" and elsewhere.passed):
-        return found
-    if elsewhere.cases:
-        seen.insert(0, f"On other devices, it {elsewhere}.")
-    evidence = (*_alone(subject, alone), *dict.fromkeys(seen))
-    return replace(subject.failure.unexplained, evidence=evidence)
+class Examination:
+    """One failure's trials, in stages, so that every failure can have the cheap ones first."""
 
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self.alone, self._elsewhere = subject.tally(), subject.tally()
+        self._stages = [self._look, self._measure, self._look_closer]
+        self._seen: list[str] = []
+        self._settled: Explanation | None = None
+        self._has_tried_devices = False
 
-def _examine(
-    subject: Subject, alone: Tally, elsewhere: Tally, seen: list[str]
-) -> Explanation | None:
-    alone.add(subject.alone())
-    if not subject.test:  # Only a new collection could give another result.
-        return broken(subject.failure, "Its collection failed again.") if alone.alike else None
-    while len(alone.cases) < _FEWEST:
-        alone.add(subject.alone())
-    # Running the earlier tests may take all the time that there is, so this gets a part of it.
-    seconds = sum(case.seconds for case in subject.failure.before) / 20
-    alone.repeat(subject.alone, most=_ENOUGH, seconds=seconds, until=lambda: alone.alike)
-    for tries in _TRIES:
+    @property
+    def is_over(self) -> bool:
+        return bool(self._settled or not self._stages)
+
+    def advance(self) -> None:
+        """Make the next stage. If that runs out of time, it stays the next."""
+        self._stages[0]()
+        del self._stages[0]
+
+    @property
+    def found(self) -> Explanation:
+        """What the trials so far have shown."""
+        failure, alone = self._subject.failure, self.alone
+        if self._settled:
+            return self._settled
+        if self._has_tried_devices and alone.has_recovered:
+            return flaky(failure, alone.rate)
+        found, evidence = failure.unexplained, _alone(self._subject, alone)
+        if self._has_tried_devices and alone.always_fails and not self._elsewhere.passed:
+            found = broken(failure)
+        if self._elsewhere.cases:
+            evidence.append(f"On other devices, it {self._elsewhere}.")
+        evidence += self._seen if self.is_over else [*self._seen, OUT_OF_TIME]
+        return replace(found, evidence=tuple(dict.fromkeys(evidence)))
+
+    def _look(self) -> None:
+        subject, alone = self._subject, self.alone
+        if not subject.test:  # Only a new collection could give another result.
+            if alone.add(subject.alone()):
+                self._settled = broken(subject.failure, "Its collection failed again.")
+            del self._stages[1:]
+            return
+        while len(alone.cases) < _FEWEST:
+            alone.add(subject.alone())
+        # The first trial alone may have met, and removed, a file that another test had left.
+        if Tally(alone.original, alone.cases[1:]).always_passes and alone.alike:
+            alone.cases[0] = subject.alone()
+        # Running the earlier tests may take all the time that there is, so this gets a part of it.
+        self._until_it_fails(_ENOUGH, sum(case.seconds for case in subject.failure.before) / 20)
+        self._try_other_tests(tries=1)
+        self._try_devices()
+
+    def _measure(self) -> None:
+        self._until_it_fails(_ENOUGH, _SECONDS)
+        self._try_devices()
+        if self.alone.alike and not self._settled:
+            self.alone.repeat(self._subject.alone, most=_ENOUGH, seconds=_SECONDS)
+            self.alone.repeat(self._subject.alone, most=_EVEN_IF_SLOW, seconds=_SECONDS_IF_SLOW)
+            del self._stages[1:]
+
+    def _look_closer(self) -> None:
+        self._try_other_tests(tries=_TRIES)
+        self._until_it_fails(_FOR_A_RARE_FAILURE, _SECONDS)
+        if self.alone.alike:
+            self._measure()
+
+    def _until_it_fails(self, most: int, seconds: float) -> None:
+        if (alone := self.alone).always_passes and not self._settled:
+            alone.repeat(self._subject.alone, most=most, seconds=seconds, until=lambda: alone.alike)
+
+    def _try_other_tests(self, tries: int) -> None:
         for experiment in (neighbours.polluted, neighbours.crowded):
-            if alone.always_passes and (found := experiment(subject, alone, tries, seen)):
-                return found
-        if alone.always_passes:
-            most = _FOR_A_RARE_FAILURE if tries == _TRIES[-1] else _ENOUGH
-            alone.repeat(subject.alone, most=most, seconds=_SECONDS, until=lambda: alone.alike)
-    if not alone.alike:
-        return None
-    if found := devices.faulty(subject, elsewhere):
-        return found
-    alone.repeat(subject.alone, most=_ENOUGH, seconds=_SECONDS)
-    alone.repeat(subject.alone, most=_EVEN_IF_SLOW, seconds=_SECONDS_IF_SLOW)
-    return _by_itself(subject, alone)
+            if self.alone.always_passes and not self._settled:
+                self._settled = experiment(self._subject, self.alone, tries, self._seen)
+
+    def _try_devices(self) -> None:
+        if self.alone.alike and not self._has_tried_devices:
+            self._settled = devices.faulty(self._subject, self._elsewhere)
+            self._has_tried_devices = True
 
 
-def _by_itself(subject: Subject, alone: Tally) -> Explanation | None:
-    if alone.always_fails:
-        return broken(subject.failure, f"Alone, it {alone}.")
-    return flaky(subject.failure, alone.rate) if alone.has_recovered else None
-
-
-def broken(failure: Failure, evidence: str) -> Explanation:
-    return failure.explained("broken", "", commands.showing(failure), [evidence])
+def broken(failure: Failure, *evidence: str) -> Explanation:
+    return failure.explained("broken", "", commands.showing(failure), evidence)
 
 
 def flaky(failure: Failure, rate: Rate) -> Explanation:

@@ -84,7 +84,7 @@ class Inquiry:
             self._settle(cell, [replace(each, evidence=(why,)) for each in unknown])
 
     def _settle(self, cell: Recorded, found: list[Explanation]) -> None:
-        self._found[cell] = found
+        self._found[cell] = merged([], found)
         self.waiting.remove(cell)
 
     def _note(self, note: str) -> None:

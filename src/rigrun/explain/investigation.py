@@ -1,5 +1,6 @@
 """Take one cell's failures through the experiments, from the cheapest, within the time limit."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,25 +13,28 @@ from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.explain import Explain
 from rigrun.explain import commits, forks, kernels, processes, versions
 from rigrun.explain.failures import Failure
+from rigrun.explain.forks import Examination
 from rigrun.explain.lab import Lab, conduct
-from rigrun.explain.trials import Subject, Tally
+from rigrun.explain.trials import Subject
 from rigrun.model.explanation import Cause, Explanation
 from rigrun.plan import cell as planning
 from rigrun.plan.cell import Request
 
 _WORTH_STARTING = 20
 """Seconds. With many failures, it is better to explain some than to begin on all."""
+_FOR_A_GROUP = 15
+"""Seconds in which to see whether failures with the same words have the same cause."""
 
 
 def explain(request: Request, failures: Sequence[Failure], asked: Explain) -> list[Explanation]:
-    """One explanation for each failure, by the time limit of the caller's block.
+    """An explanation for each failure, and for alike ones that need it, within the time limit.
 
     `request` is the one that the cell ran from, with a temporary folder as its `parent`.
     """
     investigation = Investigation(request, failures, asked)
-    with investigation.step(failures, share=1):
+    with investigation.step(failures):
         investigation.run()
-    return [investigation.found[failure] for failure in failures]
+    return list(investigation.found.values())
 
 
 class Investigation:
@@ -39,7 +43,7 @@ class Investigation:
     def __init__(self, request: Request, failures: Sequence[Failure], asked: Explain) -> None:
         self.found = {failure: failure.unexplained for failure in failures}
         self._request, self._asked = request, asked
-        self._alone = {failure: Tally(failure.case) for failure in failures}
+        self._examinations: dict[Failure, Examination] = {}
         self._files: processes.Files = {}
 
     def run(self) -> None:
@@ -62,7 +66,8 @@ class Investigation:
             with self.step([failure], share=0.5):
                 self.found.update(kernels.blocking(cell, failure))
 
-        passing = [f for f in self._with("unknown") if self._alone[f].always_passes]
+        passing = [f for f, each in self._examinations.items() if each.alone.always_passes]
+        passing = [failure for failure in passing if self.found[failure].cause == "unknown"]
         if doubtful := {f: self.found[f] for f in (*self._with("broken"), *passing)}:
             console.say(f"trying {text.plural(len(doubtful), 'test')} in new processes")
             with self.step(list(doubtful), share=0.3 if looks_back else 0.5):
@@ -78,34 +83,70 @@ class Investigation:
                 self.found.update(commits.blame(self._request, cell, so_far, self._asked))
 
         if self._asked.good_torch and (broken := self._with("broken")):
-            with self.step(broken, share=1):
+            with self.step(broken):
                 so_far = {failure: self.found[failure] for failure in broken}
                 self.found.update(versions.blame(self._request, cell, so_far, self._asked))
 
     def _in_forks(self, lab: Lab) -> None:
         self._files = processes.files_of(lab)
-        waiting = sorted(self._with("unknown"), key=lambda failure: failure.case.seconds)
-        had = dict.fromkeys(waiting, 0.0)
-        # The quickest go first. What is left in the end goes to those that ran out of time.
-        while waiting:
-            failure, left = waiting.pop(0), deadlines.limit().left
-            seconds = max(2 * left / (len(waiting) + 2), min(left / 2, _WORTH_STARTING))
-            if seconds < 2 * had[failure]:
+        self._take_turns(lab, failures := self._with("unknown"))
+        others: list[Failure] = []
+        for failure in failures:
+            with self.step([], share=0.3, most=_FOR_A_GROUP):
+                others += [] if self._stands_for_its_group(lab, failure) else failure.some_alike
+        self._take_turns(lab, others)
+
+    def _take_turns(self, lab: Lab, failures: Sequence[Failure]) -> None:
+        """A stage each, from the quickest test. What is left goes to those that ran out of time."""
+        waiting = sorted(failures, key=lambda failure: failure.case.seconds)
+        self._examinations |= {each: Examination(Subject(lab, each)) for each in failures}
+        self.found |= {failure: self._examinations[failure].found for failure in failures}
+        late: dict[Failure, float] = {}
+        while (waiting or late) and (left := deadlines.limit().left) > 0:
+            if waiting:
+                failure, had = waiting.pop(0), 0.0
+                seconds = 2 * left / (len(waiting) + len(late) + 2)
+            else:
+                had = late.pop(failure := next(iter(late)))
+                seconds = 2 * left / (len(late) + 2)
+            seconds = max(seconds, min(left / 4, _WORTH_STARTING))
+            if seconds < 1.5 * had:
                 continue
-            had[failure] = seconds
-            with self.step([failure], share=seconds / left):
-                console.say(f"trying {failure.case.id}, with {len(waiting):,} more to go")
-                self.found[failure] = forks.examine(Subject(lab, failure), self._alone[failure])
-            if left > 0 and forks.OUT_OF_TIME in self.found[failure].evidence:
-                waiting.append(failure)
+            examination = self._examinations[failure]
+            with self.step([failure], most=seconds):
+                if not examination.alone.cases:
+                    console.say(f"trying {failure.case.id}")
+                try:
+                    examination.advance()
+                    waiting += [] if examination.is_over else [failure]
+                except deadlines.OutOfTime:
+                    late[failure] = seconds
+                self.found[failure] = examination.found
+
+    def _stands_for_its_group(self, lab: Lab, failure: Failure) -> bool:
+        """Whether a first look at others that failed with the same words gives the same cause."""
+        own = self.found[failure]
+        for other in failure.some_alike:
+            (examination := Examination(Subject(lab, other))).advance()
+            found = examination.found
+            if (own.cause, found.cause) == ("flaky", "unknown"):
+                continue
+            if found.cause != own.cause or (
+                found.culprit != own.culprit and own.cause != "crowded"
+            ):
+                return False
+        return True
 
     def _with(self, *causes: Cause) -> list[Failure]:
         return [failure for failure, found in self.found.items() if found.cause in causes]
 
     @contextmanager
-    def step(self, failures: Sequence[Failure], *, share: float) -> Iterator[None]:
+    def step(
+        self, failures: Sequence[Failure], *, share: float = 1, most: float = math.inf
+    ) -> Iterator[None]:
         """Give a block its share of the time that is left. What stops it joins the evidence."""
-        limit = Deadline(time.monotonic() + deadlines.limit().left * share, "the time ran out")
+        seconds = min(deadlines.limit().left * share, most)
+        limit = Deadline(time.monotonic() + seconds, "the time ran out")
         try:
             with deadlines.within(limit):
                 yield

@@ -12,6 +12,9 @@ from rigrun.explain.trials import Subject, Tally, contrast
 from rigrun.model.case import Case, Test
 from rigrun.model.explanation import Explanation
 
+_BRIEF = 0.2
+"""Seconds. Tests that are quicker may well miss one another in a single run."""
+
 
 def polluted(subject: Subject, alone: Tally, tries: int, seen: list[str]) -> Explanation | None:
     """A set of earlier tests is cleared by so many `tries`. `seen` gets what was ruled out."""
@@ -104,5 +107,8 @@ def _crowded_by(
         f"While {text.sample(names, 10, ' and ')} ran in another worker, it {beside}.",
         f"Alone, it {alone}.",
     )
-    command = commands.showing(subject.failure, tests=tests, flags=[f"--workers={workers}"])
+    flags = [f"--workers={workers}"]
+    if not beside.always_fails or max(c.seconds for c in (*culprits, subject.case)) < _BRIEF:
+        flags.append("--repeat=30")
+    command = commands.showing(subject.failure, tests=tests, flags=flags)
     return subject.failure.explained("crowded", text.sample(names), command, evidence)

@@ -19,7 +19,7 @@ Trial = Callable[[], Case | None]
 
 _CERTAIN = 0.001
 """A difference counts if chance would give it less often than this."""
-_FEWEST_FAILURES, _MOST_PAIRS = 3, 30
+_FEWEST_FAILURES, _MOST_PAIRS, _IN_A_ROW = 3, 30, 5
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Tally:
         self, trial: Trial, *, most: int, seconds: float, until: Callable[[], object] = bool
     ) -> None:
         """Go on to `most` results in all, for about so long, and not up to the time limit."""
-        end = time.monotonic() + min(seconds, deadlines.limit().left / 3)
+        end = time.monotonic() + min(seconds, deadlines.limit().left / 2)
         while len(self.cases) < most and time.monotonic() < end and not until():
             self.add(trial())
 
@@ -90,7 +90,9 @@ def contrast(suspect: Trial, control: Trial, controls: Tally) -> Tally | None:
             return None
         chance = Rate(suspects.alike, len(suspects.cases)).chance_beside(controls.rate)
         if chance < _CERTAIN and suspects.alike >= _FEWEST_FAILURES:
-            return suspects
+            # A test that fails every second time would be in step with the turns.
+            controls.repeat(control, most=len(controls.cases) + _IN_A_ROW, seconds=1)
+            return suspects if controls.always_passes else None
     return None
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import PurePath
 
 from rigrun.base import text
 from rigrun.base.wildcards import Wildcards
@@ -157,7 +158,8 @@ def are_alike(one: Case, other: Case) -> bool:
     """Whether two attempts at one test failed in the same way."""
     if not (one.bad and other.bad) or one.fault != other.fault:
         return False
-    where, other_where = ((case.file, case.line, exception(case)) for case in (one, other))
+    # pytest gives a file's whole path if an earlier test has changed the working directory.
+    where, other_where = ((PurePath(c.file).name, c.line, exception(c)) for c in (one, other))
     return bool(one.line and where == other_where) or signature(one) == signature(other)
 
 

@@ -52,7 +52,7 @@ def cause_line(found: Explanation) -> str:
 def evidence_lines(found: Explanation) -> Iterator[str]:
     yield from found.evidence
     if found.alike:
-        yield f"Failed in the same way, and not tried: {text.sample(found.alike, 3)}."
+        yield f"Failed in the same way: {text.sample(found.alike, 3)}."
 
 
 def causes_line(explanations: Sequence[Explanation]) -> str:

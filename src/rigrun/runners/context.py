@@ -127,14 +127,16 @@ class Context:
         *,
         collector: bool = False,
         lasting: bool = False,
+        check: bool = False,
     ) -> Process:
         """Start a process in the suite's folder, with a new log called `name`.
 
         What a `lasting` one leaves running is there for later tests, whatever `isolate` says.
+        A `check` of a device is not the suite's, so it does not run under the cell's wrapper.
         """
         suite, log = self.cell.suite, self.logs.new(name)
         isolated = self.isolated and not (collector or lasting)
-        argv = [*self.cell.wrapper, *argv]
+        argv = argv if check else [*self.cell.wrapper, *argv]
         return self.agents.spawn(argv, env, suite.cwd, log, collector=collector, isolated=isolated)
 
     @property

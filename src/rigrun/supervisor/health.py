@@ -59,7 +59,8 @@ async def _health(context: Context, device: Device) -> str:
     if not argv:
         context.note(f"no health check ran: devices.{cell.device} describes none", minor=True)
         return ""
-    process = context.spawn(cell.expand(argv), vendors.pin(cell.device, [device]), "health")
+    env = vendors.pin(cell.device, [device])
+    process = context.spawn(cell.expand(argv), env, "health", check=True)
     limit = min(_SECONDS, context.overhead_seconds)
     if overdue := await context.wait(process, Deadline.after(limit)):
         return f"its health check {overdue}"
