@@ -12,7 +12,7 @@ from rigrun.explain.trials import Subject, Tally, contrast
 from rigrun.model.case import Case, Test
 from rigrun.model.explanation import Explanation
 
-_BRIEF = 0.2
+_BRIEF = 0.5
 """Seconds. Tests that are quicker may well miss one another in a single run."""
 
 
@@ -109,6 +109,6 @@ def _crowded_by(
     )
     flags = [f"--workers={workers}"]
     if not beside.always_fails or max(c.seconds for c in (*culprits, subject.case)) < _BRIEF:
-        flags.append("--repeat=30")
+        flags.append("--repeat=15")
     command = commands.showing(subject.failure, tests=tests, flags=flags)
     return subject.failure.explained("crowded", text.sample(names), command, evidence)
