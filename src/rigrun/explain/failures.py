@@ -56,7 +56,7 @@ class Failure:
     @cached_property
     def some_alike(self) -> "Sequence[Failure]":
         """A sample of the `alike`, from as many test functions as it can be."""
-        functions = {case.id.partition("[")[0]: case.id for case in self.alike}
+        functions = {case.id.partition("[")[0]: case.id for case in reversed(self.alike)}
         first = set(functions.values())
         cases = sorted(self.alike, key=lambda case: case.id not in first)[:_SAMPLE]
         return [Failure(self.header, case, self.hash_seed, self.attempts) for case in cases]
