@@ -23,5 +23,7 @@ def check_address(address: str) -> None:
     scheme, found, rest = address.partition("://")
     if found and scheme not in _SCHEMES:
         raise ValueError(unknown("scheme", scheme, _SCHEMES))
+    if scheme == "file" and found and "/" not in rest:
+        raise ValueError("write file:///FOLDER, or the folder's path alone")
     if found and scheme != "file" and not re.match(r"[\w.-]+(/|$)", rest):
         raise ValueError(f"write {scheme}://BUCKET/PREFIX")
