@@ -33,14 +33,18 @@ def source(tmp_path):
     return copy
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_installed_copy_runs_a_bundled_suite(project, source, tmp_path, torch_python, route):
-    uv, venv, wanted = find_uv_bin(), tmp_path / "venv", f"git+{source.as_uri()}"
-    if route == "wheel":
-        run(uv, "build", "--wheel", "--out-dir", tmp_path / "dist", source)
-        (wanted,) = (tmp_path / "dist").glob("*.whl")
-    run(uv, "venv", "--python", sys.executable, venv)
-    run(uv, "pip", "install", "--python", venv, wanted)
+def install(wanted, venv):
+    """Returns the contents of the package's files, by name."""
+    run(find_uv_bin(), "venv", "--python", sys.executable, venv)
+    run(find_uv_bin(), "pip", "install", "--python", venv, wanted)
+    paths = (path for path in venv.glob("lib/*/site-packages/rigrun/**/*") if path.is_file())
+    return {path.relative_to(venv): path.read_bytes() for path in paths}
+
+
+def test_an_installed_copy_runs_a_bundled_suite(project, source, tmp_path, torch_python):
+    run(find_uv_bin(), "build", "--wheel", "--out-dir", tmp_path / "dist", source)
+    (wheel,), venv = (tmp_path / "dist").glob("*.whl"), tmp_path / "venv"
+    assert install(wheel, venv) == install(f"git+{source.as_uri()}", tmp_path / "from-git")
     shutil.rmtree(source)
     project.env |= {
         "VIRTUAL_ENV": str(venv),

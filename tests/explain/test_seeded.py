@@ -9,7 +9,8 @@ from support import planted
 SEEDS = int(os.environ.get("RIGRUN_TESTS_SEEDS", "0"))
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.skipif(not SEEDS, reason="slow; set RIGRUN_TESTS_SEEDS")
+@pytest.mark.parametrize("seed", range(SEEDS or 1))
 def test_no_planted_cause_is_taken_for_another(project, seed):
     suite = planted.seeded(seed)
     suite.fail(project)

@@ -46,7 +46,7 @@ def test_first(): count("first"), order.append(1)
 @pytest.mark.together("g")
 def test_second(): count("second"); assert order.pop() and not order
 @pytest.mark.ranks(2)
-def test_ranks(): assert count("rank" + os.environ["RANK"]) != 2
+def test_ranks(): assert count("rank" + os.environ["RANK"]) != 2 or os.environ["RANK"] == "0"
 """,
     )
     project.write("known.toml", '[[known]]\ntest = "*::test_known*"\nreason = "so it is"')

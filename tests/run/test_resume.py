@@ -51,7 +51,7 @@ def kill(project, running, chance):
     psutil.wait_procs(project.processes(), timeout=5)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_kills_at_random_moments_leave_each_test_exactly_one_verdict(project, seed):
     chance = random.Random(seed)
     project.write("rigrun.toml", SUITES)

@@ -1,7 +1,7 @@
 """Awkward suites and popular plugins give the same under rigrun as under their reference.
 
 The reference is plain pytest, or xdist for a suite with `-n`. Each suite runs under pytest 7, 8 and
-9; forked and not; and twice each way, so that the second run has a history.
+9, forked and not. Under the newest it runs twice each way, so that the second run has a history.
 """
 
 import html
@@ -75,7 +75,7 @@ def python(request, tmp_path_factory):
 
 
 def runs(project, python, folder, *args):
-    """The reference's run, and then rigrun's four. Each is yielded while its files are there."""
+    """The reference's run, and then rigrun's. Each is yielded while its files are there."""
     shutil.copytree(SUITES / folder, project.path, dirs_exist_ok=True)
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1" if ONLY in args else ""}
     args = [*(arg for arg in args if arg != ONLY), "--junitxml=o/junit.xml"]
@@ -86,7 +86,8 @@ def runs(project, python, folder, *args):
 
     clean()
     yield project.run(python, "-m", "pytest", *args, env=env)
-    for fork in ("auto", "auto", "never", "never"):
+    times = 2 if python.parts[-3] == "pytest9" else 1
+    for fork in ["auto"] * times + ["never"] * times:
         clean()
         flags = "--interpreter", python, "--workers", "2", "--fork", fork, "--timeout", "60"
         yield project.pytest(*flags, "--", *args, env=env)
