@@ -280,6 +280,7 @@ def test_a_title_branch_or_input_full_of_shell_syntax_stays_text(project):
         ('suites = ["good"]\ninputs.timeout = {}', (), "inputs.timeout: choose a name"),
         ('suites = ["good"]\ninputs.wheel.required = true', (), "needs --wheel"),
         ('suites = ["good"]', ("--upload", "s4://b"), "unknown scheme 's4'"),
+        ('suites = ["good"]', ("--upload", "file://here"), "write file:///FOLDER"),
         ('suites = ["good"]', ("--upload", "x/{comit}"), "did you mean 'commit'?"),
         ('suites = ["good"]', ("--ut", ""), "unknown suite ''"),
     ],
