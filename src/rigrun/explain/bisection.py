@@ -141,9 +141,8 @@ def _try(cell: Cell, failures: Sequence[Failure], *, again: bool) -> dict[Failur
     def experiment(lab: Lab) -> dict[Failure, Result]:
         return {failure: _result(Subject(lab, failure), again=again) for failure in failures}
 
-    if (
-        not cell.suite.timeout
-    ):  # A test may hang at this point only, and must not take all the time.
+    # A test may hang at this point only, and must not take all the time.
+    if not cell.suite.timeout:
         longest = max(failure.case.seconds for failure in failures)
         limit = Duration(round(max(deadlines.limit().left / 4, 3 * longest, 10)))
         cell = dataclasses.replace(cell, suite=replace(cell.suite, timeout=limit))
