@@ -4,6 +4,8 @@ import math
 
 import msgspec
 
+from rigrun.base import text
+
 _Z = 1.96
 """For an interval of 95%."""
 
@@ -40,7 +42,7 @@ class Rate(msgspec.Struct, frozen=True):
 
     def __str__(self) -> str:
         share, low, high = map(_percent, (self.share, *self.interval))
-        runs = f"{self.failed:,} of {self.runs:,} run{'s' if self.runs > 1 else ''}"
+        runs = f"{self.failed:,} of {text.plural(self.runs, 'run')}"
         return f"failed {runs} ({share}; 95% interval {low} to {high})"
 
 

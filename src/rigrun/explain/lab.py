@@ -28,7 +28,6 @@ from rigrun.runners import RUNNERS, base
 from rigrun.runners.base import CannotStart, Runner
 from rigrun.runners.context import Context
 from rigrun.schedule.dispatcher import Assignment, Dispatcher
-from rigrun.schedule.jobs import needs_of
 from rigrun.schedule.scheduler import Capacity, Scheduler
 from rigrun.supervisor import dispatch
 from rigrun.supervisor.loop import Supervisor
@@ -168,7 +167,6 @@ def conduct(
     deadlines.check()
     answers: list[T] = []
     suite = replace(cell.suite, env={**cell.suite.env, **(env or {})}, suite_timeout=None, repeat=1)
-    devices = max(devices, needs_of(suite, len(cell.inventory.devices)).devices)
     with files.writing(cell.out):
         folder = tempfile.TemporaryDirectory(dir=cell.out.parent, ignore_cleanup_errors=True)
     with folder as out, closing(Pool()) as pool:

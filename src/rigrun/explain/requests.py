@@ -84,7 +84,7 @@ def rebuilt(cell: Recorded, config: Config) -> Request:
 def for_trials(request: Request, cell: Recorded, parent: Path) -> Request:
     """Each trial is one attempt, and nothing is kept of it."""
     device = cell.run.header.device or request.suite.device
-    suite = replace(request.suite, device=device, retries=0, repeat=1, history=None)
+    suite = replace(request.suite, device=device, retries=0, history=None)
     flags = replace(
         request.flags,
         only=(),

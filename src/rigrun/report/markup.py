@@ -33,8 +33,7 @@ def blocks(report: Report, news: Report) -> Iterator[str]:
         title = f"{_code(case.id)}: {_code(text.first_line(case.message) or case.outcome)}"
         title += "".join(f" &middot; {_code(mark)}" for mark in case.history)
         parts = (case.detail or case.message, case.output, reproduce.command(run, case))
-        body = "".join(_pre(text.clip(part, 4000)) for part in parts if part.strip())
-        yield f"<details><summary>{title}</summary>{body}</details>"
+        yield _folded(title, parts)
     kinds = FINDINGS if len(news.summary.new) > len(failures) else FINDINGS[1:]
     lines = [line for _, line in terminal.finding_lines(news.summary, kinds)]
     lines += [f"note: {note}" for note in news.summary.notes]
@@ -47,8 +46,13 @@ def explanation_blocks(explanations: Sequence[Explanation]) -> Iterator[str]:
     for each in explanations:
         title = f"{_code(text.clip(terminal.cause_line(each), 1000))} in {_code(each.cell)}"
         parts = (each.message, "\n".join(terminal.evidence_lines(each)), each.command)
-        body = "".join(_pre(text.clip(part, 4000)) for part in parts if part.strip())
-        yield f"<details><summary>{title}</summary>{body}</details>"
+        yield _folded(title, parts)
+
+
+def _folded(title: str, parts: Sequence[str]) -> str:
+    """`title` is markup, and `parts` are text."""
+    body = "".join(_pre(text.clip(part, 4000)) for part in parts if part.strip())
+    return f"<details><summary>{title}</summary>{body}</details>"
 
 
 def _as_text(words: str) -> str:
