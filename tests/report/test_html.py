@@ -1,41 +1,17 @@
 """report.html, as headless Chromium shows it."""
 
-import shutil
 import signal
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 import pytest
 
-from rigrun.gate.judge import judge
-from rigrun.gate.policy import Policy
 from rigrun.gate.summary import Report, Summary, combine
 from rigrun.model.case import Case
-from rigrun.model.events import Header
 from rigrun.model.explanation import Explanation
-from rigrun.model.run import Run
 from rigrun.report import html
-from support.browser import Browser
-from support.harness import need, wait_for
-
-MARKUP = "</script><img src=x onerror=document.title=1><!--<script>$title"
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    browser = Browser(need(shutil.which("chromium"), "chromium"), tmp_path_factory.mktemp("b"))
-    yield browser
-    browser.close()
-
-
-def opened(browser, report, folder, **options):
-    html.write(report, folder)
-    return browser.open(folder / "report.html", **options)
-
-
-def cell(cases, seconds=10, **facts):
-    facts = {"cell": "kernels", "suite": "kernels", "run": "1", "started": 1000} | facts
-    return Report.of(judge(Run(Header(**facts), cases=cases, seconds=seconds), Policy()))
+from support.harness import wait_for
+from support.pages import MARKUP, cell, opened
 
 
 def test_what_history_says_is_seen_without_opening_the_failure(browser, tmp_path):

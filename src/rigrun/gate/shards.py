@@ -62,7 +62,8 @@ def concatenate(header: Header, runs: Sequence[Run]) -> Run:
     regressions = [regression for run in runs for regression in run.regressions or ()]
     return Run(
         header,
-        cases=[case for run in runs for case in _with_full_log_paths(run)],
+        cases=[case for run in runs for case in _with_full_log_paths(run.cases, run.folder)],
+        attempts=[case for run in runs for case in _with_full_log_paths(run.attempts, run.folder)],
         notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
         problems=list(dict.fromkeys(problem for run in runs for problem in run.problems)),
         seconds=sum(run.seconds for run in runs),
@@ -70,7 +71,7 @@ def concatenate(header: Header, runs: Sequence[Run]) -> Run:
     )
 
 
-def _with_full_log_paths(run: Run) -> Iterator[Case]:
-    for case in run.cases:
-        logs = tuple(str(Path(run.folder, log).absolute()) for log in case.logs)
+def _with_full_log_paths(cases: Sequence[Case], folder: str) -> Iterator[Case]:
+    for case in cases:
+        logs = tuple(str(Path(folder, log).absolute()) for log in case.logs)
         yield replace(case, logs=logs) if logs else case

@@ -30,3 +30,5 @@ class Run(msgspec.Struct, frozen=True):
     """The ids of the shards' runs that this one speaks for."""
     printed: Sequence[str] = ()
     described: Described = msgspec.field(default_factory=Described)
+    attempts: Sequence[Case] = ()
+    """The runs of tests that gave no verdict, such as those before a retry, as they ended."""

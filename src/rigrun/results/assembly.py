@@ -9,6 +9,7 @@ from rigrun.base import text
 from rigrun.model.case import Case, Test
 from rigrun.model.events import (
     Abandoned,
+    Attempted,
     Described,
     Ended,
     Event,
@@ -59,6 +60,7 @@ class Assembly:
         """The planned suites that have not finished."""
         self._run = Run(header, folder=folder, regressions=())
         self._cases: list[Case] = []
+        self._attempts: list[Case] = []
         self._notes: list[Note] = []
         self._abandoned: Problem | None = None
         self._ended: Ended | None = None
@@ -69,6 +71,8 @@ class Assembly:
         match event:
             case Case():
                 self._cases.append(self._within_budget(event))
+            case Attempted(case):
+                self._attempts.append(self._within_budget(case))
             case Note():
                 whole = self._affords(len(event.text), bad=False)
                 self._notes.append(event if whole else replace(event, text=_short(event.text)))
@@ -148,6 +152,7 @@ class Assembly:
             self._run,
             selected=replace(self._run.selected, tests=[]),
             cases=cases,
+            attempts=[*self._attempts],
             notes=[*self._notes],
             problems=problems,
             seconds=ended.seconds if ended else 0,

@@ -44,13 +44,6 @@ function verdict(summary, cells, tests, sections) {
   );
 }
 
-function remarks({ problems, notes }) {
-  const all = [...problems.map(({ text }) => ["problem", text]), ...notes.map((text) => ["note", text])];
-  const list = el("div");
-  const more = paged(list, all, 10, ([kind, text]) => el("p.remark", {}, badge(kind), el("span", {}, text)));
-  return all.length && el("div.panel", { id: "remarks" }, list, more);
-}
-
 function findings(tests, cells) {
   return Object.entries(FINDINGS).map(([kind, title]) => {
     const found = tests.filter((test) => test.story.finding === kind);
@@ -111,27 +104,6 @@ function printed(cells) {
   return talkative.length && section("printed", "Runner's summary", "", el("div.panel", {}, talkative.map(describe)));
 }
 
-function environment(cells) {
-  const describe = ({ header, command }, index) => {
-    const chosen = header.automatic ? ", chosen automatically" : "";
-    const facts = {
-      Devices: header.model && `${header.devices.join(", ") || header.device} (${header.model})${chosen}`,
-      "Each job saw": header.devices.length && plural(header.device_count, "device"),
-      Python: header.interpreter && `${header.python} (${header.interpreter})`,
-      torch: header.torch && header.torch + (header.abi === null ? "" : `, C++ ABI ${header.abi}`),
-      Runner: header.runner,
-      Host: header.host,
-      Started: header.started && new Date(header.started * 1000).toLocaleString([], { timeZoneName: "short" }),
-      Command: command.join(""),
-    };
-    const known = Object.entries(facts).filter(([, value]) => value);
-    const list = el("dl", {}, known.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]));
-    return el("details.test", { open: !index }, el("summary", {}, el("span.name", {}, header.cell)), list);
-  };
-  const own = cells.filter((cell) => cell.header.run);
-  return own.length && section("environment", "Environment", "", el("div.panel", {}, own.map(describe)));
-}
-
 function main() {
   const data = JSON.parse(document.getElementById("data").textContent);
   const { summary } = data;
@@ -139,10 +111,11 @@ function main() {
   const tests = readTests(cells);
   attachCauses(tests, data.explained);
   const list = browser(tests, cells);
+  showTest = (test) => list.show(test.cell, test.id);
   const sections = [
     ...findings(tests, cells),
     grid(cells, list.show),
-    timeline(tests, cells, (test) => list.show(test.cell, test.id)),
+    timeline(tests, cells),
     metrics(summary.metrics, cells.length > 1),
     tests.length && list.node,
     printed(cells),

@@ -3,6 +3,9 @@
 const OUTCOMES = ["passed", "skipped", "failed", "errored"];
 const NO_STORY = {};
 
+/** Open one of the records of `readTests`. */
+let showTest;
+
 /** Every cell's rows as records. html.py gives the order of a row's fields. */
 function readTests(cells) {
   return cells.flatMap((cell) =>
@@ -89,11 +92,6 @@ function story({ id, cell, place, story, explained }) {
     block("Earlier attempts", attempts.length && el("pre", {}, attempts.join("\n"))),
     block("Reproduce", story.finding && before && copyable(before + (story.selector || "") + after)),
   );
-}
-
-function logLink(path) {
-  const href = `./${path.split("/").map(encodeURIComponent).join("/")}`;
-  return [" · ", el("a.log", { href }, path.split("/").pop())];
 }
 
 function link(address) {

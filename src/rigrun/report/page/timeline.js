@@ -55,7 +55,7 @@ function paint(canvas, tests, from, span) {
   }
 }
 
-function timeline(allTests, allCells, onPick) {
+function timeline(allTests, allCells) {
   const tests = allTests.filter((test) => test.place.worker !== null).sort((a, b) => a.start - b.start);
   if (!tests.length) return null;
   const cells = allCells.filter((cell) => cell.places.some((place) => place.worker !== null));
@@ -79,7 +79,7 @@ function timeline(allTests, allCells, onPick) {
       caption.textContent = test ? `${test.id} · ${status(test)} · ${duration(test.seconds)}` : hint;
     };
     canvas.onclick = (event) => {
-      if (under(event)) onPick(under(event));
+      if (under(event)) showTest(under(event));
     };
     const repaint = () => paint(canvas, own, from, span);
     new ResizeObserver(repaint).observe(canvas);
