@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from rigrun.base import commands, console
+from rigrun.base import console, git
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.ci import services
 from rigrun.config.rules import canonical
@@ -48,7 +48,7 @@ class Trigger(services.Facts):
             # Without --no-renames, a file that was moved out of a listed folder would go unseen.
             diff = ("diff", "--name-only", "--no-renames", "--no-relative", "-z")
             try:
-                names = _git(self.root, *diff, "--end-of-options", span, "--")
+                names = git.ask(self.root, *diff, "--end-of-options", span, "--")
                 return list(filter(None, names.split("\0")))
             except MachineError as error:
                 why = str(error)
@@ -72,7 +72,7 @@ def read(root: Path, base: str | None = None) -> Trigger:
         event=canonical(told.event),
         behind=told.behind and canonical(told.behind),
         pr=pr,
-        commit=get("COMMIT_ID") or told.commit or _head(root),
+        commit=get("COMMIT_ID") or told.commit or git.ask_or_empty(root, "rev-parse", "HEAD"),
         branch=get("BRANCH") or told.branch,
         base=base or get("RIGRUN_BASE") or told.base,
     )
@@ -89,14 +89,3 @@ def _decode(passed_on: str) -> services.Facts:
         return msgspec.convert(json.loads(passed_on), services.Facts)
     except (ValueError, msgspec.ValidationError):
         raise UsageError(f"{_PASSED_ON} is not as rigrun sets it for a job; unset it") from None
-
-
-def _head(root: Path) -> str:
-    try:
-        return _git(root, "rev-parse", "HEAD").strip()
-    except MachineError:
-        return ""
-
-
-def _git(root: Path, *args: str) -> str:
-    return commands.ask(["git", *args], timeout=120, cwd=root).stdout

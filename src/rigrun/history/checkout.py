@@ -1,15 +1,11 @@
 """The commit and the branches that a run belongs to, from the CI service or else from git."""
 
-import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigrun.base import commands
-from rigrun.base.errors import MachineError
+from rigrun.base import git
 from rigrun.ci import trigger
 
-_GIT_SECONDS = 20
 _USUAL_BASES = ("main", "master", "develop", "trunk")
 
 
@@ -33,19 +29,15 @@ def find(root: Path, out: Path) -> Checkout:
     if named := told.target or told.default_branch:
         bases: tuple[str, ...] = (named,)
     else:
-        remote = _git(root, "symbolic-ref", "--short", "--quiet", "refs/remotes/origin/HEAD")
+        remote = git.ask_or_empty(
+            root, "symbolic-ref", "--short", "--quiet", "refs/remotes/origin/HEAD"
+        )
         guesses = filter(None, (told.base, remote, *_USUAL_BASES))
         bases = tuple(guess.removeprefix("origin/") for guess in guesses)
     if told.branch:  # What a CI job's set-up changes is part of how the branch is tested.
         return Checkout(told.commit, told.branch, False, bases, pull_request)
-    branch = _git(root, "symbolic-ref", "--short", "--quiet", "HEAD")
-    changed = _git(root, "diff", "--name-only", "--relative", "-z", "HEAD", "--").split("\0")
-    modified = any(name and not (root / name).is_relative_to(out) for name in changed)
+    branch = git.ask_or_empty(root, "symbolic-ref", "--short", "--quiet", "HEAD")
+    changed = git.ask_or_empty(root, "diff", "--name-only", "--relative", "-z", "HEAD", "--")
+    names = changed.split("\0")
+    modified = any(name and not (root / name).is_relative_to(out) for name in names)
     return Checkout(told.commit, branch, modified, bases, pull_request)
-
-
-def _git(root: Path, *args: str) -> str:
-    env = os.environ | {"GIT_OPTIONAL_LOCKS": "0"}
-    with suppress(MachineError):
-        return commands.ask(["git", *args], timeout=_GIT_SECONDS, cwd=root, env=env).stdout.strip()
-    return ""

@@ -1,7 +1,6 @@
 """`--resume`: find what an interrupted run has left that still counts, and check that it may."""
 
 import hashlib
-import os
 import re
 import shutil
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigrun.base import commands, secrets
+from rigrun.base import git, secrets
 from rigrun.base.errors import MachineError, NotResumable
 from rigrun.config.flags import RunFlags
 from rigrun.containers.container import SCRATCH_PREFIX
@@ -19,7 +18,6 @@ from rigrun.model.problem import Problem
 from rigrun.plan.cell import Cell
 from rigrun.results import journal
 
-_GIT_SECONDS = 60
 _DIFFERENCES = {
     "revision": "the commit, or an uncommitted change,",
     "environment": "the environment (Python, packages, kind of device or variables)",
@@ -84,12 +82,9 @@ def revision(folder: Path) -> str:
     above = folder.absolute()
     if not (shutil.which("git") and any((f / ".git").exists() for f in (above, *above.parents))):
         return ""
-    env = os.environ | {"GIT_OPTIONAL_LOCKS": "0"}
     with suppress(MachineError):
-        head, changes = (
-            commands.ask(["git", *args], timeout=_GIT_SECONDS, cwd=folder, env=env).stdout
-            for args in (["rev-parse", "HEAD"], ["diff", "--no-ext-diff", "--no-textconv", "HEAD"])
-        )
+        head = git.ask(folder, "rev-parse", "HEAD")
+        changes = git.ask(folder, "diff", "--no-ext-diff", "--no-textconv", "HEAD")
         return _digest(head, changes)
     return ""
 
