@@ -12,14 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from rigrun.agent import handover, markers
+from rigrun.agent import markers, rigrun_option
 
 # With `-m rigrun`, the project's files could shadow the modules that rigrun imports.
 _RIGRUN = "import sys; sys.path[:] = filter(None, sys.path); from rigrun.cli import main; main()"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    handover.add_option(parser)
+    rigrun_option.add_option(parser)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -56,5 +56,5 @@ def _is_the_program() -> bool:
 
 def _command(config: pytest.Config) -> list[str]:
     """`addopts` and PYTEST_ADDOPTS are not passed on: rigrun's pytest reads them for itself."""
-    args = [str(word) for word in config.invocation_params.args if word != handover.OPTION]
+    args = [str(word) for word in config.invocation_params.args if word != rigrun_option.OPTION]
     return [sys.executable, "-c", _RIGRUN, "pytest", "--interpreter", sys.executable, "--", *args]

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from rigrun.debug.turns import Turns
+from rigrun.debug.terminal_queue import TerminalQueue
 from support import standins
 from support.harness import need
 
@@ -115,7 +115,7 @@ def test_other_runners_show_their_output_and_are_judged_as_ever(project):
 
 
 def test_a_rank_keeps_the_terminal_while_it_steps_and_loses_it_when_it_blocks():
-    turns = Turns()
+    turns = TerminalQueue()
     turns.ask(1)
     turns.ask(0)
     assert (turns.grant(0), turns.grant(100)) == (1, None)

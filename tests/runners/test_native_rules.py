@@ -8,9 +8,9 @@ import pytest
 from rigrun.base.errors import UsageError
 from rigrun.runners.ctest import listing, resources
 from rigrun.runners.ctest import options as ctest
-from rigrun.runners.ctest.agenda import Agenda
+from rigrun.runners.ctest.ready_queue import ReadyQueue
 from rigrun.runners.gtest import options as gtest
-from rigrun.runners.namesakes import distinct
+from rigrun.runners.repeated_names import distinct
 
 
 @pytest.mark.parametrize(
@@ -77,12 +77,12 @@ def test_in_any_schedule_a_test_has_its_fixture_and_its_lock(seed):
     table["down"]["DEPENDS"] = [*users, "up"]
     entries = [listing.Entry(name, n, n, [], table[name], name) for n, name in enumerate(table)]
     entries = listing.in_order(entries)
-    agenda = Agenda(entries, entries, 3)
+    queue = ReadyQueue(entries, entries, 3)
     running, retries, is_up, runs = [], [], False, []
-    while retries or any(map(agenda.is_open, entries)):
-        if retries and chance.random() < 0.2 and agenda.again(retries[-1]):
+    while retries or any(map(queue.is_open, entries)):
+        if retries and chance.random() < 0.2 and queue.again(retries[-1]):
             retries.pop()
-        if turn := agenda.start(chance.choice(entries)):
+        if turn := queue.start(chance.choice(entries)):
             assert is_up == (turn.entry.name != "up")
             running.append(turn.entry)
             locks = [lock for entry in running for lock in entry.names("RESOURCE_LOCK")]
@@ -90,7 +90,7 @@ def test_in_any_schedule_a_test_has_its_fixture_and_its_lock(seed):
             assert len(running) == 1 or all(entry.name in users for entry in running)
         elif running:
             entry = running.pop(chance.randrange(len(running)))
-            agenda.end(entry, failed=False)
+            queue.end(entry, failed=False)
             is_up = entry.name != "down"
             if entry.name in users and entry.name not in runs:
                 retries.append(entry)

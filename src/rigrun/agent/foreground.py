@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from . import attach, handover, markers
+from . import attach, markers, rigrun_option
 from .channel import Channel, Message
 from .pytest_plugin import accelerator, collecting
 
@@ -39,7 +39,7 @@ class Foreground:
     # Options.
 
     def pytest_addoption(self, parser: pytest.Parser) -> None:
-        handover.add_option(parser)
+        rigrun_option.add_option(parser)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, Any]:

@@ -4,21 +4,23 @@ import shutil
 import signal
 from functools import partial
 
-from . import tree
+from . import process_tree
 from .channel import scratch_folder
 
 
 def main(args: list[str]) -> int:
     action, token = args[0], int(args[1])
 
-    def is_ours(process: tree.Process) -> bool:
+    def is_ours(process: process_tree.Process) -> bool:
         mark = process.mark()
         return mark is not None and mark.token == token
 
     if action == "wake":
-        agents = [p for p in tree.anywhere(is_ours) if p.mark() == tree.Mark(token, 0)]
-        tree.send(agents, lambda _: signal.SIGCONT)
+        agents = [
+            p for p in process_tree.anywhere(is_ours) if p.mark() == process_tree.Mark(token, 0)
+        ]
+        process_tree.send(agents, lambda _: signal.SIGCONT)
     else:
-        tree.end(partial(tree.anywhere, is_ours))
+        process_tree.end(partial(process_tree.anywhere, is_ours))
         shutil.rmtree(scratch_folder(token), ignore_errors=True)
     return 0

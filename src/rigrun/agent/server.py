@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from . import channel, memory, tree
+from . import channel, memory, process_tree
 from .channel import FEED, SCRATCH, UNWIND_SECONDS, UNWIND_SIGNAL, Message, encode
 from .scrub import scrub
 
@@ -75,8 +75,8 @@ class Agent:
         self._kills_at_start = self._kills_explained = memory.kills()
 
     def serve(self) -> None:
-        tree.adopt_orphans()
-        tree.Mark(self._token, 0).apply()
+        process_tree.adopt_orphans()
+        process_tree.Mark(self._token, 0).apply()
         wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -104,14 +104,19 @@ class Agent:
     def _sweep(self) -> None:
         running = list(self._children.values())
         if not running:
-            tree.wait(tree.descendants, 0.3)  # Helpers such as compile pools follow their parent.
+            process_tree.wait(
+                process_tree.descendants, 0.3
+            )  # Helpers such as compile pools follow their parent.
         expected = {process.pid for process in self._processes_of(running)}
-        strays = [p.describe() for p in tree.descendants() if p.pid not in expected]
+        strays = [p.describe() for p in process_tree.descendants() if p.pid not in expected]
         # Interrupted, pytest still tears down its fixtures and finishes its session.
         pytests = {child.pid for child in running if child.line}
         for child in (child for child in running if not child.collector):
             self.do_send(child.number, {"kind": "finish", "last": True, "log": ""})
-        tree.end(tree.descendants, lambda p: signal.SIGINT if p.pid in pytests else signal.SIGTERM)
+        process_tree.end(
+            process_tree.descendants,
+            lambda p: signal.SIGINT if p.pid in pytests else signal.SIGTERM,
+        )
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
@@ -123,17 +128,17 @@ class Agent:
         for log in self._logs:
             deque(scrub(Path(log), self._secrets), maxlen=0)
 
-    def _processes_of(self, children: Sequence[Child]) -> list[tree.Process]:
+    def _processes_of(self, children: Sequence[Child]) -> list[process_tree.Process]:
         """These children, and all that they have started. A collector's forks are not its own."""
         known = (*self._children.values(), *children)
         pids, groups = {c.pid: c for c in known}, {c.group: c for c in known}
-        marks = {tree.Mark(self._token, child.number) for child in children}
+        marks = {process_tree.Mark(self._token, child.number) for child in children}
 
-        def is_theirs(process: tree.Process) -> bool:
+        def is_theirs(process: process_tree.Process) -> bool:
             owner = pids.get(process.pid) or groups.get(process.group)
             return owner in children if owner else process.mark() in marks
 
-        return tree.descendants(is_theirs)
+        return process_tree.descendants(is_theirs)
 
     # Commands.
 
@@ -176,18 +181,18 @@ class Agent:
     ) -> None:
         child = self._children[number] = Child(number, isolated, collector)
         self._logs.add(log)
-        mark, lines = tree.Mark(self._token, number), []
+        mark, lines = process_tree.Mark(self._token, number), []
         env = {**os.environ, **env, **mark.env}
         if collector:
             lines.append(self._open_line(child))
             env[channel.VARIABLE] = str(lines[0])
-            child.group = tree.new_group()
+            child.group = process_tree.new_group()
 
         def prepare() -> None:
             if child.group:
                 os.setpgid(0, child.group)
             mark.apply()
-            tree.signal_when_parent_dies()
+            process_tree.signal_when_parent_dies()
 
         try:
             with Path(log).open("ab") as output:
@@ -251,7 +256,7 @@ class Agent:
             return
         pytests = {child.pid for child in victims if child.line}
         found = self._processes_of(victims)
-        tree.send(found, lambda p: UNWIND_SIGNAL if p.pid in pytests else signal.SIGINT)
+        process_tree.send(found, lambda p: UNWIND_SIGNAL if p.pid in pytests else signal.SIGINT)
         self._unwinding.append(_Unwinding(victims, time.monotonic() + UNWIND_SECONDS))
 
     def _follow(self, unwinding: _Unwinding) -> None:
@@ -262,16 +267,16 @@ class Agent:
         tops = {child.pid for child in unwinding.victims}
         below = [process for process in left if process.pid not in tops]
         if below and not unwinding.extended:  # Their parents may only be waiting for them.
-            tree.send(below, lambda _: signal.SIGABRT)
+            process_tree.send(below, lambda _: signal.SIGABRT)
             unwinding.until, unwinding.extended = time.monotonic() + UNWIND_SECONDS, True
         else:
             self._unwinding.remove(unwinding)
             self._kill(unwinding.victims, lambda _: signal.SIGABRT)
 
     def _kill(
-        self, victims: Sequence[Child], warning: Callable[[tree.Process], int] | None
+        self, victims: Sequence[Child], warning: Callable[[process_tree.Process], int] | None
     ) -> None:
-        tree.end(partial(self._processes_of, victims), warning)
+        process_tree.end(partial(self._processes_of, victims), warning)
         self._reap()
         for victim in victims:  # One without a status is stuck in a driver, or never started.
             self._retire(victim, -signal.SIGKILL if victim.status is None else victim.status)
@@ -348,9 +353,9 @@ class Agent:
         if status or child.isolated:
             find = partial(self._processes_of, [child])
             if not status:
-                tree.wait(find, 0.3)  # Helpers such as compile pools follow their parent.
+                process_tree.wait(find, 0.3)  # Helpers such as compile pools follow their parent.
             strays = [process.describe() for process in find()]
-            tree.end(find)
+            process_tree.end(find)
         facts = {"strays": strays, "error": error, "out_of_memory": child.out_of_memory}
         self._tell(child.number, {"kind": "exit", "status": status, **facts})
 

@@ -19,7 +19,7 @@ class Settings:
     """For a trial, which writes no report: a JSON file that lists more files to leave out."""
     variables: list[str]
     """Those that may differ between workers."""
-    turning: list[str]
+    announced: list[str]
     """Those whose reading calls for more collectors, so that the supervisor must hear of it."""
     leads: bool
     """Others may go on from copies of this process, so it tells of what rules out forking."""

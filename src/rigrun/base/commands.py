@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigrun.agent.tree import signal_when_parent_dies
+from rigrun.agent.process_tree import signal_when_parent_dies
 from rigrun.base import deadlines, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.decisions import log

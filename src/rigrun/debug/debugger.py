@@ -10,7 +10,7 @@ from rigrun.agent.attach import Output
 from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import UsageError
 from rigrun.config.schema import Suite
-from rigrun.debug import questions
+from rigrun.debug import info_options
 from rigrun.debug.session import ORDINARY_STATUSES, Session
 from rigrun.debug.terminal import Terminal, modes_restored
 from rigrun.devices.leases import Lease
@@ -59,8 +59,8 @@ class Debugger(SingleWorker):
     """The selected tests that have not begun."""
 
     @property
-    def _question(self) -> questions.Subject | None:
-        return questions.subject(self.cell.suite, self.cell.flags.args)
+    def _question(self) -> info_options.Subject | None:
+        return info_options.subject(self.cell.suite, self.cell.flags.args)
 
     def run(self) -> None:
         with modes_restored():

@@ -13,9 +13,9 @@ import msgspec
 
 from rigrun.base import console, text
 from rigrun.base.deadlines import NEVER, Deadline
-from rigrun.debug import lines
+from rigrun.debug import sockets
 from rigrun.debug.terminal import Terminal
-from rigrun.debug.turns import Turns
+from rigrun.debug.terminal_queue import TerminalQueue
 from rigrun.model.case import SEVERITY, Case, Outcome, Test
 from rigrun.process.mailbox import Process
 from rigrun.process.ports import Port
@@ -114,7 +114,7 @@ class Session:
         self._processes: list[Process] = []
         self._writers: dict[int, asyncio.StreamWriter] = {}
         self._inbox: asyncio.Queue[tuple[int, bytes]] = asyncio.Queue()
-        self._turns = Turns()
+        self._queue = TerminalQueue()
         self._collected: list[int] = []
         """The ranks that wait for the selection."""
         self._between: dict[int, str] = {}
@@ -133,7 +133,7 @@ class Session:
         address, envs = cell.out / "pytest", context.envs(self._worker)
         args = cell.expand([*(cell.suite.pytest or ()), *cell.flags.args], program=False)
         program = [cell.interpreter.path, "-u", str(AGENT), "foreground", str(address)]
-        async with lines.listening(address, self._serve):
+        async with sockets.listening(address, self._serve):
             for rank, env in enumerate(envs):
                 argv = [*program, str(rank), str(len(envs)), *args]
                 hidden = rank and only_rank_0_prints
@@ -167,7 +167,7 @@ class Session:
                 if process.mailbox.pending:
                     await process.mailbox.poll(0)  # Raises if the agent is lost.
             for rank in ended:
-                self._turns.leave(rank)
+                self._queue.leave(rank)
             self._hand_out_terminal()
             if len(ended) == len(self._processes):
                 return
@@ -186,7 +186,7 @@ class Session:
             case Between(test):
                 self._between[rank] = test
                 self._finished.add(rank)
-                self._turns.leave(rank)
+                self._queue.leave(rank)
             case Result():
                 self._record(rank, message)
             case Halted():
@@ -196,10 +196,10 @@ class Session:
                     self._blameless.add(rank)
                     await self._kill_stragglers(spare=rank)
             case Stopped():
-                self._turns.ask(rank)
+                self._queue.ask(rank)
                 self._limit, self._terminal.interrupted_at = NEVER, None
             case Resumed():
-                self._turns.resume(rank, time.monotonic())
+                self._queue.resume(rank, time.monotonic())
 
     def _record(self, rank: int, result: Result) -> None:
         """A rank's first failure stands. Until then, its worst outcome does."""
@@ -209,12 +209,12 @@ class Session:
             self._results[rank] = result
 
     def _hand_out_terminal(self) -> None:
-        before = self._turns.last
-        if (rank := self._turns.grant(time.monotonic())) is not None:
+        before = self._queue.last
+        if (rank := self._queue.grant(time.monotonic())) is not None:
             if rank != before and len(self._processes) > 1:
                 console.say(f"\nrank {rank} has the terminal", "bold")
             self._reply(rank)
-        self._terminal.prompting = self._turns.holder
+        self._terminal.prompting = self._queue.holder
 
     def _send_selection(self, ended: set[int]) -> None:
         if self.chosen is not None or 0 in ended:
@@ -253,7 +253,7 @@ class Session:
             while not self._inbox.empty():  # What they said as they unwound is no news.
                 self._inbox.get_nowait()
             self.halted = halted
-        if self._turns.busy:
+        if self._queue.busy:
             self._grace = NEVER
             return
         self._grace = self._grace.or_sooner(self._grace_now(ended))

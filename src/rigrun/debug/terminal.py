@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 
 from rigrun.agent.attach import Output
-from rigrun.debug import lines
+from rigrun.debug import sockets
 from rigrun.plan.cell import Cell
 from rigrun.process.site import AGENT
 
@@ -47,7 +47,7 @@ class Terminal:
                 (signal.SIGWINCH, lambda *_: self._signal(signal.SIGWINCH)),
             ):
                 stack.callback(signal.signal, number, signal.signal(number, handler))
-            await stack.enter_async_context(lines.listening(self._address, self._serve))
+            await stack.enter_async_context(sockets.listening(self._address, self._serve))
             yield
         self._heed_interrupt()
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from rigrun.agent.channel import WORKER
-from rigrun.agent.tree import Mark
+from rigrun.agent.process_tree import Mark
 from rigrun.base import deadlines, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.decisions import log
 from rigrun.base.errors import MachineError
 from rigrun.process.connection import AgentLost, Connection
 from rigrun.process.mailbox import Mailbox, Overdue, Process
-from rigrun.process.messages import Aside, Message
+from rigrun.process.messages import Message, RunMessage
 from rigrun.process.site import OnNode, Site
 
 T = TypeVar("T")
@@ -153,10 +153,10 @@ class Agents:
         """Give the pytest session, which is on this node, something to read when it has time."""
         self._connections[0].feed(entry)
 
-    def overhear(self, listener: Callable[[Aside], None]) -> None:
+    def on_run_message(self, listener: Callable[[RunMessage], None]) -> None:
         """These messages are for the whole run, so they go to `listener` and not to a mailbox."""
         for connection in self._connections:
-            connection.overhear = listener
+            connection.on_run_message = listener
 
     async def kill(
         self, mailbox: Mailbox, *, unwind: bool = False

@@ -14,13 +14,13 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from rigrun.agent import tree
+from rigrun.agent import process_tree
 from rigrun.base import commands, deadlines, secrets, text
 from rigrun.base.decisions import log
 from rigrun.base.errors import MachineError
 from rigrun.process import messages
 from rigrun.process.mailbox import Process
-from rigrun.process.messages import Aside, Exit, Pulse, Stray, Swept
+from rigrun.process.messages import Exit, Pulse, RunMessage, Stray, Swept
 from rigrun.process.site import AGENT, Local, Site
 
 _CLOSING_SECONDS = 4
@@ -49,9 +49,9 @@ class Connection(asyncio.Protocol):
         """Processes that tests left behind, and that the agent killed."""
         self.swept: Swept | None = None
         self.hung_up = asyncio.Event()
-        self.overhear: Callable[[Aside], None] = lambda _: None
+        self.on_run_message: Callable[[RunMessage], None] = lambda _: None
         self._python, self._node = python, node
-        self._token = random.SystemRandom().getrandbits(tree.TOKEN_BITS)
+        self._token = random.SystemRandom().getrandbits(process_tree.TOKEN_BITS)
         self._pipe: asyncio.WriteTransport | None = None
         self._processes: dict[int, Process] = {}
         self._numbers = itertools.count(1)
@@ -69,8 +69,8 @@ class Connection(asyncio.Protocol):
             self.connection_lost(None)
         return process
 
-    def mark_of(self, process: Process) -> tree.Mark:
-        return tree.Mark(self._token, process.number)
+    def mark_of(self, process: Process) -> process_tree.Mark:
+        return process_tree.Mark(self._token, process.number)
 
     def feed(self, entry: Mapping[str, object]) -> None:
         """Entries go in batches, but always ahead of the next command."""
@@ -127,8 +127,8 @@ class Connection(asyncio.Protocol):
             del self._processes[number]
             log.info("%s %s", process.log.stem, process.fate)
             process.mailbox.deliver((process, message))
-        elif isinstance(message, Aside):
-            self.overhear(message)
+        elif isinstance(message, RunMessage):
+            self.on_run_message(message)
         elif process and not process.garbled:
             process.mailbox.deliver((process, message))
 
@@ -225,7 +225,7 @@ class Connection(asyncio.Protocol):
                 start_new_session=True,  # A signal to our group must not stop it from cleaning up.
                 env=self.site.client_env(),
                 # If we are killed while it is stopped, it must still go on to clean up.
-                preexec_fn=partial(tree.signal_when_parent_dies, signal.SIGCONT),
+                preexec_fn=partial(process_tree.signal_when_parent_dies, signal.SIGCONT),
             )
         except OSError as error:
             raise MachineError(f"cannot start the agent: {error}") from None

@@ -57,25 +57,25 @@ class Mailbox:
 
     def __init__(self, processes: Sequence[Process]) -> None:
         self.processes = processes
-        self._letters: deque[tuple[Process, Message] | MachineError] = deque()
-        self._bell = asyncio.Event()
+        self._queue: deque[tuple[Process, Message] | MachineError] = deque()
+        self._arrived = asyncio.Event()
         for process in processes:
             if earlier := getattr(process, "mailbox", None):
-                self._letters += earlier._letters
+                self._queue += earlier._queue
             process.mailbox = self
 
     def release(self, process: Process) -> None:
         """Give one of the processes a mailbox of its own again."""
         self.processes = [other for other in self.processes if other is not process]
-        letters, self._letters = self._letters, deque()
+        queued, self._queue = self._queue, deque()
         own = Mailbox([process])
-        for letter in letters:
-            is_its = not isinstance(letter, MachineError) and letter[0] is process
-            (own if is_its else self).deliver(letter)
+        for entry in queued:
+            is_its = not isinstance(entry, MachineError) and entry[0] is process
+            (own if is_its else self).deliver(entry)
 
     @property
     def pending(self) -> bool:
-        return bool(self._letters)
+        return bool(self._queue)
 
     @property
     def is_heard(self) -> bool:
@@ -86,23 +86,23 @@ class Mailbox:
         """Where each one's log ends now."""
         return {process: process.written() for process in self.processes}
 
-    def deliver(self, letter: tuple[Process, Message] | MachineError) -> None:
-        self._letters.append(letter)
-        self._bell.set()
+    def deliver(self, entry: tuple[Process, Message] | MachineError) -> None:
+        self._queue.append(entry)
+        self._arrived.set()
 
     async def poll(self, seconds: float) -> tuple[Process, Message] | None:
         """The next message, if one comes in time. Raises if the agent is lost."""
-        if not self._letters:
-            self._bell.clear()
-            alarm = asyncio.get_running_loop().call_later(seconds, self._bell.set)
+        if not self._queue:
+            self._arrived.clear()
+            timer = asyncio.get_running_loop().call_later(seconds, self._arrived.set)
             try:
-                await self._bell.wait()
+                await self._arrived.wait()
             finally:
-                alarm.cancel()
-        letter = self._letters.popleft() if self._letters else None
-        if isinstance(letter, MachineError):
-            raise letter
-        return letter
+                timer.cancel()
+        entry = self._queue.popleft() if self._queue else None
+        if isinstance(entry, MachineError):
+            raise entry
+        return entry
 
     async def receive(
         self,
@@ -114,16 +114,16 @@ class Mailbox:
         heard, written, reprieve = time.monotonic(), -1, None
         while True:
             due = deadline
-            if silence and not self._letters:
+            if silence and not self._queue:
                 if written != (written := sum(self.written().values())):
                     heard = time.monotonic()
                 due = due.or_sooner(
                     Deadline(heard + silence, silent.format(text.duration(silence)))
                 )
-            if due.passed and not self._letters:
+            if due.passed and not self._queue:
                 # A test is not to blame for time in which nobody could answer it.
                 reprieve = reprieve or Deadline.after(_LONGEST_REPRIEVE)
                 if self.is_heard or reprieve.passed:
                     raise Overdue(due.why)
-            if letter := await self.poll(min(max(due.left, 0.01), (silence or 480) / 8)):
-                return letter
+            if entry := await self.poll(min(max(due.left, 0.01), (silence or 480) / 8)):
+                return entry

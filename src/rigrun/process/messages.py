@@ -62,7 +62,7 @@ class Collecting(_Message, frozen=True):
     test: Test | None = None
 
 
-class Turn(_Message, frozen=True):
+class ForkRisk(_Message, frozen=True):
     """A collector is about to do something after which a fork may not do. It awaits an order."""
 
     clean: bool
@@ -85,7 +85,7 @@ class Opened(_Message, frozen=True):
     """`-n auto` has left that number to rigrun."""
     inputs: tuple[str, ...] = ()
     """For each worker's number, its `workerinput`, which only pytest processes unpack."""
-    once: str = ""
+    sets_up_once: str = ""
     """As in `Collected`, of the first conftests."""
     serial: str = ""
     header: tuple[int, int] = (0, 0)
@@ -102,15 +102,15 @@ class Collected(_Message, frozen=True):
     """How many tests each file has."""
     failed: frozenset[str] = frozenset()
     """The files that could not be imported."""
-    shares: str = ""
+    needs_tests: str = ""
     """A hook of the session's that reads what tests may change."""
-    once: str = ""
+    sets_up_once: str = ""
     """A hook that sets something up, and does not expect workers."""
     has_hooks: bool = False
     """The project has hooks for the session's start, results or end."""
     brief: bool = False
     """No plugin listens, and pytest itself needs only the reports that it counts."""
-    said: tuple[int, int] = (0, 0)
+    output: tuple[int, int] = (0, 0)
     """Where pytest's words on the collection are in the log."""
     jax: bool = False
     """JAX has been imported."""
@@ -237,7 +237,7 @@ class Done(_Message, frozen=True):
     """Its `workeroutput`, packed."""
 
 
-class Leftover(_Message, frozen=True):
+class PluginStateGrew(_Message, frozen=True):
     """A plugin has gathered something in a worker, of which the session does not hear."""
 
     plugin: str
@@ -249,7 +249,7 @@ class Counted(_Message, frozen=True):
     test: str
 
 
-Aside = Stop | Property | Done | Leftover | Counted
+RunMessage = Stop | Property | Done | PluginStateGrew | Counted
 
 Message = (
     Pulse
@@ -257,7 +257,7 @@ Message = (
     | Exit
     | Alive
     | Collecting
-    | Turn
+    | ForkRisk
     | Opened
     | Collected
     | Page
@@ -267,7 +267,7 @@ Message = (
     | SharedTeardown
     | Result
     | Leaving
-    | Aside
+    | RunMessage
 )
 
 decode = msgspec.json.Decoder(Message).decode

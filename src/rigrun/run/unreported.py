@@ -18,7 +18,7 @@ from rigrun.base import console, deadlines, files, text
 from rigrun.base.errors import RigrunError, UsageError
 from rigrun.config.flags import RunFlags
 from rigrun.config.schema import Suite
-from rigrun.debug import questions
+from rigrun.debug import info_options
 from rigrun.debug.debugger import Debugger
 from rigrun.gate.judge import judge
 from rigrun.gate.policy import Policy
@@ -45,7 +45,7 @@ def is_wanted(flags: RunFlags, suites: Sequence[Suite]) -> bool:
 
 
 def _is_a_question(flags: RunFlags, suites: Sequence[Suite]) -> bool:
-    return flags.list or any(questions.subject(suite, flags.args) for suite in suites)
+    return flags.list or any(info_options.subject(suite, flags.args) for suite in suites)
 
 
 def run(requests: Sequence[Request]) -> int:
@@ -96,7 +96,7 @@ class Visit:
         try:
             if flags.list:
                 self._list(self._plan(request))
-            elif flags.in_foreground or questions.subject(suite, flags.args):
+            elif flags.in_foreground or info_options.subject(suite, flags.args):
                 self._debug(request)
             else:
                 console.say(f"{suite.name} was not asked: it is a {suite.runner} suite", "yellow")
@@ -130,7 +130,7 @@ class Visit:
             self.blame(Problem(f"{cell.suite.label}: the selection is empty"))
 
     def _debug(self, request: Request) -> None:
-        question = questions.subject(request.suite, request.flags.args)
+        question = info_options.subject(request.suite, request.flags.args)
         suite = replace(request.suite, retries=0, repeat=1, silence=None, suite_timeout=None)
         if question == "pytest":  # The answer needs no device, so too few must not keep it back.
             suite = replace(suite, device_count=1, share_devices=True)

@@ -98,7 +98,7 @@ class Attempt:
             launched = stacks.by_rank(stacks.printed_since(processes[0], ends[processes[0]]))
             spots = hang.locate(launched, folder)
         else:
-            spots = hang.survey(processes, running, folder)
+            spots = hang.locate_ranks(processes, running, folder)
         if self.failed and len(processes) > 1:
             self._hang = self._after_giving_up(spots, folder)
             return

@@ -82,7 +82,7 @@ class Hang(NamedTuple):
     """Where every rank was. The message may have room for only some."""
 
 
-def survey(
+def locate_ranks(
     ranks: Sequence[Process], stopped: Mapping[Process, int], folder: Path
 ) -> dict[int, Spot]:
     """Each rank's spot. Those that had to be `stopped` come with where their logs ended then."""

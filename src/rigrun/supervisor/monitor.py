@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from rigrun.agent import memory, tree
+from rigrun.agent import memory, process_tree
 from rigrun.base import deadlines, decisions
 from rigrun.base.errors import RigrunError
 from rigrun.devices import vendors
@@ -27,8 +27,8 @@ class Reading:
     """When the look began, by `time.monotonic`."""
     free_host_mib: int = 0
     loads: Mapping[Key, Load] = field(default_factory=dict)
-    host_mib: Mapping[tree.Mark, int] = field(default_factory=dict)
-    device_mib: Mapping[tree.Mark, Counter[Key]] = field(default_factory=dict)
+    host_mib: Mapping[process_tree.Mark, int] = field(default_factory=dict)
+    device_mib: Mapping[process_tree.Mark, Counter[Key]] = field(default_factory=dict)
 
 
 class Monitor:
@@ -65,18 +65,18 @@ class Monitor:
             for device, load in vendors.measure(self._devices_in_use()).items():
                 loads[device.keys] = load
         marks = self._marks()
-        host: Counter[tree.Mark] = Counter()
+        host: Counter[process_tree.Mark] = Counter()
         for pid, mark in marks.items():
             host[mark] += memory.private_mib(pid)
-        on_devices: dict[tree.Mark, Counter[Key]] = defaultdict(Counter)
+        on_devices: dict[process_tree.Mark, Counter[Key]] = defaultdict(Counter)
         for key, load in loads.items():
             for pid in load.by_pid.keys() & marks.keys():
                 on_devices[marks[pid]][key] += load.by_pid[pid]
         return Reading(now, memory.available_mib(), loads, host, dict(on_devices))
 
-    def _marks(self) -> dict[int, tree.Mark]:
+    def _marks(self) -> dict[int, process_tree.Mark]:
         marks, strangers = {}, set()
-        for process in tree.living():
+        for process in process_tree.living():
             name = process.pid, process.started
             if name not in self._strangers and (mark := process.mark()):
                 marks[process.pid] = mark

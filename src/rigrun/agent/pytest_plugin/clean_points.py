@@ -8,31 +8,31 @@ import gc
 import os
 from collections.abc import Callable
 
-from .. import tree
+from .. import process_tree
 from ..channel import Channel, Message
 from . import descriptors, forking
 from .fork_check import ForkCheck
+from .random_generators import RandomGenerators
 from .startup import Startup
-from .streams import Streams
 
 
 class CleanPoints:
-    """Tells the supervisor of each turn that the `ForkCheck` sees, and keeps a copy if told to."""
+    """Tells the supervisor of each risk that the `ForkCheck` sees, and keeps a copy if told to."""
 
     def __init__(
         self,
         line: Channel,
         startup: Startup,
         check: ForkCheck,
-        streams: Streams,
+        generators: RandomGenerators,
         go_on: Callable[[Message], None],
     ) -> None:
         """`go_on` is called in each fork of a copy, with the order that made it."""
         self._line, self._startup, self._check = line, startup, check
-        self._streams, self._go_on = streams, go_on
+        self._generators, self._go_on = generators, go_on
         self._tried_on_suspicion = False
 
-    def turn(self, objection: str, variable: str) -> None:
+    def on_risk(self, objection: str, variable: str) -> None:
         if not (objection or variable):  # A suite may start any number of short-lived children.
             if self._tried_on_suspicion:
                 return
@@ -41,18 +41,18 @@ class CleanPoints:
             return
         clean = self._startup.may_be_copied and self._check.is_clean(self._startup.config)
         facts = {"objection": objection, "variable": variable, "reads": sorted(self._check.reads)}
-        self._line.send("turn", clean=clean, started=bool(self._startup.config), **facts)
+        self._line.send("forkrisk", clean=clean, started=bool(self._startup.config), **facts)
         if (order := self._line.receive())["kind"] == "fork":
-            self._streams.settle()
+            self._generators.before_fork()
             descriptors.flush(descriptors.buffered_outputs())
             if self._fork(order):
                 order = self._wait_as_the_copy()
-                self._streams.renew()
+                self._generators.after_fork()
                 self._go_on(order)
             gc.unfreeze()  # The end of collection has to search all objects.
 
     def _fork(self, order: Message) -> bool:
-        return forking.fork(self._line, tree.Mark(*order["mark"]))
+        return forking.fork(self._line, process_tree.Mark(*order["mark"]))
 
     def _wait_as_the_copy(self) -> Message:
         """Returns only in a fork. The copy itself must never unwind into pytest's closing hooks."""

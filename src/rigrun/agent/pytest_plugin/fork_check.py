@@ -21,15 +21,15 @@ from typing import Any
 
 import pytest
 
-from .. import tree
+from .. import process_tree
 from ..channel import DEVICE_MODEL, WORKER, Channel
 from ..settings import Settings
-from . import accelerator, compat, descriptors, origins
-from .answers import Answers
+from . import accelerator, code_origin, compat, descriptors
+from .device_queries import DeviceQueries
 from .forking import quiet_fork
-from .imports import Imports
-from .nodes import XDIST_WORKER
+from .import_hooks import ImportHooks
 from .patches import Patches
+from .xdist_nodes import XDIST_WORKER
 
 # What a project calls at import time to make something unique to, or owned by, one process.
 _PRIVATE_THINGS: list[tuple[Any, str]] = [
@@ -53,9 +53,9 @@ class ForkCheck:
     def __init__(self, line: Channel, settings: Settings) -> None:
         self.reads: set[str] = set()
         """Which of the workers' variables were read. Every fork must agree with us on those."""
-        self.on_turn: Callable[[str, str], None] = lambda objection, variable: None
+        self.on_risk: Callable[[str, str], None] = lambda objection, variable: None
         """Is called just before an act after which a fork may not do, or not for every worker."""
-        self.imports = Imports()
+        self.imports = ImportHooks()
         self._line, self._settings = line, settings
         self._objection = ""
         self._starters: dict[object, str] = {}
@@ -64,7 +64,7 @@ class ForkCheck:
         """The process to watch, or None while rigrun itself is at work in it."""
         self._descriptors = set(descriptors.open_files())
         self._patches = patches = Patches()
-        self.answers = Answers(patches, self.imports, self._read, self._may_answer)
+        self.device_queries = DeviceQueries(patches, self.imports, self._read, self._may_answer)
         self._watch_environment(frozenset(settings.variables))
         for owner, name in _PRIVATE_THINGS:
             patches.wrap(owner, name, self._private)
@@ -93,18 +93,18 @@ class ForkCheck:
         finally:
             self._pid = _getpid()
 
-    def _turn(self, objection: str = "", variable: str = "") -> None:
+    def _announce_risk(self, objection: str = "", variable: str = "") -> None:
         if self._watching and not self._objection and threading.active_count() == 1:
             with self.paused():
-                self.on_turn(objection, variable)
+                self.on_risk(objection, variable)
         self._objection = self._objection or objection
 
     # What differs between workers.
 
     def _read(self, variable: str) -> None:
         if variable not in self.reads:
-            if variable in self._settings.turning:
-                self._turn(variable=variable)
+            if variable in self._settings.announced:
+                self._announce_risk(variable=variable)
             self.reads.add(variable)
 
     def _watch_environment(self, variables: frozenset[str]) -> None:
@@ -114,7 +114,7 @@ class ForkCheck:
             if key in variables and self._watching:
                 self._read(key)
             # Plugins ask only whether this is a worker.
-            elif key == XDIST_WORKER and "-packages/pytest_" not in origins.caller().file:
+            elif key == XDIST_WORKER and "-packages/pytest_" not in code_origin.caller().file:
                 self.reads.add(WORKER)
             return plain.__getitem__(environ, key)
 
@@ -126,7 +126,8 @@ class ForkCheck:
 
         def watched(method: Any) -> Any:
             def read(*args: object) -> object:
-                if origins.is_project(caller := origins.caller().file) or "/xdist/" in caller:
+                caller = code_origin.caller()
+                if caller.in_project or "/xdist/" in caller.file:
                     self.reads.add(WORKER)
                 return method(*args)
 
@@ -138,11 +139,11 @@ class ForkCheck:
     # What one process must own.
 
     def _blame_the_project(self, what: str) -> None:
-        if self._watching and origins.is_project(origins.caller().file):
-            self._turn(f"{origins.project_line()} {what}")
+        if self._watching and code_origin.caller().in_project:
+            self._announce_risk(f"{code_origin.project_line()} {what}")
 
     def _private(self, real: Any, /, *args: object, **kwargs: object) -> object:
-        self._blame_the_project(f"called {origins.caller().called or real.__name__}()")
+        self._blame_the_project(f"called {code_origin.caller().called or real.__name__}()")
         return real(*args, **kwargs)
 
     def _unseeded(self, real: Any, /, *args: object, **kwargs: object) -> object:
@@ -154,16 +155,18 @@ class ForkCheck:
 
     def _starting(self, real: Any, started: Any, /, *args: object, **kwargs: object) -> None:
         """A thread or a child rules out forking only if it is still running in the end."""
-        if isinstance(started, threading.Thread) or origins.is_project(origins.caller().file):
-            self._turn()
+        if isinstance(started, threading.Thread) or code_origin.is_project(
+            code_origin.caller().file
+        ):
+            self._announce_risk()
         real(started, *args, **kwargs)
-        self._starters[getattr(started, "pid", id(started))] = origins.project_line()
+        self._starters[getattr(started, "pid", id(started))] = code_origin.project_line()
 
     def _watch_device(self, find: Callable[[Any], list[Any]], module: object) -> None:
         def starting(real: Any, /, *args: object, **kwargs: object) -> object:
             before = self._objection
             if self._watching and not before:
-                self._turn(f"{origins.project_line()} {_STARTED}")
+                self._announce_risk(f"{code_origin.project_line()} {_STARTED}")
             try:
                 return real(*args, **kwargs)
             except Exception:  # There is no device, and the suite was only trying.
@@ -176,20 +179,20 @@ class ForkCheck:
     def notice_the_device(self, file: str = "") -> None:
         """Call this now and then: a library may start the device by a way that is not watched."""
         if self._watching and not self._objection and accelerator.in_use():
-            self._turn(f"{file or origins.project_line()} {_STARTED}")
+            self._announce_risk(f"{file or code_origin.project_line()} {_STARTED}")
 
     # The verdict.
 
     def is_clean(self, config: pytest.Config | None) -> bool:
         """Whether a fork would do at this moment."""
-        self.answers.end_child()
+        self.device_queries.end_child()
         return not any(self._objections(config))
 
     def objection(self, config: pytest.Config) -> str:
         """Stop watching. Returns why this process must not be forked, or "" if it may be."""
         self._pid = None
         self.imports.stop()
-        self.answers.end_child()
+        self.device_queries.end_child()
         self._patches.undo()
         return self._objection or next(self._objections(config), "")
 
@@ -204,13 +207,13 @@ class ForkCheck:
             yield "pytest's temporary folder is already in use"
         for thread in threading.enumerate()[1:]:
             yield started(id(thread), f"the thread {thread.name}")
-        for process in tree.descendants():
+        for process in process_tree.descendants():
             yield started(process.pid, "pid {pid} ({command})".format_map(process.describe()))
         harmless = {*self._descriptors, self._line.fileno()}
         harmless |= {*descriptors.copies_of_stdout(), *descriptors.outputs()}
         for descriptor, target in descriptors.open_files().items():
             if descriptor not in harmless and not target.startswith(_SHAREABLE_FILES):
-                where = origins.line_that_keeps(descriptor)
+                where = code_origin.line_that_keeps(descriptor)
                 yield f"{where} left {target} open" if where else f"{target} is open"
         if not _trial_child_is_well():
             yield "a trial child could not use the device"

@@ -7,7 +7,7 @@ import time
 import warnings
 from typing import NoReturn
 
-from .. import tree
+from .. import process_tree
 from ..channel import Channel
 from . import compat
 
@@ -18,7 +18,7 @@ def quiet_fork() -> int:
         return os.fork()
 
 
-def fork(line: Channel, mark: tree.Mark) -> bool:
+def fork(line: Channel, mark: process_tree.Mark) -> bool:
     """Fork a process whose parent is the agent. True in that process, False in this one.
 
     The new process has a line of its own, which came with the order to fork.
@@ -36,7 +36,7 @@ def fork(line: Channel, mark: tree.Mark) -> bool:
         os._exit(0)
     while os.getppid() == middle:
         time.sleep(0.001)
-    tree.signal_when_parent_dies()
+    process_tree.signal_when_parent_dies()
     # Clean-ups that libraries registered at import are the parent's: other forks share them.
     compat.disown_finalizers()
     line.switch(descriptor)

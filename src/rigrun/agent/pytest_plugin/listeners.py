@@ -12,9 +12,9 @@ from typing import Any
 
 import pytest
 
-from . import compat, origins
-from .origins import implementations, is_projects
-from .survey import CLOSING_HOOKS
+from . import code_origin, compat
+from .code_origin import implementations, is_project_hook
+from .project_hooks import CLOSING_HOOKS
 
 AROUND_A_TEST = ("pytest_runtest_logstart", "pytest_runtest_logfinish")
 _RESULTS = ("pytest_runtest_logreport", "pytest_warning_recorded")
@@ -27,21 +27,21 @@ _RUNNING = (
 
 
 def project_plugins(config: pytest.Config, hooks: Iterable[str]) -> list[object]:
-    return [each.plugin for each in implementations(config, hooks) if is_projects(each)]
+    return [each.plugin for each in implementations(config, hooks) if is_project_hook(each)]
 
 
 def only_pytest_listens(config: pytest.Config) -> bool:
     """In the session. If so, and it only counts, most reports on a test need not be sent."""
     option, hooks = config.option, (*REPLAYED, *CLOSING_HOOKS)
-    files = (origins.file_of(each.function) for each in implementations(config, hooks))
-    if not all("/_pytest/" in file or origins.is_ours(file) for file in files):
+    files = (code_origin.file_of(each.function) for each in implementations(config, hooks))
+    if not all("/_pytest/" in file or code_origin.is_ours(file) for file in files):
         return False
     chars = set(getattr(option, "reportchars", ""))
     return getattr(option, "durations", None) is None and chars.isdisjoint("PA")
 
 
 def wants_nextitem(config: pytest.Config) -> bool:
-    protocols = filter(is_projects, implementations(config, ["pytest_runtest_protocol"]))
+    protocols = filter(is_project_hook, implementations(config, ["pytest_runtest_protocol"]))
     return any("nextitem" in each.argnames for each in protocols)
 
 
@@ -50,11 +50,11 @@ def _only_reports(config: pytest.Config) -> Callable[[Any], bool]:
     hearing = {id(each.plugin) for each in implementations(config, _RESULTS)}
 
     def only_reports(each: Any) -> bool:
-        file = origins.file_of(each.function)
+        file = code_origin.file_of(each.function)
         # pytest's own session counts failures, and fixtures look at that count.
         if (
-            origins.is_ours(file)
-            or origins.is_project(file)
+            code_origin.is_ours(file)
+            or code_origin.is_project(file)
             or isinstance(each.plugin, pytest.Session)
         ):
             return False
@@ -74,7 +74,7 @@ def leave_results_to_the_session(config: pytest.Config) -> None:
     """In a worker."""
     only_reports = _only_reports(config)
     _mute(config, AROUND_A_TEST, only_reports)
-    _mute(config, _RESULTS, lambda each: only_reports(each) or is_projects(each))
+    _mute(config, _RESULTS, lambda each: only_reports(each) or is_project_hook(each))
 
 
 def leave_collection_to_the_session(config: pytest.Config) -> None:
@@ -91,7 +91,7 @@ def leave_reports_to_the_session(config: pytest.Config, *, projects_too: bool) -
     """
     only_reports = _only_reports(config)
     _mute(config, CLOSING_HOOKS[:1], only_reports)
-    _mute(config, CLOSING_HOOKS, lambda each: projects_too and is_projects(each))
+    _mute(config, CLOSING_HOOKS, lambda each: projects_too and is_project_hook(each))
 
 
 def close_all_but(inherited: Collection[object], session: pytest.Session) -> int:

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import pytest
 
-from .. import channel, tree
+from .. import channel, process_tree
 from ..channel import WORKER, Message
 from ..settings import Settings
 from . import (
@@ -24,20 +24,20 @@ from . import (
     coverage,
     descriptors,
     forking,
+    id_matching,
     listeners,
-    matching,
-    nodes,
     placement,
     relay,
+    xdist_nodes,
 )
 from .capture import Log
 from .clean_points import CleanPoints
-from .leftovers import Leftovers
+from .exit_status import ExitStatus
+from .plugin_state import PluginState
+from .project_hooks import ProjectHooks, read_hooks
+from .random_generators import RandomGenerators
 from .startup import Startup
-from .status import Status
-from .streams import Streams
-from .survey import Survey, survey
-from .unwinding import Unwinding
+from .timeout_handler import TimeoutHandler
 from .worker import Worker
 
 _PAGE = 2000
@@ -48,25 +48,25 @@ class Collector:
     """A pytest plugin that replaces the test loop with obeying the supervisor."""
 
     def __init__(self, line: channel.Channel, settings: Settings) -> None:
-        self._status = Status()
+        self._status = ExitStatus()
         self._line, self._settings = line, settings
         self._log = Log()
-        self._unwinding = Unwinding()
+        self._timeout = TimeoutHandler()
         self._recorder = relay.Recorder()
         self._startup = startup = Startup(line, self._log, settings)
         left_out = json.loads(Path(settings.trial).read_text()) if settings.trial else []
         skip = [*settings.skip, *left_out]
         self._collecting = collecting.Collecting(line, skip, check := startup.check)
-        self._streams = Streams(check.imports) if check else None
-        if check and self._streams:
-            check.on_turn = CleanPoints(line, startup, check, self._streams, self._go_on).turn
+        self._generators = RandomGenerators(check.imports) if check else None
+        if check and self._generators:
+            check.on_risk = CleanPoints(line, startup, check, self._generators, self._go_on).on_risk
         self.plugins = [self, self._startup, self._collecting, self._recorder]
         self._items: dict[str, pytest.Item] | None = None
-        self._survey = Survey()
-        self._leftovers: Leftovers | None = None
+        self._hooks = ProjectHooks()
+        self._plugin_state: PluginState | None = None
         self._worker: Worker | None = None
         self._variables: set[str] = set()
-        self._said = (0, 0)
+        self._collection_output = (0, 0)
         self._heard = ""
         """The collection's own reports and warnings."""
         self._buffers: list[io.IOBase] = []
@@ -89,7 +89,7 @@ class Collector:
     def pytest_collection_finish(self) -> Generator[None]:
         start = self._log.size()
         yield
-        self._said = start, self._log.size()
+        self._collection_output = start, self._log.size()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self) -> None:
@@ -121,16 +121,16 @@ class Collector:
         self._heard = self._recorder.stop()
         if startup.session:
             startup.session.items = items
-        if self._streams:
-            self._streams.settle()
+        if self._generators:
+            self._generators.before_fork()
         objection = startup.check.objection(config) if startup.check else "of --fork never"
-        self._survey = found = survey(config, list(items.values()), startup.clean_ups)
-        if startup.xdist and found.opens:
-            objection = objection or f"xdist runs {found.opens} in each worker"
-        self._leftovers = None if startup.xdist else Leftovers(config)
+        self._hooks = found = read_hooks(config, list(items.values()), startup.clean_ups)
+        if startup.xdist and found.sets_up:
+            objection = objection or f"xdist runs {found.sets_up} in each worker"
+        self._plugin_state = None if startup.xdist else PluginState(config)
         self._buffers = [] if objection else descriptors.buffered_outputs()
         startup.options.share_log_file(config)
-        if not (objection or found.shares):
+        if not (objection or found.needs_tests):
             gc.freeze()  # as it must be for a fork, before the next collection visits it all
         gc.set_threshold(*self._thresholds)
         self._line.send(
@@ -139,11 +139,11 @@ class Collector:
             reads=sorted(startup.check.reads if startup.check else settings.variables),
             sizes=Counter(test.partition("::")[0] for test in items),
             failed=[report.nodeid for report in self._collecting.reports if report.failed],
-            shares=found.shares,
-            once=found.once,
-            has_hooks=bool(found.opens or found.listens),
+            needs_tests=found.needs_tests,
+            sets_up_once=found.sets_up_once,
+            has_hooks=bool(found.sets_up or found.listens),
             brief=not found.listens and listeners.only_pytest_listens(config),
-            said=self._said,
+            output=self._collection_output,
             jax="jax" in sys.modules,
         )
 
@@ -166,8 +166,8 @@ class Collector:
             self._work_and_leave(config, order)
         elif order["kind"] == "work":
             self._work(config, order, apart=not leading)
-            if leading and not self._unwinding.begun:
-                nodes.disown(config)
+            if leading and not self._timeout.fired:
+                xdist_nodes.disown(config)
                 accelerator.release_memory()
                 return True
             self._close(config, last=False)
@@ -183,7 +183,7 @@ class Collector:
     def _list(self, config: pytest.Config, *, first: bool) -> None:
         """The `first` list is the selection. Another tells what more devices would add to it."""
         if first:
-            matching.publish(self._items or {})
+            id_matching.publish(self._items or {})
             self._listed = True
         self._match()
         items, xdist = self._items or {}, self._startup.xdist
@@ -205,12 +205,12 @@ class Collector:
         self._match()
         descriptors.flush(self._buffers)
         self._has_forked = True
-        if not forking.fork(self._line, tree.Mark(*order["mark"])):
+        if not forking.fork(self._line, process_tree.Mark(*order["mark"])):
             return True
         self._startup.session = None
         self._startup.options.in_fork(config)
-        if self._streams:
-            self._streams.renew()
+        if self._generators:
+            self._generators.after_fork()
         if self._startup.xdist:
             self._work(config, order, apart=True)
             return False
@@ -237,7 +237,7 @@ class Collector:
 
     def _match(self) -> None:
         if not self._listed:
-            self._items, self._listed = matching.match(self._items or {}), True
+            self._items, self._listed = id_matching.match(self._items or {}), True
             if self._startup.session:
                 self._startup.session.items = self._items
 
@@ -252,11 +252,11 @@ class Collector:
         os.environ.update(order["env"])
         self._log.move(order["log"])
         if self._startup.check:
-            self._startup.check.answers.catch_up(order["env"])
+            self._startup.check.device_queries.catch_up(order["env"])
         self._recorder.brief = order["brief"]
         if order["input"] is not None:
             number = int(order["env"][WORKER])
-            nodes.adopt(config, self._startup.workerinput(config, number, order["input"]))
+            xdist_nodes.adopt(config, self._startup.workerinput(config, number, order["input"]))
         if apart and not self._startup.xdist:
             listeners.leave_results_to_the_session(config)
         if not self._worker:
@@ -265,16 +265,16 @@ class Collector:
                 self._items or {},
                 self._collecting,
                 self._line,
-                self._unwinding,
+                self._timeout,
                 self._log,
                 self._recorder,
                 self._startup.junit,
             )
             config.pluginmanager.register(self._worker)
         self._worker.work(order["allowance_mib"], repeats=order["repeats"])
-        if self._leftovers and apart:
-            for plugin in set(self._leftovers.plugins()):
-                self._line.send("leftover", plugin=plugin)
+        if self._plugin_state and apart:
+            for plugin in set(self._plugin_state.grown()):
+                self._line.send("pluginstategrew", plugin=plugin)
 
     def _close(self, config: pytest.Config, *, last: bool, log: str = "") -> None:
         """Prepare for the closing hooks. Only the `last` session's are the run's."""
@@ -287,7 +287,7 @@ class Collector:
             return
         if leading:
             coverage.save(config)
-        ranks = "RANK" in self._variables or self._survey.pairs
+        ranks = "RANK" in self._variables or self._hooks.closes_in_each
         listeners.leave_reports_to_the_session(config, projects_too=not (leading or ranks))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

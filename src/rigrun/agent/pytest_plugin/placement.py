@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from . import compat, origins
+from . import code_origin, compat
 
 _ORDER_MARKERS = {"order", "run", "first", "second", "last", "second_to_last"}
 """Of pytest-order and pytest-ordering. They place a test among all the others."""
@@ -53,8 +53,8 @@ class SessionFixtures:
 
     def __init__(self, config: pytest.Config) -> None:
         hooks = ("pytest_sessionfinish", "pytest_terminal_summary")
-        closing = origins.implementations(config, hooks)
-        installed = (each.function for each in closing if not origins.is_projects(each))
+        closing = code_origin.implementations(config, hooks)
+        installed = (each.function for each in closing if not code_origin.is_project_hook(each))
         self._packages = set(map(_package, installed)) - {"_pytest"}
 
     def are_used_by(self, item: pytest.Item) -> bool:

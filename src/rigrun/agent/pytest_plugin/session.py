@@ -16,7 +16,7 @@ import pytest
 from ..channel import FEED, SCRATCH, Channel, Message
 from ..settings import Settings
 from . import compat, listeners, relay
-from .nodes import Nodes
+from .xdist_nodes import Nodes
 
 _loads = json.JSONDecoder().decode  # Bound early: tests patch json's functions.
 

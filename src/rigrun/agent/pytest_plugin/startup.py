@@ -8,15 +8,15 @@ from typing import Any
 
 import pytest
 
-from .. import handover, markers
+from .. import markers, rigrun_option
 from ..channel import WORKER, Channel
 from ..settings import Settings
-from . import compat, coverage, listeners, nodes, options, origins, relay
+from . import code_origin, compat, coverage, listeners, options, relay, xdist_nodes
 from .capture import Log
 from .fork_check import ForkCheck
 from .junit import JUnit
+from .project_hooks import read_hooks
 from .session import Session
-from .survey import survey
 
 
 class Startup:
@@ -48,7 +48,7 @@ class Startup:
         self._restore_capture = compat.replace_capture(log)
 
     def pytest_addoption(self, parser: pytest.Parser) -> None:
-        handover.add_option(parser)
+        rigrun_option.add_option(parser)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
@@ -63,7 +63,9 @@ class Startup:
         count = asked if isinstance(asked, int) and asked and not settings.fixed else 0
         if not settings.session and (asked or settings.workers > 1):
             uid = getattr(self._early, "testrunuid", None) or settings.uid
-            nodes.export(nodes.workerinput(self._worker, count or settings.workers, uid))
+            xdist_nodes.export(
+                xdist_nodes.workerinput(self._worker, count or settings.workers, uid)
+            )
 
     @property
     def may_be_interrupted(self) -> bool:
@@ -76,7 +78,7 @@ class Startup:
         if not self.config:
             return bool(self._early) and not getattr(self._early, "numprocesses", None)
         if self.xdist:  # It runs the hooks of the start in each worker.
-            return self._has_started and not self.session and not survey(self.config).opens
+            return self._has_started and not self.session and not read_hooks(self.config).sets_up
         return self._has_started
 
     def go_on_as(self, worker: int) -> None:
@@ -109,13 +111,13 @@ class Startup:
         order = self._line.receive()
         self.xdist = order["xdist"]
         given = self.workerinput(config, self._worker, order["input"])
-        nodes.adopt(config, given)
+        xdist_nodes.adopt(config, given)
         if self.check:
             vars(config)["workerinput"] = self.check.watch_workerinput(given)
 
     def workerinput(self, config: pytest.Config, number: int, packed: str) -> dict[str, Any]:
         """`packed` is from the session. Ranks that start together with it must do without."""
-        given = nodes.workerinput(number, self._settings.workers, self._settings.uid)
+        given = xdist_nodes.workerinput(number, self._settings.workers, self._settings.uid)
         given |= self.options.seeds(config.option)
         given |= coverage.workerinput() if compat.coverage_plugin(config) else {}
         return given | (relay.unpack(packed) if packed else {})
@@ -159,7 +161,7 @@ class Startup:
             workers=count,
             automatic=automatic,
             inputs=self.session.nodes.set_up() if self.xdist or settings.workers > 1 else [],
-            once=survey(config).once,
+            sets_up_once=read_hooks(config).sets_up_once,
             serial=_own_scheduler(config) if self.xdist else "",
             header=(self._begin, self._log.size()),
         )
@@ -183,8 +185,8 @@ def _asked(config: pytest.Config) -> int:
 
 def _leaves_count_to_us(config: pytest.Config) -> bool:
     """xdist counts cores for `-n auto`, and knows nothing of devices. A user's answer is obeyed."""
-    hooks = origins.implementations(config, ["pytest_xdist_auto_num_workers"])
-    answered = any(map(origins.is_projects, hooks))
+    hooks = code_origin.implementations(config, ["pytest_xdist_auto_num_workers"])
+    answered = any(map(code_origin.is_project_hook, hooks))
     answered |= bool(os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS") or config.option.maxprocesses)
     return config.known_args_namespace.numprocesses in ("auto", "logical") and not answered
 

@@ -17,10 +17,10 @@ from . import accelerator, compat, listeners
 from .capture import Log
 from .collecting import Collecting
 from .junit import JUnit
+from .memory_use import MemoryUse
 from .outcome import Outcome
 from .relay import Recorder
-from .unwinding import Unwinding
-from .usage import Usage
+from .timeout_handler import TimeoutHandler
 
 # Quick tests come in batches. One that lasts longer than this is dropped, so that the
 # supervisor can give the rest to idle workers.
@@ -47,7 +47,7 @@ class Worker:
         items: Mapping[str, pytest.Item],
         collecting: Collecting,
         channel: Channel,
-        unwinding: Unwinding,
+        timeout: TimeoutHandler,
         log: Log,
         recorder: Recorder,
         junit: JUnit,
@@ -56,7 +56,7 @@ class Worker:
         self._items = items
         self._collecting = collecting
         self._channel = channel
-        self._unwinding = unwinding
+        self._timeout = timeout
         self._log = log
         self._recorder = recorder
         self._junit = junit
@@ -81,11 +81,11 @@ class Worker:
 
     @property
     def _spent(self) -> bool:
-        return self._damaged or self._unwinding.begun
+        return self._damaged or self._timeout.fired
 
     def work(self, allowance_mib: int, *, repeats: bool) -> None:
         self._growth, self._dismissed = memory.Growth(allowance_mib), False
-        self._usage = Usage(self._growth)
+        self._memory = MemoryUse(self._growth)
         try:
             while not (self._dismissed or self._spent) and (self._queue or self._ask(idle=True)):
                 test = self._queue.popleft()
@@ -164,7 +164,7 @@ class Worker:
             self._channel.send("counted", test=test)
         leaks = self._growth.leaks()
         output = self._output_starts, self._output_ends
-        result = outcome.fields(test) | self._usage.measure() | {"pid": _getpid()}
+        result = outcome.fields(test) | self._memory.measure() | {"pid": _getpid()}
         events = self._recorder.stop()
         if outcome.details or not outcome.bad:  # Otherwise the reports do not show the fault.
             result["events"] = events
@@ -175,7 +175,7 @@ class Worker:
         if stop := self._stop or self._session.shouldfail or self._session.shouldstop:
             result["stop"] = str(stop)
         self._channel.send("result", **result, output=output, spent=self._spent, leaks=leaks)
-        if outcome.details and not self._unwinding.begun:
+        if outcome.details and not self._timeout.fired:
             # Reports keep only the head and tail of a traceback, and the log has all of it.
             heading = f"\n{outcome.outcome.upper()} {test}"
             self._log.write("\n\n".join([heading, *outcome.details, ""]))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rigrun.base.errors import UsageError
-from rigrun.runners.namesakes import distinct
+from rigrun.runners.repeated_names import distinct
 
 _LINE = re.compile(r"^  Test +#(\d+): (.*)", re.MULTILINE)
 

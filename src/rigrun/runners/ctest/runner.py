@@ -18,9 +18,9 @@ from rigrun.process import logs
 from rigrun.results import junit_in
 from rigrun.runners.base import CannotStart, Collection, ask
 from rigrun.runners.context import Context
-from rigrun.runners.ctest import listing, options, resources, verdict
-from rigrun.runners.ctest.agenda import Agenda, Turn
+from rigrun.runners.ctest import listing, options, outcome, resources
 from rigrun.runners.ctest.listing import Entry
+from rigrun.runners.ctest.ready_queue import Permit, ReadyQueue
 from rigrun.schedule.dispatcher import Assignment
 from rigrun.schedule.scheduler import Worker
 
@@ -30,9 +30,9 @@ _CUSTOM_COMMAND = re.compile(r"^Run command: ", re.MULTILINE)
 class CTestRunner:
     """Asks ctest which tests it would run, and then has it run them one at a time.
 
-    The dispatcher knows nothing of ctest's rules, so the workers share an `Agenda`. A worker whose
-    test may not start yet runs another that may. That result is kept until the dispatcher hands
-    the test out, so no worker idles, and none waits for a test that nobody runs.
+    The dispatcher knows nothing of ctest's rules, so the workers share a `ReadyQueue`. A worker
+    whose test may not start yet runs another that may. That result is kept until the dispatcher
+    hands the test out, so no worker idles, and none waits for a test that nobody runs.
     """
 
     def __init__(self, context: Context) -> None:
@@ -47,7 +47,7 @@ class CTestRunner:
         self._spec = self._options.resource_spec or resources.configured(self._build)
         self._entries: dict[str, Entry] = {}
         self._tests: dict[Entry, Test] = {}
-        self._agenda = Agenda([], [], 1)
+        self._queue = ReadyQueue([], [], 1)
         self._first: Assignment | None = None
         self._round = -1
         self._changing_rounds = asyncio.Lock()
@@ -138,9 +138,9 @@ class CTestRunner:
         self._first = self._first or assignment
         try:
             while tests := assignment.take():
-                await self._enter(tests[0].round, assignment)
+                await self._begin_round(tests[0].round, assignment)
                 entry = self._entries[tests[0].id]
-                await self._reach(entry, assignment)
+                await self._run_until(entry, assignment)
                 if case := self._kept.pop(entry, None):
                     if not assignment.running:
                         assignment.begin(entry.id)
@@ -154,7 +154,7 @@ class CTestRunner:
         finally:
             self._wake()
 
-    async def _enter(self, number: int, assignment: Assignment) -> None:
+    async def _begin_round(self, number: int, assignment: Assignment) -> None:
         """Each round of `repeat` is as a run of ctest, with fixtures of its own."""
         dispatcher = assignment.dispatcher
         async with self._changing_rounds:
@@ -163,13 +163,13 @@ class CTestRunner:
                 selected = [self._entries[id_] for id_ in dispatcher.seconds]
                 processors = dispatcher.scheduler.capacity.workers
                 slots, retries = functools.cache(self._slots), dispatcher.suite.retries
-                self._agenda = Agenda(list(self._tests), selected, processors, slots, retries)
+                self._queue = ReadyQueue(list(self._tests), selected, processors, slots, retries)
                 self._round = number
 
     async def _clean_up(self, assignment: Assignment) -> None:
         """What is left are clean-up tests that were not selected, or that a second run made due."""
-        while not assignment.dispatcher.stopped and (turn := self._agenda.start()):
-            await self._take(turn, assignment.worker)
+        while not assignment.dispatcher.stopped and (permit := self._queue.start()):
+            await self._run_and_keep(permit, assignment.worker)
         self._report_kept()
 
     def _has_failed_for_good(self, entry: Entry) -> bool:
@@ -177,14 +177,14 @@ class CTestRunner:
         earlier = self._reported.get(entry)
         return bool(earlier and earlier.bad) and self._context.cell.suite.repeat > 1
 
-    async def _reach(self, own: Entry, assignment: Assignment) -> None:
+    async def _run_until(self, own: Entry, assignment: Assignment) -> None:
         """Run tests until `own` has a result, or the run is stopped."""
-        agenda, dispatcher = self._agenda, assignment.dispatcher
+        queue, dispatcher = self._queue, assignment.dispatcher
         while own not in self._kept and not dispatcher.stopped:
-            if (agenda.is_open(own) or agenda.again(own)) and (turn := agenda.start(own)):
-                if turn.entry is own:
+            if (queue.is_open(own) or queue.again(own)) and (permit := queue.start(own)):
+                if permit.entry is own:
                     assignment.begin(own.id)
-                await self._take(turn, assignment.worker)
+                await self._run_and_keep(permit, assignment.worker)
             else:
                 await self._changed.wait()
 
@@ -192,27 +192,27 @@ class CTestRunner:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def _take(self, turn: Turn, worker: Worker) -> None:
-        entry = turn.entry
-        if turn.unmet:
-            why = f"its fixture's set-up failed: {', '.join(turn.unmet)}"
+    async def _run_and_keep(self, permit: Permit, worker: Worker) -> None:
+        entry = permit.entry
+        if permit.unmet:
+            why = f"its fixture's set-up failed: {', '.join(permit.unmet)}"
             case = self._tests[entry].not_run(why)
         else:
-            case = await self._run(turn, worker)
-        self._agenda.end(entry, failed=case.bad)
+            case = await self._run(permit, worker)
+        self._queue.end(entry, failed=case.bad)
         if not (entry in self._kept and self._kept[entry].bad):
             self._kept[entry] = case
         self._wake()
 
-    async def _run(self, turn: Turn, worker: Worker) -> Case:
-        context, entry, test = self._context, turn.entry, self._tests[turn.entry]
+    async def _run(self, permit: Permit, worker: Worker) -> Case:
+        context, entry, test = self._context, permit.entry, self._tests[permit.entry]
         # Not .xml, or a search of the output folder for reports would count it twice.
         report = context.logs.new("ctest", suffix=".junit")
-        # The agenda has seen to the fixtures, so ctest must not add them.
+        # The queue has seen to the fixtures, so ctest must not add them.
         args = ["-V", "-I", f"0,0,0,{entry.position}", "-FA", ".*", "--output-junit", str(report)]
         env = context.envs(worker)[0] | {"CTEST_OUTPUT_ON_FAILURE": "0"}
         if self._has_resources(entry):
-            args += self._spec_args(turn)
+            args += self._spec_args(permit)
             # The specification's ids count the devices that ctest would see.
             env |= vendors.pin(context.cell.device, context.cell.inventory.devices)
         began, suite = time.time(), context.cell.suite
@@ -225,19 +225,19 @@ class CTestRunner:
                 "CTEST_CUSTOM_PRE_TEST and CTEST_CUSTOM_POST_TEST run around each test, not once;"
                 " a ctest fixture would run once"
             )
-        case = verdict.judge(test, process, overdue, reported)
+        case = outcome.judge(test, process, overdue, reported)
         case = context.place(case, worker, process.mailbox, began)
-        return replace(case, devices=self._given(turn) or case.devices)
+        return replace(case, devices=self._given(permit) or case.devices)
 
-    def _spec_args(self, turn: Turn) -> list[str]:
-        if turn.share is None:  # ctest finds a path with CMake's variables in it by itself.
+    def _spec_args(self, permit: Permit) -> list[str]:
+        if permit.share is None:  # ctest finds a path with CMake's variables in it by itself.
             return [] if "${" in self._spec else ["--resource-spec-file", self._spec]
         path = self._context.logs.new("resources", suffix=".json")
-        path.write_text(resources.spec_of(turn.share))
+        path.write_text(resources.spec_of(permit.share))
         return ["--resource-spec-file", str(path)]
 
-    def _given(self, turn: Turn) -> tuple[str, ...]:
-        ids = {id_ for _, id_ in turn.share or ()}
+    def _given(self, permit: Permit) -> tuple[str, ...]:
+        ids = {id_ for _, id_ in permit.share or ()}
         devices = enumerate(self._context.cell.inventory.devices)
         return tuple(device.label for index, device in devices if str(index) in ids)
 

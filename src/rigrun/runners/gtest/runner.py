@@ -17,7 +17,7 @@ from rigrun.runners.context import Context
 from rigrun.runners.gtest import listing, options, report
 from rigrun.runners.gtest.batch import Batch
 from rigrun.runners.gtest.listing import Listed, Name
-from rigrun.runners.namesakes import distinct
+from rigrun.runners.repeated_names import distinct
 from rigrun.schedule import capacity
 from rigrun.schedule.dispatcher import Assignment
 from rigrun.schedule.scheduler import Worker

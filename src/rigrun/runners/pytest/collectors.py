@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from rigrun.agent.channel import DEVICE_COUNT, WORKER
 from rigrun.base.decisions import log
 from rigrun.process.mailbox import Process
-from rigrun.process.messages import Collected, Turn
+from rigrun.process.messages import Collected, ForkRisk
 from rigrun.runners.base import CannotStart
 from rigrun.runners.context import Context
 from rigrun.runners.pytest.launcher import Collector, Env, Launcher
@@ -32,7 +32,7 @@ class Collectors:
         self._guess = Collected("" if forks else "expected", history.reads)
         self._envs: Sequence[Env] = ()
         """Of the workers that will probably be asked for first."""
-        launcher.on_turn = self._foresee
+        launcher.on_risk = self._foresee
 
     @property
     def expected(self) -> Collected:
@@ -80,17 +80,17 @@ class Collectors:
         for env in self._envs[1:]:
             self.find(env)
 
-    def _foresee(self, turn: Turn) -> None:
-        """Start the collectors that this turn calls for, while the first is still at work."""
-        reads = (*self._guess.reads, *filter(None, [turn.variable]))
-        self._guess = Collected(self._guess.objection or turn.objection, reads)
+    def _foresee(self, risk: ForkRisk) -> None:
+        """Start the collectors that this risk calls for, while the first is still at work."""
+        reads = (*self._guess.reads, *filter(None, [risk.variable]))
+        self._guess = Collected(self._guess.objection or risk.objection, reads)
         self._prepare()
 
     async def _collected_more(self, lister: Collector, certain: Sequence[Env]) -> bool:
         assert lister.collected is not None
         failed = lister.collected.failed
         guessed = [other for other in self._others if other.env not in certain]
-        if not (failed and guessed and self._launcher.gate.is_set()):
+        if not (failed and guessed and self._launcher.session_started.is_set()):
             return False
         await asyncio.wait([other.ready for other in guessed])
         return any(other.collected and failed - other.collected.failed for other in guessed)

@@ -17,7 +17,7 @@ from rigrun.devices import leases, vendors
 from rigrun.model.case import Case
 from rigrun.process import logs
 from rigrun.process.mailbox import Overdue, Process
-from rigrun.process.messages import Alive, Collected, Collecting, Opened, Turn
+from rigrun.process.messages import Alive, Collected, Collecting, ForkRisk, Opened
 from rigrun.process.site import AGENT
 from rigrun.runners import hang, stacks, torchrun
 from rigrun.runners.base import CannotStart
@@ -83,14 +83,14 @@ class Launcher:
         """For each file, the most tests that any collector found in it."""
         self.opened = Opened()
         """What the session has said of itself."""
-        self.gate = asyncio.Event()
+        self.session_started = asyncio.Event()
         """Until this is set, other processes run no hook of the session's start."""
         self.masks = tuple(vendors.pin(context.cell.device, ()))
         self.differing = (
             (*self.masks, DEVICE_COUNT) if len(context.cell.inventory.devices) > 1 else ()
         )
         """The variables by which collection can tell that devices are hidden."""
-        self.on_turn: Callable[[Turn], None] = lambda _: None
+        self.on_risk: Callable[[ForkRisk], None] = lambda _: None
         self.has_copied = False
         self.starts_once = False
         """Any collector can go on from a copy in which the session has started."""
@@ -130,7 +130,7 @@ class Launcher:
             skip=list(self.broken),
             trial=self._trial,
             variables=[*self.masks, *torchrun.DIFFERING, "RIGRUN_BACKEND", WORKER, *described],
-            turning=list(self.differing),
+            announced=list(self.differing),
             leads=collector.leads,
             workers=self.opened.workers or self.workers,
             fixed=bool(cell.suite.workers or self.opened.workers),
@@ -152,7 +152,7 @@ class Launcher:
             process, file = await self._start(collector)
             if not collector.session:
                 if not self.is_peer(env):
-                    await self.gate.wait()
+                    await self.session_started.wait()
                 xdist, given = bool(self.opened.workers), self.workerinput(env)
                 context.agents.send(process, kind="open", xdist=xdist, input=given)
             collector.collected = await self._follow(process, env, file)
@@ -182,14 +182,14 @@ class Launcher:
             await self._context.agents.kill(fork.mailbox)
             return False
 
-    def _keep_a_copy(self, process: Process, env: Env, file: Collecting, turn: Turn) -> None:
-        if turn.clean and WORKER not in turn.reads:
-            self._copies.append(_Copy(self._fork(process, env, "copy"), env, turn.reads, file))
+    def _keep_a_copy(self, process: Process, env: Env, file: Collecting, risk: ForkRisk) -> None:
+        if risk.clean and WORKER not in risk.reads:
+            self._copies.append(_Copy(self._fork(process, env, "copy"), env, risk.reads, file))
             self.has_copied = True
-            self.starts_once |= turn.started and {*turn.reads}.isdisjoint(self.differing)
+            self.starts_once |= risk.started and {*risk.reads}.isdisjoint(self.differing)
         else:
             self._context.agents.send(process, kind="go")
-        self.on_turn(turn)
+        self.on_risk(risk)
 
     async def drop_copies(self) -> None:
         copies, self._copies = self._copies, []
@@ -211,12 +211,12 @@ class Launcher:
                     return message
                 case Collecting():
                     file = message
-                case Turn():
+                case ForkRisk():
                     self._keep_a_copy(process, env, file, message)
                 case Opened():
                     self.opened = message
-                    if message.workers or not message.once:
-                        self.gate.set()
+                    if message.workers or not message.sets_up_once:
+                        self.session_started.set()
         await self.drop_copies()  # Their forks would meet the same end.
         what, output = overdue or process.fate, logs.excerpt(process.log)
         status = process.exit.status if process.exit and not overdue else None

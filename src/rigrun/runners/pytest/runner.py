@@ -18,7 +18,7 @@ from rigrun.process.messages import Exit, Listed, Page, Uncollected
 from rigrun.runners.attempt import detail_of, message_of
 from rigrun.runners.base import CannotStart, Collection
 from rigrun.runners.context import Context
-from rigrun.runners.pytest import hidden
+from rigrun.runners.pytest import hidden_tests
 from rigrun.runners.pytest.collectors import Collectors
 from rigrun.runners.pytest.launcher import Env, Launcher
 from rigrun.runners.pytest.session import RANKS_SECONDS, Session
@@ -124,7 +124,7 @@ class PytestRunner:
         except CannotStart as error:
             context.note(f"tests keep to one device, since with more, {error.what}")
             more = []
-        return hidden.merge(tests, cases, more, len(devices))
+        return hidden_tests.merge(tests, cases, more, len(devices))
 
     async def _arrange(self, tests: Sequence[Test], serial: str) -> bool:
         """Decide where tests run, and say why. True if they run one at a time, in order."""
@@ -134,7 +134,7 @@ class PytestRunner:
         if exclusive:
             session.exclusive = True
             await self._collectors.end_guesses()
-        self._launcher.gate.set()
+        self._launcher.session_started.set()
         if (why := exclusive or serial) and (self._launcher.workers > 1 or session.xdist):
             context.note(f"one worker runs all tests in order, because {why}")
         elif found.objection and not exclusive:

@@ -14,13 +14,13 @@ from rigrun.model.problem import Problem
 from rigrun.process import logs
 from rigrun.process.mailbox import Overdue, Process
 from rigrun.process.messages import (
-    Aside,
     Collected,
     Counted,
     Done,
-    Leftover,
+    PluginStateGrew,
     Property,
     Result,
+    RunMessage,
     Stop,
 )
 from rigrun.runners.base import CannotStart
@@ -55,7 +55,7 @@ class Session:
         self._properties: set[tuple[str, str]] = set()
         self._runs: dict[str, dict[tuple[str, str], tuple[Case, Result | None]]] = {}
         """For a test that is being repeated, its first run with each outcome and message."""
-        context.agents.overhear(self._overhear)
+        context.agents.on_run_message(self._on_run_message)
 
     @property
     def xdist(self) -> bool:
@@ -65,16 +65,16 @@ class Session:
         """Why tests cannot run in other processes, and what would let them, or ""."""
         if self.xdist:
             return ""
-        if found.shares and not self._context.cell.trial:
+        if found.needs_tests and not self._context.cell.trial:
             remedy = "take the data from the reports in pytest_runtest_logreport, or use -n"
-            return f"{found.shares}; for more, {remedy}"
+            return f"{found.needs_tests}; for more, {remedy}"
         differing = {WORKER, *(self._launcher.differing if len(self._context.devices) > 1 else ())}
         read = [f"collection read {name}" for name in found.reads if name in differing]
         objection = found.objection or next(iter(read), "")
         settled = self._launcher.starts_once and WORKER not in found.reads
-        if found.once and objection and not (settled or self._context.isolated):
+        if found.sets_up_once and objection and not (settled or self._context.isolated):
             return (
-                f"{found.once} must run once, and workers cannot be forked, because"
+                f"{found.sets_up_once} must run once, and workers cannot be forked, because"
                 f" {text.first_line(objection, 300)}; for more, use -n, or have the hook ask"
                 ' `hasattr(config, "workerinput")`'
             )
@@ -87,7 +87,7 @@ class Session:
         holder = self._collectors.session
         if holder and holder.process and holder.collected:
             self.brief = holder.collected.brief
-            spans = self._launcher.opened.header, holder.collected.said
+            spans = self._launcher.opened.header, holder.collected.output
             self._show("".join(logs.excerpt(holder.process.log, *span) for span in spans))
 
     def _show(self, printed: str) -> None:
@@ -116,7 +116,7 @@ class Session:
         self.feed("test", test=case.id, worker=case.worker, pid=pid, **told)
         self._notice_its_end()
 
-    def _overhear(self, message: Aside) -> None:
+    def _on_run_message(self, message: RunMessage) -> None:
         match message:
             case Stop(why):
                 self.stop(why)
@@ -124,7 +124,7 @@ class Session:
                 self.feed("down", worker=worker, output=output, error="")
             case Counted(test):
                 self._context.emit(Problem(f"a hook or fixture failed the session at {test}"))
-            case Leftover(plugin):
+            case PluginStateGrew(plugin):
                 self._context.note(
                     f"{plugin} keeps results in the process that ran a test, so its summary may"
                     " lack some; --workers 1 --fork never runs all tests in the session's own"

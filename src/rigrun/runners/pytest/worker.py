@@ -213,7 +213,7 @@ class PytestWorker:
             self._attempt.stopped(why, ends, folder)
             self._conclude(self._attempt)
         elif len(ranks := list(self._offsets)) > 1:
-            found = hang.explain(hang.survey(ranks, stuck, folder), why)
+            found = hang.explain(hang.locate_ranks(ranks, stuck, folder), why)
             self._blame_the_worker(ranks[min(found.absent, default=0)], why, f": {found.message}")
         else:
             self._blame_the_worker(ranks[0], why)

@@ -39,6 +39,10 @@ class Caller(NamedTuple):
     called: str = ""
     """The standard function or class through which it came, if any."""
 
+    @property
+    def in_project(self) -> bool:
+        return is_project(self.file)
+
 
 def caller() -> Caller:
     called = ""
@@ -101,5 +105,5 @@ def implementations(config: pytest.Config, hooks: Iterable[str]) -> list[Any]:
     return [each for hook in callers for each in hook.get_hookimpls()]
 
 
-def is_projects(implementation: Any) -> bool:
+def is_project_hook(implementation: Any) -> bool:
     return is_project(file_of(implementation.function))

@@ -15,11 +15,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from .. import tree
+from .. import process_tree
 from ..channel import DEVICE_COUNT, DEVICE_MODEL
 from . import accelerator, compat
 from .forking import quiet_fork
-from .imports import Imports
+from .import_hooks import ImportHooks
 from .patches import Patches, replace_everywhere
 
 _TORCH_QUESTIONS = (
@@ -58,13 +58,13 @@ class _Properties:
         return self._shown
 
 
-class Answers:
+class DeviceQueries:
     """Stands in for torch's and numba's questions, from their import until `patches` are undone."""
 
     def __init__(
         self,
         patches: Patches,
-        imports: Imports,
+        imports: ImportHooks,
         read: Callable[[str], None],
         may_answer: Callable[[], bool],
     ) -> None:
@@ -122,7 +122,7 @@ class Answers:
             self._child = pid, ours
             return self._child
         try:
-            tree.signal_when_parent_dies()
+            process_tree.signal_when_parent_dies()
             theirs.settimeout(None)
             self._serve(theirs)
         finally:

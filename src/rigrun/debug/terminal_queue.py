@@ -5,7 +5,7 @@ from collections import deque
 _KEPT_SECONDS = 1.0
 
 
-class Turns:
+class TerminalQueue:
     """A rank keeps the terminal while it steps through code, and ranks that stop meanwhile wait.
 
     One that does not stop again within a second loses it: it may be in a collective, waiting for

@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
-from . import origins, sharing
-from .reach import Reach, describe
+from . import code_origin, shared_state
+from .code_analysis import References, describe
 
 CLOSING_HOOKS = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
 _LISTENERS = (
@@ -36,51 +36,55 @@ _EFFECTS = {
 
 
 @dataclass(frozen=True)
-class Survey:
+class ProjectHooks:
     """Each text names a hook and says what it does, or is empty if there is none of its kind."""
 
-    shares: str = ""
+    needs_tests: str = ""
     """It reads what tests may change, or changes their outcomes, so they must run beside it."""
-    opens: str = ""
+    sets_up: str = ""
     """It sets something up, in each process that is not a fork."""
-    once: str = ""
-    """As `opens`, and without asking whether it is in a worker."""
+    sets_up_once: str = ""
+    """As `sets_up`, and without asking whether it is in a worker."""
     listens: bool = False
     """The project has hooks for the session's results or its end."""
-    pairs: bool = False
+    closes_in_each: bool = False
     """Its closing hooks have something to do in each process that collects."""
 
 
-def survey(
+def read_hooks(
     config: pytest.Config,
     items: Sequence[pytest.Item] = (),
     clean_ups: Iterable[Callable[[], object]] = (),
-) -> Survey:
+) -> ProjectHooks:
     try:
-        return _survey(config, items, clean_ups)
+        return _read(config, items, clean_ups)
     except Exception as error:  # It looks at the project's objects, which may do anything.
-        return Survey(shares=f"the project's hooks could not be read ({error!r})", listens=True)
+        return ProjectHooks(
+            needs_tests=f"the project's hooks could not be read ({error!r})", listens=True
+        )
 
 
-def _survey(
+def _read(
     config: pytest.Config, items: Sequence[pytest.Item], clean_ups: Iterable[Callable[[], object]]
-) -> Survey:
+) -> ProjectHooks:
     def hooks(*names: str) -> list[Any]:
-        found = origins.implementations(config, names)
-        return [each.function for each in found if origins.is_projects(each)]
+        found = code_origin.implementations(config, names)
+        return [each.function for each in found if code_origin.is_project_hook(each)]
 
     listeners = hooks(*_LISTENERS)
-    listeners += [each for each in clean_ups if origins.is_project(origins.file_of(each))]
-    closing = Reach(hooks("pytest_sessionfinish", "pytest_unconfigure"))
+    listeners += [each for each in clean_ups if code_origin.is_project(code_origin.file_of(each))]
+    closing = References(hooks("pytest_sessionfinish", "pytest_unconfigure"))
     undone = bool(hooks("pytest_unconfigure") or closing.state)
     opening = hooks("pytest_sessionstart", "pytest_runtestloop")
-    opening += [f for f in hooks("pytest_configure") if undone or Reach([f]).names & _EFFECTS]
-    unaware = [function for function in opening if not Reach([function]).names & _KNOWS_XDIST]
-    shares = sharing.find(config, items, listeners, hooks(*_BEFORE_TESTS)) if items else ""
-    return Survey(
-        shares=shares,
-        opens=describe(opening[0].__code__) if opening else "",
-        once=describe(unaware[0].__code__) if unaware else "",
+    opening += [f for f in hooks("pytest_configure") if undone or References([f]).names & _EFFECTS]
+    unaware = [function for function in opening if not References([function]).names & _KNOWS_XDIST]
+    needs_tests = (
+        shared_state.find(config, items, listeners, hooks(*_BEFORE_TESTS)) if items else ""
+    )
+    return ProjectHooks(
+        needs_tests=needs_tests,
+        sets_up=describe(opening[0].__code__) if opening else "",
+        sets_up_once=describe(unaware[0].__code__) if unaware else "",
         listens=bool(listeners),
-        pairs=bool(opening or closing.names & _KNOWS_XDIST),
+        closes_in_each=bool(opening or closing.names & _KNOWS_XDIST),
     )

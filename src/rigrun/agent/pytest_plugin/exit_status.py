@@ -22,7 +22,7 @@ class _Explained(int):
     __ror__ = __or__
 
 
-class Status:
+class ExitStatus:
     """Follows the session's status through the closing hooks."""
 
     def __init__(self) -> None:

@@ -17,10 +17,10 @@ from typing import Any
 
 import pytest
 
-from . import origins
-from .reach import (
+from . import code_origin
+from .code_analysis import (
     PYTESTS_OBJECTS,
-    Reach,
+    References,
     describe,
     functions_in,
     is_defined_in,
@@ -46,11 +46,11 @@ def find(
     config: pytest.Config, items: Sequence[pytest.Item], listeners: list[Any], early: list[Any]
 ) -> str:
     """Name a hook that needs the tests beside it. `early` are those that run before any test."""
-    plugins = (p for p in config.pluginmanager.get_plugins() if _is_projects(p))
+    plugins = (p for p in config.pluginmanager.get_plugins() if _is_from_project(p))
     files = {str(_module_of(plugin).__file__) for plugin in plugins}
-    in_session = Reach([*listeners, *early])
+    in_session = References([*listeners, *early])
     if listeners:
-        files |= in_session.files | _mentioning(items, Reach(listeners))
+        files |= in_session.files | _mentioning(items, References(listeners))
     functions = [code for file in sorted(files) for code in functions_in(file)]
     in_workers = [code for code in functions if place(code) not in in_session.places]
     # A helper of the session's hooks runs in workers too, if other code names it.
@@ -71,23 +71,23 @@ def _needs(
     listener: Any, in_workers: list[CodeType], attached: set[str], item: pytest.Item
 ) -> Iterator[str]:
     """`attached` are the attributes that the project adds to pytest's objects."""
-    reach = Reach([listener])
-    if reach.names & _OWN_PROCESS or {"threading", "enumerate"} <= reach.names:
+    used = References([listener])
+    if used.names & _OWN_PROCESS or {"threading", "enumerate"} <= used.names:
         yield "looks at what tests have left in its process"
-    if any(map(reads_items, reach.codes)):
+    if any(map(reads_items, used.codes)):
         yield "reads `session.items`, which tests may change"
     stored = {name for code in nested(listener.__code__) for name, _ in stores_of(code)}
     if "report" in listener.__code__.co_varnames and stored & {"outcome", "wasxfail"}:
         yield "changes outcomes"
     owners, added = (item.config, item.session, pytest, item), {}
-    for name in reach.names & attached:
+    for name in used.names & attached:
         added[name] = value = next((getattr(o, name) for o in owners if hasattr(o, name)), None)
-        if _is_projects(value):
+        if _is_from_project(value):
             own = getattr(value, "__dict__", {})
-            reach.state |= {key: own[key] for key in reach.names & own.keys()}
-    state = added | reach.state
+            used.state |= {key: own[key] for key in used.names & own.keys()}
+    state = added | used.state
     for code in in_workers:
-        changed = {n for n, owner in stores_of(code) if n in reach.state or (owner and n in added)}
+        changed = {n for n, owner in stores_of(code) if n in used.state or (owner and n in added)}
         for name in state.keys() & {*code.co_names, *code.co_freevars}:
             if _may_change(state[name], code, item.config):
                 changed.add(name)
@@ -108,25 +108,25 @@ def _may_change(value: Any, code: CodeType, config: pytest.Config) -> bool:
     return not issubclass(kind, _CONSTANT)
 
 
-def _mentioning(items: Sequence[pytest.Item], reach: Reach) -> set[str]:
-    """The project's files that could get at what `reach` reads. Compiling all would be slow."""
-    paths = map(Path, reach.files)
+def _mentioning(items: Sequence[pytest.Item], used: References) -> set[str]:
+    """The project's files that could get at what `used` reads. Compiling all would be slow."""
+    paths = map(Path, used.files)
     words = {path.parent.name if path.stem == "__init__" else path.stem for path in paths}
-    words |= {name for name, value in reach.state.items() if value is reach.UNIMPORTED}
+    words |= {name for name, value in used.state.items() if value is used.UNIMPORTED}
     known = {*dir(pytest.Config), *dir(pytest.Session), *dir(pytest.Item), "config", "option"}
-    added = {name for name in reach.names - known if name.isidentifier()} | {"stash"}
+    added = {name for name in used.names - known if name.isidentifier()} | {"stash"}
     words |= {f"{owner}.{name}" for owner in PYTESTS_OBJECTS for name in added}
     pattern = re.compile("|".join(map(re.escape, words)).encode())
     loaded = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
     files = {str(item.path) for item in items} | set(
-        filter(origins.is_project, filter(None, loaded))
+        filter(code_origin.is_project, filter(None, loaded))
     )
     sources = (Path(file) for file in files if file.endswith(".py"))
     return {str(path) for path in sources if path.is_file() and pattern.search(path.read_bytes())}
 
 
-def _is_projects(value: object) -> bool:
-    return is_defined_in(value, origins.is_project)
+def _is_from_project(value: object) -> bool:
+    return is_defined_in(value, code_origin.is_project)
 
 
 def _module_of(plugin: object) -> ModuleType:

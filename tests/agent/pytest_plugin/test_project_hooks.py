@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from rigrun.agent.pytest_plugin.survey import survey
+from rigrun.agent.pytest_plugin.project_hooks import read_hooks
 
 FIXTURE = "@pytest.fixture(autouse=True)\ndef each(request):"
 FINISH = "def pytest_sessionfinish(session):"
@@ -98,7 +98,7 @@ def surveyed(tmp_path, monkeypatch):
     class Surveyor:
         @pytest.hookimpl(tryfirst=True)
         def pytest_collection_finish(self, session):
-            found.append(survey(session.config, session.items))
+            found.append(read_hooks(session.config, session.items))
             session.config.pluginmanager.unregister(name=str(tmp_path / "conftest.py"))
 
     def collect(conftest):
@@ -117,12 +117,12 @@ def surveyed(tmp_path, monkeypatch):
 def test_what_a_closing_hook_shares_with_tests(surveyed, name):
     top, in_fixture, at_finish = (SHARED | APART)[name]
     found = surveyed(f"{top}\n{FIXTURE}\n    {in_fixture}\n{FINISH}\n    {at_finish}")
-    assert found.shares.partition(" ")[0] == ("pytest_sessionfinish" if name in SHARED else "")
+    assert found.needs_tests.partition(" ")[0] == ("pytest_sessionfinish" if name in SHARED else "")
 
 
 def test_a_hook_that_changes_outcomes_must_run_beside_the_tests(surveyed):
     found = surveyed("def pytest_runtest_logreport(report): report.outcome = 'failed'")
-    assert "changes outcomes" in found.shares
+    assert "changes outcomes" in found.needs_tests
 
 
 def test_a_plugin_object_shares_its_attributes(surveyed):
@@ -135,7 +135,7 @@ def test_a_plugin_object_shares_its_attributes(surveyed):
         def pytest_configure(config): config.pluginmanager.register(Memory())
         """
     )
-    assert "reads `peaks`" in found.shares
+    assert "reads `peaks`" in found.needs_tests
 
 
 @pytest.mark.parametrize(
@@ -150,4 +150,4 @@ def test_a_plugin_object_shares_its_attributes(surveyed):
 )
 def test_what_must_start_only_once(surveyed, conftest, opens, once):
     found = surveyed(conftest)
-    assert (bool(found.opens), bool(found.once)) == (opens, once)
+    assert (bool(found.sets_up), bool(found.sets_up_once)) == (opens, once)

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 
-class Imports:
+class ImportHooks:
     """A finder on `sys.meta_path`, until `stop`."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from . import origins
+from . import code_origin
 
 PYTESTS_OBJECTS = ("config", "cfg", "session", "item", "node", "pytest")
 """How the names end that code gives to pytest's objects."""
@@ -47,14 +47,14 @@ def is_defined_in(value: Any, is_own: Callable[[str], bool]) -> bool:
     return bool(module) and is_own(vars(module).get("__file__") or "")
 
 
-class Reach:
+class References:
     """What some functions use, with all the functions that they name in files of their own."""
 
     UNIMPORTED: list[object] = []
     """Stands for a module of theirs that is not imported yet, and may hold anything."""
 
     def __init__(
-        self, functions: Iterable[Any], is_own: Callable[[str], bool] = origins.is_project
+        self, functions: Iterable[Any], is_own: Callable[[str], bool] = code_origin.is_project
     ) -> None:
         self._is_own = is_own
         self.names: set[str] = set()

@@ -5,17 +5,17 @@ import sys
 from typing import Any
 
 from . import compat
-from .imports import Imports
+from .import_hooks import ImportHooks
 
 _WORDS = 624
 """Python's generator makes this many numbers of 32 bits from each of its states."""
 _MOST_STATES = 500
 
 
-class Streams:
+class RandomGenerators:
     """The global generators of Python, NumPy and torch. Made before the suite is imported."""
 
-    def __init__(self, imports: Imports) -> None:
+    def __init__(self, imports: ImportHooks) -> None:
         self._python_at_start = random.getstate()
         self._python: Any = None
         self._torch_seed: int | None = None
@@ -26,13 +26,11 @@ class Streams:
         """Note the seed that torch chooses at its import, to tell it from one of the suite's."""
         self._torch_seed = getattr(torch, "initial_seed", lambda: None)()
 
-    def settle(self) -> None:
-        """Call this before forking."""
+    def before_fork(self) -> None:
         state = random.getstate()
         self._python = None if _leads_to(self._python_at_start, state) else state
 
-    def renew(self) -> None:
-        """In a new fork."""
+    def after_fork(self) -> None:
         if self._python:  # Python has reseeded at the fork.
             random.setstate(self._python)
         else:

@@ -1,4 +1,4 @@
-"""Which test may start now, by the rules that one ctest process would keep. No processes."""
+"""Decide which test may start now, by the rules that one ctest process would keep."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -11,8 +11,8 @@ from rigrun.runners.ctest.resources import Slots
 
 
 @dataclass(frozen=True)
-class Turn:
-    """Leave to run one test."""
+class Permit:
+    """Permission to run one test."""
 
     entry: Entry
     share: Slots | None
@@ -21,7 +21,7 @@ class Turn:
     """The set-up tests that failed. With any, the test must not run."""
 
 
-class Agenda:
+class ReadyQueue:
     """Keeps DEPENDS, fixtures, RESOURCE_LOCK, RUN_SERIAL, PROCESSORS and RESOURCE_GROUPS.
 
     `entries` are in an order that keeps DEPENDS. Those that the `selected` ones need as fixtures
@@ -41,7 +41,7 @@ class Agenda:
         self._processors = processors
         self._slots = slots
         self._waiting = dict.fromkeys(self._entries)
-        self._running: dict[Entry, Turn] = {}
+        self._running: dict[Entry, Permit] = {}
         self._retries = retries
         self._failed: Counter[Entry] = Counter()
         """How often in a row."""
@@ -51,14 +51,14 @@ class Agenda:
     def is_open(self, entry: Entry) -> bool:
         return entry in self._waiting or entry in self._running
 
-    def start(self, preferred: Entry | None = None) -> Turn | None:
+    def start(self, preferred: Entry | None = None) -> Permit | None:
         """The preferred test if it may start, or else the first that may."""
         others = (entry for entry in self._waiting if entry not in self._reserved)
         for entry in chain([preferred] if preferred in self._waiting else [], others):
-            if entry and (turn := self._turn(entry)):
+            if entry and (permit := self._permit(entry)):
                 del self._waiting[entry]
-                self._running[entry] = turn
-                return turn
+                self._running[entry] = permit
+                return permit
         return None
 
     def end(self, entry: Entry, *, failed: bool) -> None:
@@ -88,18 +88,18 @@ class Agenda:
         failures = self._failed[set_up]
         return failures <= self._retries if failures else bool(set_up.sets_up & gone)
 
-    def _turn(self, entry: Entry) -> Turn | None:
+    def _permit(self, entry: Entry) -> Permit | None:
         if any(map(self.is_open, entry.after)) or not self._has_room(entry):
             return None
         unmet = tuple(e.id for e in entry.after if self._failed[e] and e.sets_up & entry.requires)
         if unmet or not _has_groups(entry) or (slots := self._slots()) == Slots():
-            return Turn(entry, None, unmet)
-        holders = [turn.share for turn in self._running.values() if _has_groups(turn.entry)]
+            return Permit(entry, None, unmet)
+        holders = [permit.share for permit in self._running.values() if _has_groups(permit.entry)]
         if slots is None or resources.fit(entry, slots) is None:
-            return None if holders else Turn(entry, None, unmet)
+            return None if holders else Permit(entry, None, unmet)
         free = slots - sum((slots if share is None else share for share in holders), Slots())
         share = resources.fit(entry, free)
-        return None if share is None else Turn(entry, share, unmet)
+        return None if share is None else Permit(entry, share, unmet)
 
     def _has_room(self, entry: Entry) -> bool:
         together = [entry, *self._running]

@@ -13,7 +13,7 @@ _WORTH_RETURNING_MIB = 1024
 _usage = resource.getrusage  # Bound early: tests patch it.
 
 
-class Usage:
+class MemoryUse:
     """Call `measure` after each test."""
 
     def __init__(self, growth: Growth) -> None:
