@@ -115,7 +115,7 @@ def _write_suite(file: TextIO, suite: Suite, texts: _Texts) -> None:
         started = datetime.fromtimestamp(run.header.started, timezone.utc)
         head.attrib |= {"timestamp": started.isoformat(), "hostname": text.shown(run.header.host)}
     own = [(text.shown(key), text.shown(value)) for key, value in run.described.properties]
-    facts = encode(replace(run, cases=[], folder="")).decode()
+    facts = encode(replace(run, cases=[], attempts=[], folder="")).decode()
     _add_properties(head, [*(pair for pair in own if pair[0] != PROPERTY), (PROPERTY, facts)])
     _open(file, head)
     if suite.problems:
