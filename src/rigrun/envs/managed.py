@@ -161,6 +161,11 @@ class Environment:
         (folder / _READY).write_text("; ".join(notices))
 
 
+def holds(interpreter: Interpreter) -> bool:
+    """Whether the interpreter is that of a managed environment."""
+    return (Path(interpreter.path).parent.parent / _READY).exists()
+
+
 def _with_includes(path: Path, seen: set[Path]) -> Iterator[Path]:
     if path not in seen:
         seen.add(path)

@@ -59,7 +59,8 @@ class Inquiry:
 
     def _seconds_for(self, cell: Recorded) -> float:
         """Among very many cells, each share would be gone before its suite had been collected."""
-        left, started = self.limit.left, cell.run.header.started
+        built = (span.end for span in cell.run.spans if span.kind == "environment")
+        left, started = self.limit.left, max(built, default=cell.run.header.started)
         share = self._shares[cell] / sum(self._shares[each] for each in self.waiting)
         first_test = min((case.start for case in cell.run.cases if case.start), default=started)
         return max(left * share, min(left / 2, _START_UPS * (first_test - started)))

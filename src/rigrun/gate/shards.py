@@ -9,6 +9,7 @@ from rigrun.model.case import Case
 from rigrun.model.events import Header
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
+from rigrun.model.span import Span
 
 
 def join(runs: Sequence[Run], cause: Problem | None) -> list[Run]:
@@ -26,7 +27,7 @@ def join(runs: Sequence[Run], cause: Problem | None) -> list[Run]:
 def _whole(shards: Sequence[Run], cause: Problem | None) -> Run:
     lead = max(shards, key=lambda shard: bool(shard.selected.digest))
     # It keeps a shard's id, so that a copy of it which lies beside the shards is not counted.
-    run = concatenate(replace(lead.header, shard=None), shards)
+    run = concatenate(replace(lead.header, shard=None), [*map(_numbered, shards)])
     # Every shard has a case for each file that could not be collected. One of them is kept.
     owners = {c.id: n for n, shard in enumerate(shards) for c in shard.cases if _is_common(c)}
     copies = (_is_common(c) and owners[c.id] != n for n, s in enumerate(shards) for c in s.cases)
@@ -37,6 +38,18 @@ def _whole(shards: Sequence[Run], cause: Problem | None) -> Run:
         cases=[case for case, copy in zip(run.cases, copies, strict=True) if not copy],
         problems=[*run.problems, *_gaps(shards, cause or Problem(""))],
         seconds=max(shard.seconds for shard in shards),
+    )
+
+
+def _numbered(shard: Run) -> Run:
+    """The shard with its number on all that has a time, since each has workers of its own."""
+    index = shard.header.shard[0] if shard.header.shard else 0
+    whole = Span("shard", shard.header.host, shard.header.started, shard.seconds)
+    return replace(
+        shard,
+        cases=[replace(case, shard=index) for case in shard.cases],
+        attempts=[replace(case, shard=index) for case in shard.attempts],
+        spans=[replace(span, shard=index) for span in (whole, *shard.spans)],
     )
 
 
@@ -64,6 +77,7 @@ def concatenate(header: Header, runs: Sequence[Run]) -> Run:
         header,
         cases=[case for run in runs for case in _with_full_log_paths(run.cases, run.folder)],
         attempts=[case for run in runs for case in _with_full_log_paths(run.attempts, run.folder)],
+        spans=[span for run in runs for span in run.spans],
         notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
         problems=list(dict.fromkeys(problem for run in runs for problem in run.problems)),
         seconds=sum(run.seconds for run in runs),

@@ -122,6 +122,8 @@ class Case(BaseEvent, frozen=True, gc=False):
     round: int = 0
     rate: Rate | None = None
     """Under `repeat`, the case is that of one round, with the failure rate of all."""
+    shard: int = 0
+    """In a run that joins shards, the one that it comes from."""
     history: tuple[str, ...] = ()
     """What the shared history says of its failure. It is only shown."""
 

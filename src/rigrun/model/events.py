@@ -6,6 +6,7 @@ from rigrun.config.matrix import labelled
 from rigrun.model.case import Case, Demand, Excuse
 from rigrun.model.event import BaseEvent
 from rigrun.model.problem import Problem
+from rigrun.model.span import Span
 
 RUN_FORMAT = 2
 """The version of a journal, and of the same records in junit.xml. Other files have their own."""
@@ -216,6 +217,7 @@ Event = (
     | Began
     | Case
     | Attempted
+    | Span
     | Note
     | Printed
     | Described

@@ -7,6 +7,7 @@ import msgspec
 from rigrun.model.case import Case
 from rigrun.model.events import Described, Header, Note, Observed, Selected
 from rigrun.model.problem import Problem
+from rigrun.model.span import Span
 
 
 class Run(msgspec.Struct, frozen=True):
@@ -32,3 +33,4 @@ class Run(msgspec.Struct, frozen=True):
     described: Described = msgspec.field(default_factory=Described)
     attempts: Sequence[Case] = ()
     """The runs of tests that gave no verdict, such as those before a retry, as they ended."""
+    spans: Sequence[Span] = ()

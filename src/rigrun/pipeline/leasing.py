@@ -4,11 +4,13 @@ from rigrun.base import text
 from rigrun.base.errors import MachineError
 from rigrun.devices import leases, waiting
 from rigrun.devices.inventory import Inventory
+from rigrun.model.events import Emit
+from rigrun.model.span import Span, recorded
 from rigrun.pipeline.plan import Plan
 from rigrun.schedule.jobs import needs_of
 
 
-def acquire(plan: Plan, inventory: Inventory) -> leases.Lease:
+def acquire(plan: Plan, inventory: Inventory, emit: Emit) -> leases.Lease:
     """On the host each suite leases for itself, unless the pipeline asks for more."""
     pipeline, devices = plan.pipeline, inventory.sound
     asks = pipeline.container.image or pipeline.devices or pipeline.max_memory is not None
@@ -22,4 +24,7 @@ def acquire(plan: Plan, inventory: Inventory) -> leases.Lease:
         )
     if not pipeline.devices:  # A suite that needs more than there are fails by itself.
         least = min(most, max(needs_of(suite, most).devices for suite in plan.suites))
-    return waiting.acquire(devices, least=least, most=most, wait=pipeline.wait, purpose=plan.name)
+    with recorded(Span("devices", "lease devices"), emit):
+        return waiting.acquire(
+            devices, least=least, most=most, wait=pipeline.wait, purpose=plan.name
+        )

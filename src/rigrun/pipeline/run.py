@@ -22,6 +22,7 @@ from rigrun.devices.inventory import take_stock
 from rigrun.gate.summary import Report
 from rigrun.model.events import Note, Planned, Skipped
 from rigrun.model.problem import Problem
+from rigrun.model.span import Span, recorded
 from rigrun.pipeline import launching, leasing, submission
 from rigrun.pipeline.describe import ON_THE_HOST, describe
 from rigrun.pipeline.flags import PipelineFlags
@@ -90,7 +91,7 @@ class PipelineRun:
         self._plan, self._flow, self._journal = plan, several, several.journal
         several.limit = Deadline.after(plan.pipeline.timeout, "the pipeline passed its limit of {}")
         several.failure_code = plan.pipeline.failure_code
-        self._steps = Steps(plan, several.logs, Local(env=plan.env))
+        self._steps = Steps(plan, several.logs, several.journal.write, Local(env=plan.env))
         """On the host, until there are leases and a container."""
         self._held = ExitStack()
         """The scratch folder, the lease and the container."""
@@ -141,7 +142,7 @@ class PipelineRun:
         record.write(path)
 
         chosen = engine.find(pipeline.container.engine) if pipeline.container.image else None
-        lease = self._held.enter_context(leasing.acquire(plan, inventory))
+        lease = self._held.enter_context(leasing.acquire(plan, inventory, self._journal.write))
         for fault in inventory.faults if lease.devices else ():  # The suites see only the lease.
             self._note(fault)
         site: Site = Local(lease=lease if lease.devices else None)
@@ -150,13 +151,13 @@ class PipelineRun:
             record.image_id = site.image
         else:
             console.say(ON_THE_HOST)
-        self._steps = Steps(plan, self._flow.logs, site)
+        self._steps = Steps(plan, self._flow.logs, self._journal.write, site)
         self._steps.export({**plan.env, **site.env})  # An ENTRYPOINT may have added to a path.
         self._steps.run(pipeline.setup, self._settings)
         uploader.try_store()  # Not sooner, since a step may log in.
 
         if pipeline.max_memory is not None and lease.devices:
-            with timed("wait for idle devices"):
+            with timed(Span("devices", "wait for idle devices"), self._journal.write):
                 status.wait_until_idle(
                     inventory.kind,
                     max_memory=pipeline.max_memory,
@@ -187,7 +188,8 @@ class PipelineRun:
             paths = [Path(part.run.folder, JOURNAL) for part in self._flow.parts]
             cells = folder.cells(paths)
             inquiry = Inquiry(cells, asked, Deadline.after(seconds, "the budget of {} ran out"))
-            self._try(list(inquiry.waiting), inquiry)
+            with recorded(Span("explain", "explain the failures"), self._journal.write):
+                self._try(list(inquiry.waiting), inquiry)
             deadlines.check()
             inquiry.conclude(self._flow.folder)
         except (Exception, deadlines.OutOfTime) as error:
@@ -223,7 +225,8 @@ class PipelineRun:
         launch = launching.of(plan, chosen, lease)
         self._held.callback(os.close, launch.container.claim())
         self._held.callback(self._remove, launch.container)  # A failed start may leave one too.
-        with timed(f"start {name} from {spec.image} with {chosen.name}"):
+        title = f"start {name} from {spec.image} with {chosen.name}"
+        with timed(Span("container", title), self._journal.write):
             started = startup.start(launch, plan.pipeline.step_timeout, plan.config.secrets)
             console.quote(started.output)
         if started.note:
@@ -231,7 +234,8 @@ class PipelineRun:
         return started.site
 
     def _remove(self, started: container.Container) -> None:
-        with self._journal.blaming(), timed(f"remove {started.name}"):
+        removal = Span("teardown", f"remove {started.name}")
+        with self._journal.blaming(), timed(removal, self._journal.write):
             started.remove()
 
     def _run_stages(
@@ -266,7 +270,7 @@ class PipelineRun:
             if uploader.wanted:
                 share = 0.6 if teardown else 1
                 with journal.blaming(), deadlines.cleaning_up(_GRACE_SECONDS * share):
-                    uploader.send_all(self._flow.parts)
+                    uploader.send_all(self._flow.parts, journal.write)
             if teardown:
                 self._tear_down()
 

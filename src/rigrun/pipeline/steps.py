@@ -10,18 +10,23 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from rigrun.base import console, deadlines, files, secrets, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import Step
 from rigrun.envs import interpreters
+from rigrun.model.events import Emit
+from rigrun.model.span import Span, recorded
 from rigrun.pipeline import sysctl
 from rigrun.pipeline.plan import Plan
 from rigrun.process import logs, shell
 from rigrun.process.logs import Logs
 from rigrun.process.shell import Command, Ending
 from rigrun.process.site import CHORES, Local, Site
+
+Phase = Literal["set-up", "teardown"]
 
 _FETCH = Path(__file__).with_name("fetch.py")
 _NETWORK_RETRIES = 4
@@ -38,11 +43,11 @@ _CONDA = 'hook=$("${CONDA_EXE:-conda}" shell.bash hook) && eval "$hook" && conda
 
 
 @contextmanager
-def timed(title: str) -> Iterator[None]:
-    """A group in the CI's log that ends with the time it took."""
+def timed(span: Span, emit: Emit) -> Iterator[None]:
+    """A span in the journal, and a group in the CI's log that ends with the time it took."""
     began = time.monotonic()
-    with console.group(title):
-        console.say(f"== {title}", "bold")
+    with console.group(span.name), recorded(span, emit):
+        console.say(f"== {span.name}", "bold")
         try:
             yield
         finally:
@@ -84,19 +89,21 @@ class Steps:
 
     plan: Plan
     logs: Logs
+    emit: Emit
     site: Site
     """Where steps and suites run. A `source` or `conda` step changes it."""
 
-    def run(self, steps: Iterable[Step], undo: ExitStack, phase: str = "set-up") -> None:
+    def run(self, steps: Iterable[Step], undo: ExitStack, phase: Phase = "set-up") -> None:
         """`undo` is given what restores the host."""
         for step in steps:
             if step.idle:
                 console.say(f"{phase}: {left_out(step)}", "yellow")
                 continue
             title = title_of(step, phase)
-            with timed(title):
+            log = self._new_log(step, phase)
+            with timed(Span(phase, title, log=f"logs/{log.name}" if log else ""), self.emit):
                 try:
-                    self._perform(step, undo, phase)
+                    self._perform(step, undo, log)
                 except MachineError as error:
                     raise MachineError(f"{title}: {error}") from None
                 except deadlines.OutOfTime as error:
@@ -108,17 +115,22 @@ class Steps:
         secrets.learn(self.plan.config.secrets, {k: v for k, v in changes.items() if v})
         self.site = dataclasses.replace(self.site, env={**self.site.env, **changes})
 
-    def _perform(self, step: Step, undo: ExitStack, phase: str) -> None:
+    def _new_log(self, step: Step, phase: Phase) -> Path | None:
+        """None for a step that starts no process."""
         if step.sysctl is not None:
-            for name, value in step.sysctl.items():
+            return None
+        with files.writing(self.plan.out):  # An earlier step may have emptied the workspace.
+            self.plan.out.mkdir(parents=True, exist_ok=True)
+        return self.logs.new(f"{phase}-{step.name or step.action}")
+
+    def _perform(self, step: Step, undo: ExitStack, log: Path | None) -> None:
+        if not log:
+            for name, value in (step.sysctl or {}).items():
                 undo.enter_context(sysctl.changed(name, str(value)))
             return
         site, python = self._place(step)
         unset = dict.fromkeys(name for name, value in step.env.items() if value is False)
         site = dataclasses.replace(site, env={**site.env, **unset})
-        with files.writing(self.plan.out):  # An earlier step may have emptied the workspace.
-            self.plan.out.mkdir(parents=True, exist_ok=True)
-        log = self.logs.new(f"{phase}-{step.name or step.action}")
         deadline = Deadline.after(step.timeout or self.plan.pipeline.step_timeout)
         deadline = deadline.or_sooner(deadlines.limit())
         command = self._command(step, python)

@@ -7,6 +7,8 @@ from pathlib import Path
 from rigrun.base import deadlines
 from rigrun.base.errors import MachineError
 from rigrun.gate.summary import Judged
+from rigrun.model.events import Emit
+from rigrun.model.span import Span
 from rigrun.pipeline.plan import Plan
 from rigrun.pipeline.steps import timed
 from rigrun.results import journal
@@ -54,12 +56,12 @@ class Uploader:
             if self.wanted and not os.path.isdir(folder)  # noqa: PTH112
         ]
 
-    def send_all(self, parts: Sequence[Judged]) -> None:
+    def send_all(self, parts: Sequence[Judged], emit: Emit) -> None:
         """The pipeline's `folders`, and its output apart from other runs' cells."""
         out = self._plan.out
         ours = {out, *(Path(part.run.folder) for part in parts)}
         others = {path.parent for path in out.glob(f"*/{journal.NAME}")} - ours
-        with timed("upload"):
+        with timed(Span("upload", "upload"), emit):
             found = transfer.gather(out, self._upload)
             found = {key: path for key, path in found.items() if others.isdisjoint(path.parents)}
             for prefix, folder in self._upload.folders.items():

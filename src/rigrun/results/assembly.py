@@ -26,6 +26,7 @@ from rigrun.model.events import (
 )
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
+from rigrun.model.span import Span
 
 _NO_END = Problem("the run was killed, or is still going: its journal has no end")
 
@@ -61,6 +62,7 @@ class Assembly:
         self._run = Run(header, folder=folder, regressions=())
         self._cases: list[Case] = []
         self._attempts: list[Case] = []
+        self._spans: list[Span] = []
         self._notes: list[Note] = []
         self._abandoned: Problem | None = None
         self._ended: Ended | None = None
@@ -73,6 +75,8 @@ class Assembly:
                 self._cases.append(self._within_budget(event))
             case Attempted(case):
                 self._attempts.append(self._within_budget(case))
+            case Span():
+                self._spans.append(event)
             case Note():
                 whole = self._affords(len(event.text), bad=False)
                 self._notes.append(event if whole else replace(event, text=_short(event.text)))
@@ -153,6 +157,7 @@ class Assembly:
             selected=replace(self._run.selected, tests=[]),
             cases=cases,
             attempts=[*self._attempts],
+            spans=[*self._spans],
             notes=[*self._notes],
             problems=problems,
             seconds=ended.seconds if ended else 0,

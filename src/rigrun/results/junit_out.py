@@ -115,7 +115,9 @@ def _write_suite(file: TextIO, suite: Suite, texts: _Texts) -> None:
         started = datetime.fromtimestamp(run.header.started, timezone.utc)
         head.attrib |= {"timestamp": started.isoformat(), "hostname": text.shown(run.header.host)}
     own = [(text.shown(key), text.shown(value)) for key, value in run.described.properties]
-    facts = encode(replace(run, cases=[], attempts=[], folder="")).decode()
+    # Attempts, and workers' spans, can be as many as the tests. Only the journal keeps them.
+    spans = [replace(span, log="") for span in run.spans if span.worker is None]
+    facts = encode(replace(run, cases=[], attempts=[], spans=spans, folder="")).decode()
     _add_properties(head, [*(pair for pair in own if pair[0] != PROPERTY), (PROPERTY, facts)])
     _open(file, head)
     if suite.problems:

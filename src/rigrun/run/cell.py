@@ -1,6 +1,7 @@
 """Run one cell: plan it, supervise it into a journal, and end it with a report."""
 
 import dataclasses
+import time
 from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from rigrun.base import console, deadlines, files
 from rigrun.base.errors import NotResumable
 from rigrun.config.history import store_of
 from rigrun.config.schema import Config, Suite
+from rigrun.envs import managed
 from rigrun.gate import baselines
 from rigrun.gate.judge import judge
 from rigrun.gate.known import Matcher
@@ -19,6 +21,7 @@ from rigrun.gate.summary import Report
 from rigrun.model.events import Event, Header, Note, Selected
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
+from rigrun.model.span import Span
 from rigrun.plan import cell as planning
 from rigrun.plan.cell import Cell, Request
 from rigrun.report import ending, progress
@@ -40,7 +43,7 @@ def run_cell(request: Request, afterwards: ExitStack, pool: Pool | None = None) 
 
     `pool` is that of the cells which run at the same time.
     """
-    cell, failure, policy = None, None, Policy()
+    cell, failure, policy, started = None, None, Policy(), time.time()
     try:
         policy = Policy.of(request.config, request.suite)
         cell = planning.make(request)
@@ -49,7 +52,8 @@ def run_cell(request: Request, afterwards: ExitStack, pool: Pool | None = None) 
             raise
         # This still gets a report, or an earlier green one could be taken for it.
         failure = Problem.of(error)
-    header = header_of(request, cell)
+    preparation = _preparation(cell).between(started, time.time())
+    header = replace(header_of(request, cell), started=started)
     folder = request.folder(header.cell)
     origin = resume.origin_of(cell) if cell else None
     earlier = resume.find(folder, origin, request.flow) if origin and request.flags.resume else None
@@ -68,6 +72,8 @@ def run_cell(request: Request, afterwards: ExitStack, pool: Pool | None = None) 
                     Path(requested).unlink(missing_ok=True)
         with journal.blaming():
             journal.write(again.requested(request))
+            if journal.seconds is None:
+                journal.write(preparation)
         if failure:
             journal.blame(failure)
         if earlier and earlier.seconds is not None:
@@ -91,6 +97,12 @@ def run_cell(request: Request, afterwards: ExitStack, pool: Pool | None = None) 
                     policy, note = update_baseline(request.config, cell.suite, policy, run)
                     journal.write(note)
         return ending.end(journal, lambda run: Report.of(judge(run, policy)))
+
+
+def _preparation(cell: Cell | None) -> Span:
+    if cell and managed.holds(cell.interpreter):
+        return Span("environment", f"prepare the environment for Python {cell.interpreter.minor}")
+    return Span("start-up", "find the devices and the environment")
 
 
 def _shared_history(request: Request, cell: Cell, header: Header) -> "SharedHistory | None":

@@ -1,6 +1,7 @@
 """The one flow for several cells. `rigrun run`, nox, pipelines and clusters all go through it."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -143,7 +144,8 @@ def start(
 
     `--resume` is refused if `setting` has changed.
     """
-    header = Header(name, root=True, shard=flags.shard.pair if flags.shard else None)
+    shard = flags.shard.pair if flags.shard else None
+    header = Header(name, root=True, shard=shard, started=time.time())
     origin = resume.origin_of_flow(name, flags, setting)
     earlier = resume.find(folder, origin) if flags.resume else None
     with (

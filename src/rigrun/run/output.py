@@ -5,7 +5,6 @@ import platform
 import shlex
 import socket
 import sys
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -16,6 +15,7 @@ from msgspec.structs import replace
 
 from rigrun.base import decisions, files
 from rigrun.model.events import Event, Header, Origin
+from rigrun.model.span import Span
 from rigrun.process.logs import Logs
 from rigrun.results.journal import FolderBusy, Journal, logs_among
 from rigrun.run.resume import Earlier
@@ -42,11 +42,13 @@ def take(
     If another run has it, take `fallback` with a number after it. Without one, that is an error.
     The journal starts with what is left of an `earlier` attempt, and is then the same run.
     """
-    header = replace(header, run=uuid.uuid4().hex, host=socket.gethostname(), started=time.time())
+    header = replace(header, run=uuid.uuid4().hex, host=socket.gethostname())
     kept: list[Event] = [origin] if origin else []
     if earlier:
-        header = replace(header, run=earlier.header.run, started=earlier.header.started)
         kept, fallback = [*kept, *earlier.events], None
+        if earlier.seconds is None:
+            kept.append(Span("resume", start=header.started))
+        header = replace(header, run=earlier.header.run, started=earlier.header.started)
     with ExitStack() as stack:
         for number in itertools.count(2):
             try:

@@ -13,8 +13,9 @@ from rigrun.base.errors import MachineError, NotResumable
 from rigrun.config.flags import RunFlags
 from rigrun.containers.container import SCRATCH_PREFIX
 from rigrun.model.case import Case
-from rigrun.model.events import Described, Ended, Event, Header, Origin, Selected, Wrote
+from rigrun.model.events import Attempted, Described, Ended, Event, Header, Origin, Selected, Wrote
 from rigrun.model.problem import Problem
+from rigrun.model.span import Span
 from rigrun.plan.cell import Cell
 from rigrun.results import journal
 
@@ -104,7 +105,7 @@ def find(folder: Path, origin: Origin, flow: str = "") -> Earlier | None:
         if getattr(before, field) != getattr(origin, field):
             raise NotResumable(folder, f"{what} has changed")
     if header.root:  # A flow does all again, and finds its cells as far as they came.
-        return Earlier(header, [event for event in events if isinstance(event, Wrote)])
+        return Earlier(header, [event for event in events if isinstance(event, Wrote | Span)])
     if None in events:
         raise NotResumable(folder, "its journal is damaged")
     return _still_valid(header, [event for event in events[1:] if event and event != before])
@@ -124,7 +125,9 @@ def _still_valid(header: Header, events: list[Event]) -> Earlier:
     cases = [case for case in cases if not (case.missing or case.parent)] if any(listed) else []
     while cases and cases[-1].killed:  # Whatever ended the run has ended these first.
         cases.pop()
-    kept: list[Event] = [e for e in events if isinstance(e, Wrote | Selected)]
+    kept: list[Event] = [e for e in events if isinstance(e, Wrote | Selected | Span)]
+    answered = {case.id for case in cases}
+    kept += [e for e in events if isinstance(e, Attempted) and e.case.id in answered]
     kept += [e for e in events if isinstance(e, Problem) and e.kind == "failure"]
     kept += [Described(properties=e.properties) for e in events if isinstance(e, Described)]
     return Earlier(header, [*kept, *cases])

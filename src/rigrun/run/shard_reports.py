@@ -1,11 +1,13 @@
 """Read what the jobs of an array left on the shared file system."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from rigrun.base import deadlines, text
 from rigrun.base.deadlines import Deadline
@@ -15,6 +17,7 @@ from rigrun.cluster.protocol import Task
 from rigrun.gate.summary import Summary
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
+from rigrun.model.span import Span
 from rigrun.process import logs
 from rigrun.results import journal
 
@@ -31,6 +34,8 @@ class Found:
     """Those outside the cells, such as a failed set-up or a lost job."""
     ids: tuple[str, ...] = ()
     """Of every run that was read."""
+    spans: list[Span] = field(default_factory=list)
+    """Those outside the cells: each job's wait in the queue, and its pipeline's steps."""
 
 
 def remove_earlier(folder: Path) -> None:
@@ -52,7 +57,7 @@ def await_reports(folder: Path, tasks: Mapping[int, Task]) -> None:
             deadlines.sleep(1)
 
 
-def read(folder: Path, tasks: Mapping[int, Task], *, given_up: bool) -> Found:
+def read(folder: Path, tasks: Mapping[int, Task], submitted: float, *, given_up: bool) -> Found:
     """If this process has `given_up` on the array, unfinished jobs are not reported as lost."""
     found = Found()
     for index, task in tasks.items():
@@ -60,6 +65,7 @@ def read(folder: Path, tasks: Mapping[int, Task], *, given_up: bool) -> Found:
         runs, problems = _journals(shard, (index, len(tasks)))
         found.ids += tuple(run.header.run for run in runs)
         found.cells += [run for run in runs if not run.header.root]
+        found.spans += (replace(span, shard=index) for span in _spans(runs, submitted))
         summary = _summary(shard)
         if not (summary and task.ran_to_its_end) or summary.verdict == "cancelled":
             if not given_up:
@@ -79,6 +85,14 @@ def read(folder: Path, tasks: Mapping[int, Task], *, given_up: bool) -> Found:
             problems += root.problems
         found.problems += [problem.causing(f"{label}: {problem.text}") for problem in problems]
     return found
+
+
+def _spans(runs: Sequence[Run], submitted: float) -> Iterator[Span]:
+    """A job that left no journal is taken to have waited until now."""
+    started = min((run.header.started for run in runs), default=time.time())
+    yield Span("queue", f"wait for {CLUSTER.NAME}").between(submitted, started)
+    for root in (run for run in runs if run.header.root):
+        yield from (replace(s, log=s.log and str(Path(root.folder, s.log))) for s in root.spans)
 
 
 def _journals(folder: Path, shard: tuple[int, int]) -> tuple[list[Run], list[Problem]]:

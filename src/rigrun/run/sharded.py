@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -121,6 +122,7 @@ def run(submission: Submission, flow: Flow) -> None:
     env = unmasked({*all_masks(), *_LEFT_BEHIND})
     tasks: Mapping[int, Task] = {}
     stopped: BaseException | None = None
+    submitted = time.time()
     try:
         with CLUSTER.submit(order, {**env, **submission.env}) as array:
             tasks, count = array.tasks, text.plural(order.count, "shard")
@@ -130,7 +132,7 @@ def run(submission: Submission, flow: Flow) -> None:
     except (RigrunError, deadlines.Stopped) as error:
         stopped = error
     with deadlines.cleaning_up():
-        found = shard_reports.read(folder, tasks, given_up=bool(stopped))
+        found = shard_reports.read(folder, tasks, submitted, given_up=bool(stopped))
         if isinstance(stopped, deadlines.OutOfTime):
             flow.journal.blame(flow.overrun(found.cells))
         elif stopped:
@@ -156,6 +158,8 @@ def _merge(
     for problem in as_seen_here(found.problems):
         journal.blame(problem)
     journal.write(Merged(found.ids))
+    for span in found.spans:
+        journal.write(span)
     cause = decisive(journal.assembly.problems)
     cells = [replace(run, problems=as_seen_here(run.problems)) for run in found.cells]
     joined = shards.join(cells, cause)

@@ -100,6 +100,10 @@ class Context:
         own = {self.devices[index] for index in worker.devices} if self.devices else set()
         return [device for device in self.cell.inventory.devices if device in own]
 
+    def labels(self, worker: Worker) -> tuple[str, ...]:
+        """Those of its devices."""
+        return tuple(device.label for device in self._devices(worker))
+
     def close(self) -> None:
         for port in self._ports.values():
             port.release()
@@ -159,7 +163,7 @@ class Context:
         return replace(
             case,
             worker=worker.number,
-            devices=tuple(device.label for device in self._devices(worker)),
+            devices=self.labels(worker),
             start=round(began, 3),
             seconds=case.seconds or round(time.time() - began, 6),
             logs=tuple(f"logs/{process.log.name}" for process in ranks.processes),

@@ -17,6 +17,7 @@ from rigrun.config.schema import Suite
 from rigrun.model.case import Case, Demand, Fault, Shortage, Test
 from rigrun.model.events import Attempted, Began, Emit, Event, Note, Observed
 from rigrun.model.problem import Problem
+from rigrun.model.span import Span
 from rigrun.schedule import demands, groups, rounds
 from rigrun.schedule.demands import Memory
 from rigrun.schedule.jobs import Job, Needs, group_of, in_order, pack
@@ -159,6 +160,8 @@ class Dispatcher:
         cases = self._judge(assignment, test, case, parts) if self._is_open(test) else ()
         if not cases:
             self.emit(Attempted(case))
+        elif cases[-1].parent:  # The cases from a command's report do not say when it ran.
+            self.emit(Span("tests", test.id, case.start, case.seconds, case.worker, case.devices))
         verdicts = self._answer(test, cases) if cases else ()
         group = self._groups.get((test.id, test.round))
         if group and (again := group.next_pass(test.id)):
@@ -327,6 +330,8 @@ class Assignment:
 
     dispatcher: Dispatcher
     worker: Worker
+    devices: tuple[str, ...] = ()
+    """The labels of the worker's."""
     running: Test | None = None
     needs: Needs = field(default_factory=Needs)
     """The running test's. The worker's own change as soon as it asks for its next test."""
@@ -339,6 +344,8 @@ class Assignment:
     _pressure_now: Shortage = ""
     _held: dict[str, Test] = field(default_factory=dict)
     """Tests that the worker has been given and has not begun."""
+    _starting_since: float | None = field(default_factory=time.time)
+    """None once it has begun a test."""
 
     def feel(self, pressure: Shortage) -> None:
         """Take note of which memory is nearly full now, if any."""
@@ -388,8 +395,15 @@ class Assignment:
         self.running, self.needs = self._held.pop(test), self.worker.needs
         self.dispatcher.scheduler.book_exactly(self.worker)
         self.began, self.used, self.pressure = time.monotonic(), Memory(), self._pressure_now
+        self._end_start_up()
         self.dispatcher.emit(Began(self.worker.number, test))
         return self.running
+
+    def _end_start_up(self) -> None:
+        if self._starting_since:
+            span = Span("worker", worker=self.worker.number, devices=self.devices)
+            self.dispatcher.emit(span.between(self._starting_since, time.time()))
+        self._starting_since = None
 
     def report(self, case: Case, parts: Sequence[Case] = ()) -> Case | None:
         """The result of the running test. A command's own report gives `parts` in its place.
@@ -405,6 +419,10 @@ class Assignment:
         """The worker is gone. Whatever became of it, its tests are accounted for."""
         if self.running:
             fault: Fault = "cancelled" if self.dispatcher.stopped else "crash"
-            self.report(self.running.case("errored", failure or "its worker ended", fault=fault))
+            case = self.running.case("errored", failure or "its worker ended", fault=fault)
+            seconds = time.monotonic() - self.began
+            case = replace(case, start=round(time.time() - seconds, 3), seconds=round(seconds, 6))
+            self.report(replace(case, worker=self.worker.number, devices=self.devices))
         self.give_back()
         self.dispatcher.remove(self, failure)
+        self._end_start_up()

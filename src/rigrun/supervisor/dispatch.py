@@ -32,6 +32,7 @@ async def run(
             if not dispatcher.stopped:
                 await supply.provide(dispatcher)
             while assignment := dispatcher.next_worker():
+                assignment.devices = context.labels(assignment.worker)
                 tasks[asyncio.ensure_future(_work(runner, assignment))] = assignment
             supply.give_back_the_surplus(dispatcher)
             over = dispatcher.stopped or not (dispatcher.unanswered or dispatcher.repeats_all)

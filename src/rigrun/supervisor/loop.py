@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -18,6 +18,7 @@ from rigrun.devices.device import Device
 from rigrun.devices.leases import Lease
 from rigrun.model.case import Case, Demand, Test
 from rigrun.model.events import Described, Emit, Note, Observed, Selected
+from rigrun.model.span import Span, recorded
 from rigrun.plan import selection
 from rigrun.plan.cell import Cell
 from rigrun.process.agents import Agents, run_until_stopped
@@ -99,7 +100,10 @@ class Supervisor:
             usable = tuple(d for d in self.cell.inventory.devices if d not in again.bad)
             inventory = dataclasses.replace(self.cell.inventory, devices=usable)
             self.cell = dataclasses.replace(self.cell, inventory=inventory)
-            with self._lease(again.least) as lease:
+            with ExitStack() as held:
+                waiting = recorded(Span("devices", "lease devices"), self.emit)
+                with waiting if usable else nullcontext():
+                    lease = held.enter_context(self._lease(again.least))
                 try:
                     return run_until_stopped(partial(self._main, lease), overrun=_OVERRUN_SECONDS)
                 except _LeaseAgain as error:
@@ -129,7 +133,7 @@ class Supervisor:
         self.emit(Described(hash_seed=env["PYTHONHASHSEED"] or ""))
         try:
             async with agents.running(env, lease.descriptors):
-                with closing(context):
+                with closing(context), closing(self._supply):
                     await self._test(context, RUNNERS[cell.suite.runner](context), room)
         finally:
             if agents.strays:
@@ -159,7 +163,8 @@ class Supervisor:
             await dispatch.cancel([collecting])
 
     async def _test(self, context: Context, runner: Runner, room: Capacity) -> None:
-        found = await self._collect(context, runner, room)
+        with recorded(Span("start-up", "collect the tests"), self.emit):
+            found = await self._collect(context, runner, room)
         workers = 1 if found.serial else self.cell.suite.workers or found.workers or None
         suite = replace(self.cell.suite, workers=workers)
         if tests := self._select(context, found):
@@ -200,7 +205,8 @@ class Supervisor:
         if ours:
             scheduler.ramp = ramp.Ramp(ramp.WITH_JAX if found.jax else ramp.USUAL)
         gauge = Gauge(context, self.pool.monitor, throttle)
-        await dispatch.run(context, runner, dispatcher, self._supply, gauge)
+        with recorded(Span("tests"), self.emit):
+            await dispatch.run(context, runner, dispatcher, self._supply, gauge)
         if throttle:
             log.info("in the end, %d workers shared a device", throttle.share)
             self.emit(Observed(share=throttle.share if throttle.share < room.share else 0))

@@ -7,6 +7,7 @@ from rigrun.base.errors import MachineError
 from rigrun.devices.device import Device
 from rigrun.devices.waiting import Wait
 from rigrun.model.problem import Problem
+from rigrun.model.span import Span
 from rigrun.runners.context import Context
 from rigrun.schedule.dispatcher import Dispatcher
 from rigrun.supervisor.pool import Pool
@@ -21,7 +22,7 @@ class Supply:
         self._context, self._pool, self._check = context, pool, check
         self._bad: set[Device] = set()
         self._wait: Wait | None = None
-        self._next_try = 0.0
+        self._waiting_since = self._next_try = 0.0
 
     @property
     def _usable(self) -> int:
@@ -67,7 +68,8 @@ class Supply:
 
     def _keep_waiting(self, dispatcher: Dispatcher, least: int) -> None:
         cell = self._context.cell
-        self._wait = self._wait or Wait(cell.suite.wait, self._pool.claim)
+        if not self._wait:
+            self._wait, self._waiting_since = Wait(cell.suite.wait, self._pool.claim), time.time()
         self._next_try = time.monotonic() + self._wait.pause()
         if dispatcher.scheduler.workers:  # The time that its own tests take does not count.
             return self._wait.restart()
@@ -80,7 +82,12 @@ class Supply:
     def _stop_waiting(self) -> None:
         if self._wait:
             self._pool.stop_waiting()
+            waited = Span("devices", "lease more devices").between(self._waiting_since, time.time())
+            self._context.emit(waited)
         self._wait = None
+
+    def close(self) -> None:
+        self._stop_waiting()
 
     def end_start_up(self) -> None:
         self._pool.want(self._context.cell, len(self._context.devices))
