@@ -66,7 +66,7 @@ def test_each_combination_of_a_matrix_is_expected(project):
         ("", "--expect is empty"),
         ("absent.json", "absent.json: No such file"),
         ('{"include": [', "--expect: not JSON"),
-        ('{"include": []}', "--expect: include: expected a list of length >= 1"),
+        ('{"include": []}', "--expect: include: expected a list that is not empty"),
         ('{"include": [{"session": "a"}]}', "--expect: include[0]: missing key `suite`"),
         (json.dumps({"include": [ROW | {"shard": "3/2"}]}), "'3/2' is not a shard"),
     ],

@@ -21,12 +21,13 @@ def test_every_task_and_flag_has_help(project):
 
 @pytest.mark.parametrize("program", ["rigrun", "invoke"])
 @pytest.mark.parametrize(
-    ("task", "flag"), [("run", "--workers"), ("report.gate", "--known"), ("logs.upload", "--to")]
+    ("task", "flag"),
+    [("run", "--workers=N"), ("report.gate", "--known=FILE"), ("logs.upload", "--to=URL")],
 )
 def test_help_is_not_taken_for_a_tasks_argument(project, program, task, flag):
     project.write("tasks.py", "import rigrun.tasks\nns = rigrun.tasks.collection()")
     result = project.run(program, task, "--help")
-    assert (result.code, f"  {flag}=" in result.output) == (0, True), result
+    assert (result.code, f"  {flag} " in result.output) == (0, True), result
 
 
 def test_help_groups_the_flags_and_names_their_values(project):

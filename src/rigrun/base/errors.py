@@ -35,8 +35,11 @@ class NoAnswer(MachineError):
     """A store or a service has kept us waiting for too long."""
 
 
-def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
-    """Say that there is no such `kind` as `name`, and what was probably meant."""
+def unknown(kind: str, name: str, choices: Iterable[str], advice: str = "") -> str:
+    """Say that there is no such `kind` as `name`, and what was probably meant.
+
+    If no choice is near, give the `advice`, or else list the choices.
+    """
     names = sorted(choices)
     if not names:
         return f"unknown {kind} {name!r}"
@@ -44,4 +47,4 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     nearest = nearest or [choice for choice in names if name and choice.startswith(name)]
     if nearest:
         return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
-    return f"unknown {kind} {name!r}; choose from {', '.join(names)}"
+    return f"unknown {kind} {name!r}; {advice or 'choose from ' + ', '.join(names)}"

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -27,13 +28,21 @@ FORMAT = 1
 INTERNAL = msgspec.Meta(extra={"internal": True})
 """Marks a field that the loader fills in, and that a file may not set."""
 
-_PLAIN_WORDS = {
-    " | null": "",
-    "`object`": "a table",
-    "`array`": "a list",
-    "`str`": "a string",
-    "Object missing required field": "Missing key",
+_TYPE_NAMES = {
+    "str": "a string",
+    "int": "a whole number",
+    "float": "a decimal number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a table",
 }
+_JARGON = {
+    "Object missing required field": "Missing key",
+    " of length >= 1": " that is not empty",
+    " >= ": " of at least ",
+    " <= ": " of at most ",
+}
+"""These two put msgspec's messages into the words of someone who writes TOML."""
 
 
 def one_of(choices: Callable[[], Collection[str]]) -> msgspec.Meta:
@@ -82,7 +91,7 @@ def convert(
     data: object, kind: type[T], source: object, key: str = "", *, strict: bool = True
 ) -> T:
     """`data` as a `kind`. `source` and `key` say where it came from."""
-    if not (wrong := _misspelling(data, _describe(kind), key)):
+    if not (wrong := _first_mistake(data, _describe(kind), key)):
         try:
             return msgspec.convert(data, kind, strict=strict, dec_hook=_parse)
         except msgspec.ValidationError as error:
@@ -98,7 +107,8 @@ _describe: Callable[[Any], inspect.Type] = functools.lru_cache(inspect.type_info
 def _spell_out(path: str, data: Any, kind: type, error: str) -> str:
     """Name the table that msgspec calls `[...]`: the one that gives the same error by itself."""
     section, hidden, rest = path.lstrip(".").partition("[...]")
-    for name, table in data[section].items() if hidden and section in data else ():
+    tables = data[section] if hidden and section in data else {}
+    for name, table in tables.items():
         try:
             msgspec.convert({**data, section: {name: table}}, kind, dec_hook=_parse)
         except msgspec.ValidationError as alone:
@@ -115,17 +125,29 @@ def _parse(kind: type, value: object) -> object:
 
 
 def _reword(message: str) -> str:
-    for jargon, words in _PLAIN_WORDS.items():
+    if message.startswith("Expected"):
+        message = re.sub(r"`(.*?)`", lambda match: _name_types(match[1].split(" | ")), message)
+    for jargon, words in _JARGON.items():
         message = message.replace(jargon, words)
     return message[0].lower() + message[1:]
 
 
-def _misspelling(data: object, kind: inspect.Type, key: str) -> tuple[str, str] | None:
-    """The first unknown key or choice in `data`. msgspec rejects these but suggests nothing."""
+def _name_types(types: list[str]) -> str:
+    """That a key may be null is left out, since TOML has no such value."""
+    names = [_TYPE_NAMES.get(name, name) for name in types if name != "null"]
+    return " or ".join(reversed(names)) or "null"
+
+
+def _first_mistake(data: object, kind: inspect.Type, key: str) -> tuple[str, str] | None:
+    """The key and the message, for a mistake that rigrun can explain better than msgspec does."""
     inside: list[tuple[object, inspect.Type, str]] = []
     match kind, data:
+        case _, None:
+            pass  # msgspec knows whether a key may be null.
         case inspect.Metadata(extra={"choices": choices}), str() if data not in choices():
             return key, unknown("value", data, choices())
+        case inspect.Metadata(extra={"words": words, "fits": fits}), _ if not fits(data):
+            return key, f"expected {words}"
         case inspect.Metadata(type=inner), _:
             inside = [(data, inner, key)]
         case inspect.UnionType(types=options), str() if inspect.StrType() in options:
@@ -144,7 +166,7 @@ def _misspelling(data: object, kind: inspect.Type, key: str) -> tuple[str, str] 
         case inspect.LiteralType(values=values), str() if data not in map(str, values):
             if not data.lstrip("-").isdigit() or all(isinstance(value, int) for value in values):
                 return key, unknown("value", data, map(str, values))
-    return next(filter(None, (_misspelling(*child) for child in inside)), None)
+    return next(filter(None, (_first_mistake(*child) for child in inside)), None)
 
 
 def _internal(kind: inspect.Type) -> bool:

@@ -12,7 +12,7 @@ _ONLY_FOR = {
 """The keys that only some runners take. A default for one of them leaves other suites alone."""
 
 
-def beneath(suite: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+def with_defaults(suite: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     """Tables are merged key by key, unless the suite's is empty. Any other value is replaced."""
     runner = next((key for table in (suite, defaults) for key in RUNNERS if key in table), None)
     merged = {k: v for k, v in defaults.items() if runner in _ONLY_FOR.get(k, [runner])}

@@ -6,7 +6,7 @@ from rigrun.config.values import Duration, Record, Words, about
 
 
 class Explain(Record, frozen=True):
-    """docs/explain.md describes each."""
+    """Which failures to explain, what to compare them with, and how long that may take."""
 
     only: Annotated[Words, about("Explain only this test, or file. May be repeated.", "ID")] = ()
     good: Annotated[str | None, about("A commit at which the tests passed.", "REV")] = None

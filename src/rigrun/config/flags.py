@@ -1,6 +1,7 @@
 """The run flags. This one table serves `rigrun`, `invoke` and the arguments of a nox session."""
 
 import argparse
+import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -149,10 +150,10 @@ SEEN_BY_TESTS = (
     *("device_count", "ranks", "share_devices", "workers", "isolate", "group", "fork", "caches"),
     *("exclude", "timeout", "silence"),
 )
-"""With those that choose the cell, the flags that a failure may depend on."""
+"""The flags that a failure may depend on, beside those that choose the cell."""
 _OF_THE_CELL = ("device", "python", "abi", "axis", "interpreter", "torch", "torch_index")
 INCIDENTAL = {*RunFlags.__struct_fields__} - {*SEEN_BY_TESTS, *_OF_THE_CELL, "nodes", "wait"}
-"""The rest, which select, repeat, judge or store."""
+"""The flags that only select, repeat, judge or store, and so cannot cause a failure."""
 
 
 class Option(NamedTuple):
@@ -164,15 +165,17 @@ class Option(NamedTuple):
     repeated: bool
     type: Any
     value: str
+    """What the help calls its value, if `about` was told."""
     heading: str | None
-    """These two are as `about` describes them."""
+    """The group of flags that it starts, if any."""
 
     @property
     def flag(self) -> str:
         return f"--{self.name.rstrip('_').replace('_', '-')}"
 
 
-def options(kind: type[Record]) -> list[Option]:
+@functools.cache
+def options(kind: type[Record]) -> Sequence[Option]:
     """The flags of a record whose fields are annotated with `about`."""
     hints = get_type_hints(kind, include_extras=True)
     return [

@@ -31,7 +31,7 @@ class Matrix(Parsed):
         if not (isinstance(rules, list) and all(rule and isinstance(rule, dict) for rule in rules)):
             raise ValueError('exclude: expected a list of tables, such as [{ dtype = "bf16" }]')
         self._excluded = [self._rule(rule) for rule in rules]
-        if not any(True for _ in self.combinations({})):
+        if next(self.combinations({}), None) is None:
             raise ValueError("exclude leaves no combination")
 
     def combinations(self, settled: Mapping[str, object]) -> Iterator[Axes]:
@@ -120,7 +120,7 @@ def as_text(value: str | int) -> str:
 
 
 def _in_a_name(value: str) -> str:
-    """The end tells long values apart, as it does the paths of wheels."""
+    """A value as part of a folder's name. A long one keeps its end, where wheels' paths differ."""
     spelt = re.sub("|".join(_COMPARISONS), lambda match: _COMPARISONS[match[0]], value)
     return re.sub(r"[^\w.+-]+", "_", spelt, flags=re.ASCII)[-_LONGEST_IN_A_NAME:]
 

@@ -25,10 +25,10 @@ from rigrun.config.values import (
     Values,
     Words,
     check_variables,
+    matching,
 )
 
 ACTIONS = ("run", "pip", "download", "git", "source", "conda", "require", "sysctl")
-
 
 _PIP_SOURCE = re.compile(r"-[re]|--(requirement|editable|group)")
 _PIP_TAKES_VALUE = re.compile(
@@ -38,7 +38,7 @@ _PIP_TAKES_VALUE = re.compile(
     r"|timeout|exists-action|trusted-host|(client-)?cert|cache-dir|use-(feature|deprecated))"
 )
 
-_DETAILS = {
+_ONLY_FOR = {
     "index": ("pip",),
     "to": ("download", "git"),
     "sha256": ("download",),
@@ -47,6 +47,7 @@ _DETAILS = {
     "cherry_pick": ("git",),
     "host": ("run", "require"),
 }
+"""The keys that only some kinds of step take."""
 
 
 class Step(Record, frozen=True):
@@ -65,7 +66,7 @@ class Step(Record, frozen=True):
 
     index: str | None = None
     to: str | None = None
-    sha256: Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}$")] | None = None
+    sha256: Annotated[str, matching("[0-9a-fA-F]{64}", "64 hexadecimal digits")] | None = None
     unpack: bool = False
     pin: str | None = None
     cherry_pick: Words = ()
@@ -79,10 +80,10 @@ class Step(Record, frozen=True):
     def __post_init__(self) -> None:
         if sum(getattr(self, action) is not None for action in ACTIONS) != 1:
             raise ValueError(f"set exactly one of {', '.join(ACTIONS)}")
-        for key, actions in _DETAILS.items():
+        for key, actions in _ONLY_FOR.items():
             if getattr(self, key) and self.action not in actions:
                 raise ValueError(f"{key} belongs to a {' or '.join(actions)} step")
-        if self.action in _DETAILS["to"] and self.to is None:
+        if self.action in _ONLY_FOR["to"] and self.to is None:
             raise ValueError(f"a {self.action} step needs `to`, the path to put it at")
         check_variables(self.env)
         if self.action == "git" and self.pin is None:

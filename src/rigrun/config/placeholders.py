@@ -56,11 +56,13 @@ def fill(value: T, values: Mapping[str, str], *, escapes: bool = False) -> T:
         filled = {key: fill(item, values, escapes=escapes) for key, item in value.items()}
     elif isinstance(value, Struct):
         fields = fill(asdict(value), values, escapes=escapes)
+        # Scripts are left unfilled, since a branch's name would become shell syntax there.
         if isinstance(value, Step) and isinstance(value.run, str):
-            del fields["run"]  # In a script, a branch's name would become shell syntax.
+            del fields["run"]
         if isinstance(value, Explain):
-            del fields["build"]  # That is a script too.
-        if isinstance(value, Step):  # An empty word takes its option with it.
+            del fields["build"]
+        if isinstance(value, Step):
+            # An empty `Several` must stay an empty word: `pip_words` drops it with its option.
             fields["pip"] = fill(value.pip, {name: given or "" for name, given in values.items()})
         filled = replace(value, **fields)
     return cast(T, filled)

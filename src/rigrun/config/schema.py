@@ -30,9 +30,19 @@ from rigrun.config.values import (
     Positive,
     Record,
     check_variables,
+    must_be,
 )
 
 RUNNERS = ("pytest", "ctest", "gtest", "command")
+
+_NEEDS_TORCH = must_be(
+    "true or false; to choose a version, use --torch, or `build` in [torch]",
+    lambda value: isinstance(value, bool),
+)
+_LOCK_FILE = must_be(
+    'the path of a lock file, such as "uv.lock", or false',
+    lambda value: isinstance(value, str) or value is False,
+)
 
 
 class CTest(Record, frozen=True):
@@ -77,11 +87,11 @@ class Suite(Record, frozen=True):
     include: tuple[str, ...] = ()
 
     # What it needs.
-    torch: bool = False
+    torch: Annotated[bool, _NEEDS_TORCH] = False
     requires: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
-    lock: str | Literal[False] | None = None
+    lock: Annotated[str | Literal[False] | None, _LOCK_FILE] = None
     device: DeviceKind | None = None
     device_count: DeviceCount | None = None
     ranks: Positive | None = None
@@ -142,12 +152,12 @@ class Suite(Record, frozen=True):
             self._check_placeholders()
 
     def _check_placeholders(self) -> None:
-        """With a misspelt one, every cell would run the same tests under another name."""
+        """With a misspelt placeholder, every cell would run the same tests under another name."""
         used = set(PLACEHOLDER.findall(repr(msgspec.structs.astuple(self))))
-        strangers = used - {*self.matrix.axes, *OF_A_CELL, *OF_A_PIPELINE}
+        undefined = used - {*self.matrix.axes, *OF_A_CELL, *OF_A_PIPELINE}
         for axis in self.matrix.axes.keys() - {"torch", *used}:
-            for near in difflib.get_close_matches(axis, strangers, n=1, cutoff=0.75):
-                raise ValueError(unknown("placeholder", f"{{{near}}}", [f"{{{axis}}}"]))
+            if near := difflib.get_close_matches(axis, undefined, n=1, cutoff=0.75):
+                raise ValueError(unknown("placeholder", f"{{{near[0]}}}", [f"{{{axis}}}"]))
 
     @classmethod
     def plain(cls) -> "Suite":
@@ -166,7 +176,7 @@ class Suite(Record, frozen=True):
 
     @property
     def implied_abi(self) -> Abi | None:
-        """Of a managed environment, where none is named. A build that it chooses has its own."""
+        """The ABI of its managed environment if no flag names one. None if it chooses its torch."""
         return None if self.lock or "torch" in self.matrix.axes else 1
 
     @property

@@ -3,11 +3,29 @@
 import math
 import os
 import re
+from collections.abc import Callable
 from typing import Annotated, Literal, get_args
 
 import msgspec
 
 from rigrun.base.errors import UsageError
+
+
+def must_be(words: str, fits: Callable[[object], bool]) -> msgspec.Meta:
+    """Marks a value whose type would make a poor error message. The message is `words` instead."""
+    return msgspec.Meta(extra={"words": words, "fits": fits})
+
+
+def matching(pattern: str, words: str) -> msgspec.Meta:
+    """Marks a string that must match `pattern`, which `words` explain."""
+
+    def fits(value: object) -> bool:
+        if isinstance(value, list):  # The key may take several, and its type decides that.
+            return True
+        return isinstance(value, str) and bool(re.fullmatch(pattern, value))
+
+    return must_be(words, fits)
+
 
 Isolation = Literal["none", "file", "test"]
 Grouping = Literal["test", "file"]
@@ -18,13 +36,16 @@ Download = Literal["auto", "never", "always"]
 Abi = Literal[0, 1]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
-DeviceCount = Positive | Literal["all"]
+DeviceCount = Annotated[
+    Positive | Literal["all"],
+    must_be('a whole number, or "all"', lambda value: value == "all" or str(value).isdecimal()),
+]
 Words = tuple[str, ...]
 Values = dict[str, str | int]
 Env = dict[str, str | int | bool]
 """Variables to set. `false` unsets one."""
 Argv = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
-PythonVersion = Annotated[str, msgspec.Meta(pattern=r"^3\.\d+$")]
+PythonVersion = Annotated[str, matching(r"3\.\d+", 'a version such as "3.12"')]
 
 ABIS: tuple[Abi, ...] = get_args(Abi)
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
@@ -50,8 +71,8 @@ def variables(env: Env) -> dict[str, str | None]:
 
 
 def check_variables(*tables: Env) -> None:
-    for name in (name for env in tables for name, value in env.items() if value is True):
-        raise ValueError(f'env.{name}: false unsets a variable; to set it, write "true" or 1')
+    if wrong := [name for env in tables for name, value in env.items() if value is True]:
+        raise ValueError(f'env.{wrong[0]}: false unsets a variable; to set it, write "true" or 1')
 
 
 class Parsed:

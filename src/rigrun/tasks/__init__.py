@@ -13,6 +13,7 @@ from rigrun.tasks import (
     debug,
     devices,
     explain,
+    flag_values,
     history,
     known,
     logs,
@@ -29,6 +30,7 @@ def collection(module: str | None = None) -> Collection:
 
     Given its `__name__`, the tasks that it has defined so far are kept, and win a clash of names.
     """
+    flag_values.teach_invoke()
     ours = _ours()
     if module is None:
         return ours

@@ -17,13 +17,15 @@ from rigrun.tasks.define import AnyTask, task
 
 
 def collection(config: Config) -> Collection:
+    """The `ci` tasks. Asking for a pipeline that has a mistake is a `UsageError`."""
+
     @task(Record, name="list")
     def list_(_flags: Record) -> int:
         """Show the suites and pipelines, and any mistake in them."""
         _show_suites(config)
         lines = [
             (task_name(pipeline.name), ", ".join(pipeline.all_suites))
-            for pipeline in sorted(config.pipelines.values(), key=lambda line: line.bundled)
+            for pipeline in sorted(config.pipelines.values(), key=lambda each: each.bundled)
         ]
         console.table([("PIPELINE", "SUITES"), *lines])
         for mistake in config.mistakes.values():
@@ -43,19 +45,19 @@ def collection(config: Config) -> Collection:
 
 
 def checked(config: Config) -> Config:
-    """With the pipelines whose inputs cannot be flags counted among the mistakes."""
+    """Move each pipeline whose inputs cannot be flags to the configuration's `mistakes`."""
     mistakes = dict(config.mistakes)
     for name, pipeline in config.pipelines.items():
         try:
             check_inputs(pipeline)
         except UsageError as error:
             mistakes[name] = str(error)
-    sound = {name: line for name, line in config.pipelines.items() if name not in mistakes}
+    sound = {name: each for name, each in config.pipelines.items() if name not in mistakes}
     return replace(config, pipelines=sound, mistakes=mistakes)
 
 
 def task_name(pipeline: str) -> str:
-    """As Invoke spells it."""
+    """The name of a pipeline's task, as Invoke spells it."""
     return f"ci.{Collection().transform(pipeline)}"
 
 

@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-from msgspec import Meta
 from msgspec.structs import replace
 
 from rigrun.config.containers import EngineName
@@ -10,10 +9,10 @@ from rigrun.config.decode import INTERNAL
 from rigrun.config.devices import DEVICE_CHOICES, DeviceKind
 from rigrun.config.load import load
 from rigrun.config.pipelines import Pipeline
-from rigrun.config.values import DeviceCount, Duration, Record, about
+from rigrun.config.values import DeviceCount, Duration, Record, about, matching
 from rigrun.tasks.define import task
 
-_Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
+_Name = Annotated[str, matching("[A-Za-z0-9][A-Za-z0-9_.-]*", "letters, digits, ., - and _")]
 
 
 class EngineFlags(Record, frozen=True):

@@ -54,12 +54,17 @@ def task_for(config: Config) -> AnyTask:
     pipeline = config.pipeline(name) if name in config.mistakes else config.pipelines.get(name)
     base = flags_of(pipeline) if pipeline else RunFlags
     kind: Any = msgspec.defstruct("DebugFlags", _OWN_FLAGS, bases=(base,), frozen=True)
+    return task(kind, positional=["suite_name"] if _names_a_suite(words, kind) else [])(debug)
+
+
+def _names_a_suite(words: list[str], kind: type[RunFlags]) -> bool:
+    """Whether one of the words is neither a flag nor the value of the flag before it."""
     switches = {option.flag for option in options(kind) if option.switch}
-    named = any(
-        not word.startswith("-") and (before[:1] != "-" or "=" in before or before in switches)
-        for before, word in itertools.pairwise(["", *words])
-    )
-    return task(kind, positional=["suite_name"] if named else [])(debug)
+    for before, word in itertools.pairwise(["", *words]):
+        is_value = before.startswith("-") and "=" not in before and before not in switches
+        if not (is_value or word.startswith("-")):
+            return True
+    return False
 
 
 def _words_after(task_name: str) -> list[str]:

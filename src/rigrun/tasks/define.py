@@ -1,7 +1,7 @@
 """Make an Invoke task out of a function that takes one record of flags.
 
 Invoke converts no values, loses the boundaries of the arguments after `--`, and dies of SIGTERM
-without cleaning up. Every task gets the cure for all three from here.
+without cleaning up. Every task is spared all three by being made here.
 """
 
 import inspect
@@ -18,6 +18,7 @@ from rigrun.base.errors import UsageError
 from rigrun.config import flags
 from rigrun.config.values import Record
 from rigrun.exits import perform
+from rigrun.tasks.flag_values import help_text
 
 R = TypeVar("R", bound=Record)
 
@@ -45,11 +46,12 @@ def task(
         keyword, empty = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
         parameters = [inspect.Parameter("context", inspect.Parameter.POSITIONAL_ONLY)]
         for option in options:
-            default = empty if option.name in positional else False if option.switch else None
+            unset = False if option.switch else None
+            default = empty if option.name in positional else unset
             parameters.append(inspect.Parameter(option.name, keyword, default=default))
         body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         body.__doc__, body.__name__ = action.__doc__, name or action.__name__
-        helps = {option.name: option.help for option in options}
+        helps = {option.name: help_text(option) for option in options}
         repeated = [option.name for option in options if option.repeated]
         made = AnyTask(
             body, positional=list(positional), iterable=repeated, auto_shortflags=False, help=helps

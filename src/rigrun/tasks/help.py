@@ -3,44 +3,45 @@
 import inspect
 import shutil
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from invoke import Collection
-from msgspec import inspect as types
 
-from rigrun.config.flags import Option, RunFlags, options
+from rigrun.config.flags import options
 from rigrun.config.schema import Config
-from rigrun.config.values import Duration
 from rigrun.tasks.ci import task_name
 from rigrun.tasks.define import AnyTask
+from rigrun.tasks.flag_values import value_name
 
 _Rows = Sequence[tuple[str, str]]
 _WIDEST_NAME = 28
 
 
 def overview(config: Config, tasks: Collection) -> str:
-    """The project's own suites and pipelines come first. If it has any, the bundled are a line."""
+    """The project's suites and pipelines come first. If it has any, the bundled ones get a line."""
     rows = {name: _summary(tasks[name]) for name in tasks.task_names}
-    own = [name for name, line in config.pipelines.items() if not line.bundled]
-    bundled = [task_name(name) for name, line in config.pipelines.items() if line.bundled]
-    mine = [(f"run {s.name}", s.description or f"A {s.runner} suite.") for s in config.own_suites]
-    mine += [(name, rows.pop(name)) for name in map(task_name, own) if name in rows]
-    mine += [(task_name(name), "Cannot run. ci.list says why.") for name in config.mistakes]
-    theirs = [(name, rows.pop(name)) for name in bundled if name in rows]
-    sections = {"This project": mine, "Tasks": list(rows.items())}
-    lines = ["Usage: rigrun TASK [FLAGS] [-- RUNNER_ARGS]", "       rigrun TASK --help"]
-    lines += _sections(sections if mine else sections | {"Bundled pipelines": theirs})
-    if mine:
-        lines += ["", "The bundled suites and pipelines work here too. ci.list shows them."]
-    return "\n".join(lines)
+    own = [(f"run {s.name}", s.description or f"A {s.runner} suite.") for s in config.own_suites]
+    bundled: list[tuple[str, str]] = []
+    for pipeline in config.pipelines.values():
+        if (name := task_name(pipeline.name)) in rows:
+            (bundled if pipeline.bundled else own).append((name, rows.pop(name)))
+    own += [(task_name(name), "Cannot run. ci.list says why.") for name in config.mistakes]
+    if own:
+        sections = {"This project": own, "Tasks": list(rows.items())}
+        advice = "The bundled suites and pipelines work here too. ci.list shows them."
+    else:
+        sections = {"Tasks": list(rows.items()), "Bundled pipelines": bundled}
+        advice = "To begin, try `rigrun pytest -- PATH`. `rigrun init` writes a configuration."
+    usage = ["Usage: rigrun TASK [FLAGS] [-- RUNNER_ARGS]", "       rigrun TASK --help"]
+    return "\n".join([*usage, *_sections(sections), "", advice])
 
 
 def of_task(name: str, task: AnyTask) -> str:
     groups: dict[str, list[tuple[str, str]]] = {"Arguments": []}
-    heading, usual = "Flags", {option.name: option.value for option in options(RunFlags)}
+    heading = "Flags"
     for option in options(task.kind):
         heading = option.heading or heading
-        value = option.value or usual.get(option.name) or _value(option)
+        value = value_name(option)
         if option.name in task.positional:
             groups["Arguments"].append((value, option.help))
         else:
@@ -76,26 +77,3 @@ def _sections(sections: Mapping[str, _Rows]) -> Iterator[str]:
             yield textwrap.fill(
                 words, width, initial_indent=start, subsequent_indent=indent, break_on_hyphens=False
             )
-
-
-def _value(option: Option) -> str:
-    """For a flag whose help does not name its value: by its type, else by its last word."""
-    by_type = "|".join(_forms(types.type_info(option.type)))
-    return by_type or option.name.rstrip("_").rpartition("_")[2].upper()
-
-
-def _forms(kind: types.Type) -> Iterable[str]:
-    match kind:
-        case types.Metadata(extra={"choices": choices}):
-            return map(str, choices())
-        case types.Metadata(type=inner):
-            return _forms(inner)
-        case types.UnionType(types=members):
-            return [form for member in members for form in _forms(member)]
-        case types.LiteralType(values=values):
-            return map(str, values)
-        case types.IntType() | types.FloatType():
-            return ["N"]
-        case types.CustomType(cls=cls) if cls is Duration:
-            return ["DURATION"]
-    return []
