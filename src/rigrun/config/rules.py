@@ -1,4 +1,4 @@
-"""The keys of a `when` or `skip` table. docs/ci.md describes each."""
+"""The keys of a `when` or `skip` table. docs/pipelines.md describes each."""
 
 from rigrun.base.errors import unknown
 from rigrun.config.values import Record, Values, Words

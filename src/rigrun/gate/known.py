@@ -26,7 +26,7 @@ AxisValue = str | int | bool
 
 
 class Entry(Record, frozen=True):
-    """One `[[known]]` table. docs/reports.md describes each key."""
+    """One `[[known]]` table. docs/known-failures.md describes each key."""
 
     test: Words
     reason: Words
