@@ -22,7 +22,7 @@ _COPY_SECONDS = 0.02
 
 
 @contextmanager
-def short(address: Path) -> Iterator[str]:
+def short_name(address: Path) -> Iterator[str]:
     """A name for a socket that fits in the 108 bytes which Linux allows, however deep it lies."""
     folder = os.open(address.parent, os.O_PATH)
     try:
@@ -32,18 +32,18 @@ def short(address: Path) -> Iterator[str]:
 
 
 def connect(address: str, rank: str) -> socket.socket:
-    """A line to the supervisor, on which this rank has introduced itself."""
-    line = socket.socket(socket.AF_UNIX)
-    with short(Path(address)) as name:
-        line.connect(name)
-    line.sendall(f"{rank}\n".encode())
-    return line
+    """A connection to the supervisor, on which this rank has introduced itself."""
+    connection = socket.socket(socket.AF_UNIX)
+    with short_name(Path(address)) as name:
+        connection.connect(name)
+    connection.sendall(f"{rank}\n".encode())
+    return connection
 
 
 def main(args: list[str]) -> int:
     address, rank, output, *argv = args
-    line = connect(address, rank)
-    stdin, stdout, stderr = streams = socket.recv_fds(line, 1, 3)[1]
+    connection = connect(address, rank)
+    stdin, stdout, stderr = streams = socket.recv_fds(connection, 1, 3)[1]
     for stream in streams:
         os.set_inheritable(stream, False)
     signal.signal(signal.SIGINT, lambda *_: None)  # Only the command is to be interrupted.
@@ -59,7 +59,7 @@ def main(args: list[str]) -> int:
     except (OSError, ValueError) as error:
         os.write(stderr, os.fsencode(f"cannot start {argv[0]}: {error}\n"))
         return 127
-    threading.Thread(target=_pass_signals, args=(line, child.pid), daemon=True).start()
+    threading.Thread(target=_pass_signals, args=(connection, child.pid), daemon=True).start()
     if output == "both":
         _copy_log(child, stdout)
     if (status := child.wait()) < 0:
@@ -67,9 +67,9 @@ def main(args: list[str]) -> int:
     return status
 
 
-def _pass_signals(line: socket.socket, group: int) -> None:
+def _pass_signals(connection: socket.socket, group: int) -> None:
     with suppress(OSError):
-        while number := line.recv(1):
+        while number := connection.recv(1):
             os.killpg(group, number[0])
 
 

@@ -1,4 +1,4 @@
-"""A pytest process's line to the supervisor: JSON lines over a socket that the agent relays.
+"""A pytest process's channel to the supervisor: JSON lines over a socket that the agent relays.
 
 The names that the agent, its pytest processes and the supervisor must agree on are here too.
 """
@@ -16,7 +16,8 @@ from typing import Any
 
 Message = dict[str, Any]
 
-VARIABLE = "RIGRUN_CHANNEL"
+DESCRIPTOR = "RIGRUN_CHANNEL"
+"""Holds the number of the socket that a pytest process is started with."""
 WORKER = "RIGRUN_WORKER"
 DEVICE_COUNT = "RIGRUN_DEVICE_COUNT"
 DEVICE_MODEL = "RIGRUN_DEVICE_MODEL"
@@ -45,6 +46,15 @@ def encode(message: Message) -> bytes:
     return _dumps(message).encode("utf-8", "replace") + b"\n"
 
 
+def complete_lines(buffer: bytearray, data: bytes) -> list[bytearray]:
+    """Add `data` to `buffer`, and take out the lines that are now whole."""
+    buffer += data
+    if b"\n" not in data:
+        return []
+    *lines, buffer[:] = buffer.split(b"\n")
+    return lines
+
+
 class Channel:
     """The pytest process's end of the socket. Sending and receiving both block."""
 
@@ -66,7 +76,7 @@ class Channel:
         self._owner = self._getpid()
 
     def switch(self, descriptor: int) -> None:
-        """In a fork: leave the parent's line, and introduce this process on its own."""
+        """In a fork: leave the parent's channel, and introduce this process on its own."""
         self._socket.close()
         self._connect(descriptor)
         self._write(b"%d %d\n" % (self._owner, os.getpgrp()))
@@ -79,7 +89,7 @@ class Channel:
 
     @property
     def ours(self) -> bool:
-        """False in a child that a test or a plugin forked, which must keep off the line."""
+        """False in a child that a test or a plugin forked, which must not use the channel."""
         return bool(self._getpid() == self._owner)
 
     def send(self, kind: str, **fields: object) -> None:

@@ -1,4 +1,8 @@
-"""Small jobs that run where the tests do. An image has Python, and need have nothing else."""
+"""Small jobs that run where the tests do. An image has Python, and need have nothing else.
+
+`python chores.py FUNCTION ARGS...` calls one. A container that a release has made names this file
+in its command, and may be started again, so the file keeps its path.
+"""
 
 import glob
 import importlib.metadata
@@ -19,7 +23,7 @@ REPORT = "environment.json"
 
 
 def stay(seconds: str, exchange: str) -> None:
-    """Be a container's first process, which by default ignores SIGTERM and collects zombies."""
+    """Be a container's first process. Such a one must reap orphans, and heed SIGTERM itself."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     end = time.monotonic() + float(seconds)
@@ -32,7 +36,7 @@ def stay(seconds: str, exchange: str) -> None:
 
 
 def _report(exchange: Path) -> None:
-    """Write down this process's environment, if every marker that the host made is in sight."""
+    """Write down this process's environment, if every marker file made outside is in sight."""
     missing = []
     for marker in json.loads((exchange / MARKERS).read_bytes()):
         try:
@@ -61,7 +65,7 @@ def has_shell_script(*words: str) -> None:
 
 
 def require(*needs: str) -> None:
-    """A name with a slash is a path or a glob, and any other a program."""
+    """Fail unless all exist. A name with a slash is a path or a glob, and any other a program."""
     found = {n: glob.glob(n) if "/" in n else shutil.which(n) for n in needs}  # noqa: PTH207
     if missing := [need for need in needs if not found[need]]:
         sys.exit(f"missing: {', '.join(missing)}")

@@ -16,7 +16,7 @@ import pytest
 
 from . import attach, markers, rigrun_option
 from .channel import Channel, Message
-from .pytest_plugin import accelerator, collecting
+from .pytest_plugin import accelerator, listing, options
 
 
 class _Dismissed(BaseException):
@@ -26,15 +26,15 @@ class _Dismissed(BaseException):
 class Foreground:
     """A pytest plugin that leaves the session to pytest, and tells the supervisor how it goes."""
 
-    def __init__(self, line: Channel, rank: int, ranks: int) -> None:
+    def __init__(self, channel: Channel, rank: int, ranks: int) -> None:
         self.conftest_is_broken = False
-        self._line, self._rank, self._ranks = line, rank, ranks
+        self._channel, self._rank, self._ranks = channel, rank, ranks
         self._uncollected: list[Message] = []
         self._ids: dict[pytest.Item, str] = {}
 
     def _ask(self, kind: str, **fields: object) -> Message:
-        self._line.send(kind, **fields)
-        return self._line.receive()
+        self._channel.send(kind, **fields)
+        return self._channel.receive()
 
     # Options.
 
@@ -80,8 +80,8 @@ class Foreground:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        items = collecting.index(session.items)
-        tests = collecting.describe(session.config, items, in_session=False)
+        items = listing.index(session.items)
+        tests = listing.describe(session.config, items, in_session=False)
         root, uncollected = str(session.config.rootpath), self._uncollected
         chosen = self._ask("collected", tests=tests, uncollected=uncollected, root=root)["tests"]
         self._ids = {items[key]: key for key in chosen if key in items}
@@ -105,13 +105,13 @@ class Foreground:
         if isinstance(error, _Dismissed):
             ran.force_result(True)
         elif error:
-            self._line.send("halted", quit=isinstance(error, pytest.exit.Exception))
+            self._channel.send("halted", quit=isinstance(error, pytest.exit.Exception))
         if not error or isinstance(error, session.Failed | session.Interrupted):
             self._meet_peers("")
 
     def _meet_peers(self, test: str) -> bool:
         """Wait until every rank is between two tests. Returns whether to go on with `test`."""
-        if not self._line.ours:
+        if not self._channel.ours:
             os._exit(0)  # A test forked, and the child came back.
         reply = self._ask("between", test=test)
         if reply["port"] and not accelerator.process_group_is_up():
@@ -121,7 +121,7 @@ class Foreground:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         last_phase = "setup" if getattr(self._option, "setuponly", False) else "call"
         if report.failed or report.skipped or (report.passed and report.when == last_phase):
-            self._line.send("result", **_result(report))
+            self._channel.send("result", **_result(report))
         if report.failed and self._rank and not getattr(self._option, "usepdb", False):
             print(f"\nrank {self._rank}: {report.nodeid}\n{report.longreprtext}", flush=True)
 
@@ -136,7 +136,7 @@ class Foreground:
             try:
                 interaction(*args, **kwargs)
             finally:
-                self._line.send("resumed")
+                self._channel.send("resumed")
 
         pdb.Pdb.interaction = in_turn  # type: ignore[method-assign]
         if self._ranks > 1:
@@ -144,13 +144,13 @@ class Foreground:
             sys.addaudithook(self._on_audit)
 
     def _take_terminal(self) -> None:
-        if self._line.ours:
+        if self._channel.ours:
             self._ask("stopped")
 
     def _await_turn(self) -> None:
         """pytest prints a banner or a traceback first, which must not land on another's prompt."""
         self._take_terminal()
-        self._line.send("resumed")
+        self._channel.send("resumed")
 
     def _on_audit(self, event: str, _args: object) -> None:
         if event == "builtins.breakpoint" and os.environ.get("PYTHONBREAKPOINT") != "0":
@@ -190,9 +190,7 @@ def _result(report: pytest.TestReport | pytest.CollectReport) -> Message:
 
 def main(args: list[str]) -> int:
     address, rank, ranks, *pytest_args = args
-    sys.argv = ["pytest", *pytest_args]
-    # `python -m pytest` finds the working directory's modules. Put last, they shadow nothing.
-    sys.path.append(str(Path.cwd()))
+    options.pose_as_pytest(pytest_args)
     if not os.isatty(0):
         sys.stdin = io.TextIOWrapper(io.BufferedReader(_ByteByByte()), errors="replace")
     plugin = Foreground(Channel(attach.connect(address, rank).detach()), int(rank), int(ranks))

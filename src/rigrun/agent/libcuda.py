@@ -13,7 +13,7 @@ def is_initialised() -> bool:
     return _initialised_driver() is not None
 
 
-def poison() -> str:
+def fatal_error() -> str:
     """Wait for the device's work, and return the error that has ruined its context, if any."""
     if driver := _initialised_driver():
         context = ctypes.c_void_p()

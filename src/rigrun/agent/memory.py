@@ -52,49 +52,14 @@ def _total(path: Path, name: str) -> int:
 def private_mib(pid: int) -> int:
     """What a process holds that no file backs. Pages that forks share count for each."""
     with suppress(OSError, ValueError):
-        return _resident(Path(f"/proc/{pid}/statm").read_bytes())[0] >> 20
+        return resident_bytes(Path(f"/proc/{pid}/statm").read_bytes())[0] >> 20
     return 0
 
 
-def _resident(statm: bytes) -> tuple[int, int]:
+def resident_bytes(statm: bytes) -> tuple[int, int]:
     """The resident bytes that no file backs, and those that one does."""
     _, resident, mapped = map(int, statm.split()[:3])
     return (resident - mapped) * _PAGE, mapped * _PAGE
-
-
-class Growth:
-    """Tells when a worker's tests leave so much behind that it should be replaced."""
-
-    def __init__(self, allowance_mib: int) -> None:
-        self.held_mib = 0, 0
-        """At the last look: what no file backs, and what one does."""
-        self._allowance = allowance_mib << 20
-        self._statm = os.open("/proc/self/statm", os.O_RDONLY)
-        self._pread = os.pread  # Bound early: tests patch it.
-        self._at_start = self._after_first = self._last = self._private()
-        self._steps = self._largest_step = 0
-
-    def _private(self) -> int:
-        """Resident bytes that no file backs."""
-        with suppress(OSError, ValueError):  # A test may have closed the descriptor.
-            private, mapped = _resident(self._pread(self._statm, 128, 0))
-            self.held_mib = private >> 20, mapped >> 20
-            return private
-        return 0
-
-    def leaks(self) -> bool:
-        """Call after each test. True if one more like those so far could use up the allowance.
-
-        The first test's growth is taken for fixtures, which a new worker would only load again.
-        """
-        now = self._private()
-        if self._steps:
-            self._largest_step = max(self._largest_step, now - self._last)
-        else:
-            self._after_first = now
-        self._steps, self._last = self._steps + 1, now
-        growing = now - self._after_first > self._allowance / 20
-        return growing and now - self._at_start + self._largest_step > self._allowance * 3 / 4
 
 
 def main(_args: list[str]) -> int:

@@ -167,6 +167,7 @@ def end(find: Finder, warning: Callable[[Process], int] | None = None) -> None:
 
 
 def wait(find: Finder, seconds: float) -> None:
+    """Until `find` finds nothing, or the time is up."""
     deadline = time.monotonic() + seconds
     while find() and time.monotonic() < deadline:
         time.sleep(0.02)

@@ -14,19 +14,30 @@ import socket
 import subprocess
 import sys
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from . import channel, memory, process_tree
-from .channel import FEED, SCRATCH, UNWIND_SECONDS, UNWIND_SIGNAL, Message, encode
+from . import memory, process_tree
+from .channel import (
+    DESCRIPTOR,
+    FEED,
+    SCRATCH,
+    UNWIND_SECONDS,
+    UNWIND_SIGNAL,
+    Message,
+    complete_lines,
+    encode,
+    scratch_folder,
+)
 from .scrub import scrub
 
 _PULSE_SECONDS = 0.5
 _GATHER_SECONDS = 0.005
+_HELPERS_SECONDS = 0.3
+"""Helpers such as compile pools get this long to end after their parent, or are strays."""
 
 
 @dataclass(eq=False)
@@ -41,8 +52,9 @@ class Child:
     pid: int | None = None
     """Unknown for a fork until it has sent its first line."""
     group: int | None = None
-    line: socket.socket | None = None
+    channel: socket.socket | None = None
     partial: bytearray = field(default_factory=bytearray)
+    """The start of a message whose end has not come."""
     handle: "subprocess.Popen[bytes] | None" = None
     status: int | None = None
     out_of_memory: bool = False
@@ -71,7 +83,7 @@ class Agent:
         self._output = bytearray()
         self._flushed = 0.0
         self._selector = selectors.DefaultSelector()
-        self._scratch = channel.scratch_folder(token)
+        self._scratch = scratch_folder(token)
         self._kills_at_start = self._kills_explained = memory.kills()
 
     def serve(self) -> None:
@@ -102,17 +114,17 @@ class Agent:
             self._sweep()
 
     def _sweep(self) -> None:
+        """End every descendant, say which were strays, and leave no secret or scratch file."""
         running = list(self._children.values())
         if not running:
-            process_tree.wait(
-                process_tree.descendants, 0.3
-            )  # Helpers such as compile pools follow their parent.
+            process_tree.wait(process_tree.descendants, _HELPERS_SECONDS)
         expected = {process.pid for process in self._processes_of(running)}
         strays = [p.describe() for p in process_tree.descendants() if p.pid not in expected]
         # Interrupted, pytest still tears down its fixtures and finishes its session.
-        pytests = {child.pid for child in running if child.line}
-        for child in (child for child in running if not child.collector):
-            self.do_send(child.number, {"kind": "finish", "last": True, "log": ""})
+        pytests = {child.pid for child in running if child.channel}
+        for child in running:
+            if not child.collector:
+                self.do_send(child.number, {"kind": "finish", "last": True, "log": ""})
         process_tree.end(
             process_tree.descendants,
             lambda p: signal.SIGINT if p.pid in pytests else signal.SIGTERM,
@@ -126,7 +138,8 @@ class Agent:
             self._flush()
         shutil.rmtree(self._scratch, ignore_errors=True)
         for log in self._logs:
-            deque(scrub(Path(log), self._secrets), maxlen=0)
+            for _ in scrub(Path(log), self._secrets):
+                pass
 
     def _processes_of(self, children: Sequence[Child]) -> list[process_tree.Process]:
         """These children, and all that they have started. A collector's forks are not its own."""
@@ -146,7 +159,7 @@ class Agent:
         data = os.read(0, 1 << 16)
         if not data:
             raise EOFError
-        for line in _complete_lines(self._input, data):
+        for line in complete_lines(self._input, data):
             command = json.loads(line)
             obey: Callable[..., None] = getattr(self, f"do_{command.pop('kind')}")
             obey(**command)
@@ -165,7 +178,7 @@ class Agent:
             os.environ["PATH"] = scripts + os.pathsep + path
 
     def do_close(self) -> None:
-        """The supervisor masks the logs itself. The agent does so only if that one has died."""
+        """The supervisor masks the logs itself. The agent does so only if that is dead."""
         self._logs.clear()
         raise EOFError
 
@@ -181,11 +194,11 @@ class Agent:
     ) -> None:
         child = self._children[number] = Child(number, isolated, collector)
         self._logs.add(log)
-        mark, lines = process_tree.Mark(self._token, number), []
+        mark, channels = process_tree.Mark(self._token, number), []
         env = {**os.environ, **env, **mark.env}
         if collector:
-            lines.append(self._open_line(child))
-            env[channel.VARIABLE] = str(lines[0])
+            channels.append(self._open_channel(child))
+            env[DESCRIPTOR] = str(channels[0])
             child.group = process_tree.new_group()
 
         def prepare() -> None:
@@ -203,25 +216,25 @@ class Agent:
                     stderr=output,
                     cwd=cwd,
                     env=env,
-                    pass_fds=[*lines, *self._leases],
+                    pass_fds=[*channels, *self._leases],
                     start_new_session=not collector,
                     preexec_fn=prepare,
                 )
             child.pid, child.group = child.handle.pid, child.group or child.handle.pid
         except (OSError, ValueError) as error:
             self._retire(child, 127, error=f"cannot start {argv[0]}: {error}")
-        for line in lines:
-            os.close(line)
+        for descriptor in channels:
+            os.close(descriptor)
 
     def do_fork(
         self, number: int, fork: int, isolated: bool, collector: bool, order: Message
     ) -> None:
-        """Have a collector fork a worker, or a collector. The message carries the fork's line."""
+        """Have a collector fork a worker, or a collector. The message carries its channel."""
         self._logs.add(order["log"])
         child = self._children[fork] = Child(fork, isolated, collector)
-        line = self._open_line(child)
-        self.do_send(number, {"kind": "fork", "mark": (self._token, fork), **order}, [line])
-        os.close(line)
+        theirs = self._open_channel(child)
+        self.do_send(number, {"kind": "fork", "mark": (self._token, fork), **order}, [theirs])
+        os.close(theirs)
 
     def do_convert(self, number: int, isolated: bool, order: Message) -> None:
         """Have a collector become a worker itself."""
@@ -243,10 +256,10 @@ class Agent:
         os.write(self._feed, lines.encode())
 
     def do_send(self, number: int, message: Message, descriptors: Sequence[int] = ()) -> None:
-        if (child := self._children.get(number)) and child.line:
+        if (child := self._children.get(number)) and child.channel:
             data = json.dumps(message).encode() + b"\n"
             with suppress(OSError):  # A dead or stopped process is reported by other means.
-                child.line.sendall(data[socket.send_fds(child.line, [data], descriptors) :])
+                child.channel.sendall(data[socket.send_fds(child.channel, [data], descriptors) :])
 
     def do_kill(self, numbers: list[int], unwind: bool) -> None:
         """With `unwind`, interrupt first, so that `finally` blocks release what they hold."""
@@ -254,7 +267,7 @@ class Agent:
         if not unwind:
             self._kill(victims, None)
             return
-        pytests = {child.pid for child in victims if child.line}
+        pytests = {child.pid for child in victims if child.channel}
         found = self._processes_of(victims)
         process_tree.send(found, lambda p: UNWIND_SIGNAL if p.pid in pytests else signal.SIGINT)
         self._unwinding.append(_Unwinding(victims, time.monotonic() + UNWIND_SECONDS))
@@ -283,32 +296,32 @@ class Agent:
 
     # What the children say and do.
 
-    def _open_line(self, child: Child) -> int:
-        child.line, theirs = socket.socketpair()
-        child.line.settimeout(10)
-        self._selector.register(child.line, selectors.EVENT_READ, partial(self._relay, child))
+    def _open_channel(self, child: Child) -> int:
+        child.channel, theirs = socket.socketpair()
+        child.channel.settimeout(10)
+        self._selector.register(child.channel, selectors.EVENT_READ, partial(self._relay, child))
         return theirs.detach()
 
-    def _close_line(self, child: Child) -> None:
-        if child.line:
-            self._selector.unregister(child.line)
-            child.line.close()
-            child.line = None
+    def _close_channel(self, child: Child) -> None:
+        if child.channel:
+            self._selector.unregister(child.channel)
+            child.channel.close()
+            child.channel = None
 
     def _relay(self, child: Child) -> None:
         """Pass on everything that a child has said so far."""
-        while child.line:
+        while child.channel:
             try:
-                data = os.read(child.line.fileno(), 1 << 18)
+                data = os.read(child.channel.fileno(), 1 << 18)
             except BlockingIOError:
                 return
             except OSError:
                 data = b""
             if not data:
-                self._close_line(child)
+                self._close_channel(child)
                 if child.pid is None:
                     self._retire(child, 127, error="the fork did not start")
-            for line in _complete_lines(child.partial, data):
+            for line in complete_lines(child.partial, data):
                 if child.pid is None:
                     child.pid, child.group = map(int, line.split())
                 else:
@@ -337,23 +350,25 @@ class Agent:
         # A shell reports its child's signal as 128 and the signal's number.
         if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
             child.out_of_memory = memory.kills() > self._kills_explained
-            self._kills_explained += child.out_of_memory
+            if child.out_of_memory:
+                self._kills_explained += 1
         if not any(child in unwinding.victims for unwinding in self._unwinding):
             self._retire(child, status)
 
     def _retire(self, child: Child, status: int, error: str = "") -> None:
+        """Forget a child, and tell the supervisor how it ended."""
         if not self._children.pop(child.number, None):
             return
         if child.handle:
             child.handle.returncode = status
-        self._close_line(child)
+        self._close_channel(child)
         # What a healthy process leaves, such as a server that later tests share, lives until the
         # sweep. What a failed one leaves may hold device memory, and goes now.
         strays = []
         if status or child.isolated:
             find = partial(self._processes_of, [child])
             if not status:
-                process_tree.wait(find, 0.3)  # Helpers such as compile pools follow their parent.
+                process_tree.wait(find, _HELPERS_SECONDS)
             strays = [process.describe() for process in find()]
             process_tree.end(find)
         facts = {"strays": strays, "error": error, "out_of_memory": child.out_of_memory}
@@ -363,7 +378,7 @@ class Agent:
         self._output += b"%d %b" % (number, encode(message))
 
     def _flush_and_pause(self) -> None:
-        """When results come thick and fast, let some gather: waking for each costs more than it."""
+        """While results come quickly, pause so that one wake-up serves several of them."""
         busy = time.monotonic() - self._flushed < _GATHER_SECONDS * 1.5
         gather = busy and b'"result"' in self._output and b'"want"' not in self._output
         if self._output:
@@ -375,14 +390,6 @@ class Agent:
     def _flush(self) -> None:
         while self._output:
             del self._output[: os.write(1, self._output)]
-
-
-def _complete_lines(buffer: bytearray, data: bytes) -> list[bytearray]:
-    buffer += data
-    if b"\n" not in data:
-        return []
-    *lines, buffer[:] = buffer.split(b"\n")
-    return lines
 
 
 def main(args: list[str]) -> int:

@@ -18,15 +18,15 @@ class Settings:
     trial: str
     """For a trial, which writes no report: a JSON file that lists more files to leave out."""
     variables: list[str]
-    """Those that may differ between workers."""
+    """The environment variables that may differ between workers."""
     announced: list[str]
-    """Those whose reading calls for more collectors, so that the supervisor must hear of it."""
+    """Those of them whose reading calls for more collectors, so the supervisor must hear of it."""
     leads: bool
     """Others may go on from copies of this process, so it tells of what rules out forking."""
     workers: int
     """How many workers there can be at once."""
     fixed: bool
-    """The user has told rigrun that number, which then outranks `-n`."""
+    """The user has chosen `workers`, which then outranks `-n`."""
     seed: int
     """For plugins that shuffle tests, if the user has given them none."""
     uid: str

@@ -21,13 +21,12 @@ from rigrun.process.mailbox import Process
 from rigrun.runners import RUNNERS
 from rigrun.runners.base import Collection, Runner
 from rigrun.runners.context import Context
+from rigrun.runners.pytest.runner import USAGE_ERROR
 from rigrun.schedule.capacity import Known
 from rigrun.schedule.dispatcher import too_few
 from rigrun.schedule.jobs import Needs, needs_of
 from rigrun.schedule.scheduler import Capacity
 from rigrun.supervisor.single import SingleWorker, only_worker
-
-_USAGE_ERROR = 4
 
 
 @dataclass
@@ -135,7 +134,7 @@ class Debugger(SingleWorker):
         for process in session.unexplained:
             assert process.exit is not None
             status = process.exit.status
-            if status == _USAGE_ERROR:
+            if status == USAGE_ERROR:
                 raise UsageError("pytest refused its arguments")
             own_failure = status == 1 and not session.saw_failure and session.chosen != {}
             if own_failure or status not in ORDINARY_STATUSES:

@@ -14,9 +14,19 @@ import msgspec
 from rigrun.base import console, text
 from rigrun.base.deadlines import NEVER, Deadline
 from rigrun.debug import sockets
+from rigrun.debug.messages import (
+    Between,
+    Collected,
+    Halted,
+    Result,
+    Resumed,
+    Stopped,
+    Uncollected,
+    decode,
+)
 from rigrun.debug.terminal import Terminal
 from rigrun.debug.terminal_queue import TerminalQueue
-from rigrun.model.case import SEVERITY, Case, Outcome, Test
+from rigrun.model.case import SEVERITY, Case, Test
 from rigrun.process.mailbox import Process
 from rigrun.process.ports import Port
 from rigrun.process.site import AGENT
@@ -29,63 +39,10 @@ _POLL_SECONDS = 0.05
 # collective. A skip is less sure, so it gets longer.
 _AFTER_FAILURE = 5
 _AFTER_SKIP = 15
+_FAILED = SEVERITY.index("failed")
 
 ORDINARY_STATUSES = (0, 1, 5)
 """pytest's, for tests that passed, tests that failed, and no tests."""
-
-
-class _Message(msgspec.Struct, frozen=True, tag_field="kind", tag=str.lower): ...
-
-
-class Uncollected(msgspec.Struct, frozen=True):
-    """A file that failed, or skipped as a whole."""
-
-    id: str
-    outcome: Outcome
-    message: str
-
-
-class Collected(_Message, frozen=True):
-    """Asks which of these tests to run."""
-
-    tests: list[Test]
-    uncollected: list[Uncollected]
-    root: str
-
-
-class Between(_Message, frozen=True):
-    """The rank has ended a test, if it had one, and asks whether to begin `test`, if any."""
-
-    test: str
-
-
-class Result(_Message, frozen=True):
-    """Of one phase of the running test."""
-
-    outcome: Outcome
-    message: str
-    xfail: bool = False
-
-    @property
-    def bad(self) -> bool:
-        return self.outcome in ("failed", "errored")
-
-
-class Halted(_Message, frozen=True):
-    """The session ends early: by `-x`, by Ctrl-C, or because the user has `quit` the debugger."""
-
-    quit: bool
-
-
-class Stopped(_Message, frozen=True):
-    """A debugger asks for the terminal."""
-
-
-class Resumed(_Message, frozen=True):
-    """The debugger has left its prompt."""
-
-
-_decode = msgspec.json.Decoder(Collected | Between | Result | Halted | Stopped | Resumed).decode
 
 
 class Session:
@@ -157,7 +114,7 @@ class Session:
 
     async def _follow(self) -> None:
         while True:
-            # Read before the wait, so that a process's last words are heard before its end.
+            # Read before the wait, so that a process's last messages are handled before its end.
             ended = {rank for rank, process in enumerate(self._processes) if process.exit}
             with suppress(asyncio.TimeoutError):
                 rank, line = await asyncio.wait_for(self._inbox.get(), _POLL_SECONDS)
@@ -176,7 +133,7 @@ class Session:
             await self._keep_time(ended)
 
     async def _handle(self, rank: int, line: bytes) -> None:
-        match message := _decode(line):
+        match message := decode(line):
             case Collected(tests, uncollected, root):
                 cases = list(map(_case_of, uncollected))
                 self.saw_failure |= any(case.bad for case in cases)
@@ -250,7 +207,7 @@ class Session:
                 self._record(rank, late)
             self._limit = NEVER
             await self._kill_stragglers(unwind=True)
-            while not self._inbox.empty():  # What they said as they unwound is no news.
+            while not self._inbox.empty():  # Drop what they sent as they unwound.
                 self._inbox.get_nowait()
             self.halted = halted
         if self._queue.busy:
@@ -306,9 +263,6 @@ class Session:
             self._in_step &= not (several and (worst.bad or 0 < self._skips() < len(results)))
         self._test, self._results, self._finished = None, {}, set()
         self._limit = self._grace = NEVER
-
-
-_FAILED = SEVERITY.index("failed")
 
 
 def _severity(result: Result) -> int:

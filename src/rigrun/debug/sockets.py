@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
-from rigrun.agent.attach import short
+from rigrun.agent.attach import short_name
 from rigrun.base import files
 
 Serve = Callable[[int, asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
@@ -25,7 +25,7 @@ async def listening(address: Path, serve: Serve) -> AsyncIterator[None]:
                 await serve(int(rank), reader, writer)
 
     listener = socket.socket(socket.AF_UNIX)
-    with files.writing(address), short(address) as name:
+    with files.writing(address), short_name(address) as name:
         address.unlink(missing_ok=True)
         listener.bind(name)
     with closing(await asyncio.start_unix_server(greet, sock=listener, limit=_LONGEST_LINE)):

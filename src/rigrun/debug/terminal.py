@@ -19,8 +19,9 @@ _INSISTING_SECONDS = 3
 
 
 class Terminal:
-    """The agent starts and ends every process as in any run, but through `rigrun.agent.attach`.
+    """Hands this process's standard streams and signals to the processes of the tests.
 
+    The agent starts and ends them as in any run, but through `rigrun.agent.attach`.
     Those processes are in sessions of their own, so the terminal signals only this one. It passes
     Ctrl-C, Ctrl-Z and a change of size on. If they end after a Ctrl-C, the run is cancelled.
     """
@@ -54,8 +55,8 @@ class Terminal:
     async def _serve(
         self, rank: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        with socket.socket(fileno=os.dup(writer.get_extra_info("socket").fileno())) as line:
-            socket.send_fds(line, [b"\0"], [0, 1, 2])
+        with socket.socket(fileno=os.dup(writer.get_extra_info("socket").fileno())) as connection:
+            socket.send_fds(connection, [b"\0"], [0, 1, 2])
         self._attached[writer] = rank
         try:
             await reader.read()

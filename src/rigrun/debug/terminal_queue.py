@@ -1,4 +1,4 @@
-"""Decide which rank has the terminal. No processes, no clock."""
+"""Decide which rank has the terminal, when several stop at a debugger's prompt."""
 
 from collections import deque
 

@@ -24,9 +24,10 @@ _POLL_SECONDS = 0.05
 
 
 class Agents:
-    """Ranks on other nodes are handed tests, timed and blamed exactly as local ones are.
+    """Starts, messages and kills the processes of one cell or command, on whichever node.
 
-    Node 0 is `site`, and the others follow in order.
+    Node 0 is `site`, and the others follow in order. Each has an agent and a `Connection`, so
+    ranks on other nodes are handed tests, timed and blamed exactly as local ones are.
     """
 
     def __init__(self, site: Site, python: str, others: Sequence[OnNode] = ()) -> None:
@@ -82,12 +83,12 @@ class Agents:
     ) -> Process:
         """Start a process on the node of its GROUP_RANK.
 
-        A `collector` gets a line for messages. What an `isolated` process leaves ends with it.
+        A `collector` gets a channel for messages. What an `isolated` process leaves ends with it.
         """
         connection = self._connections[int(env.get("GROUP_RANK", 0)) % len(self._connections)]
         process = connection.track(output)
         if not collector:
-            self._note(process, env)
+            self._note_worker(process, env)
         log.info("%s starts: %s", output.stem, text.head(" ".join(argv), 1000))
         connection.command(
             "spawn",
@@ -123,20 +124,20 @@ class Agents:
         log.info("%s %s %s", collector.log.stem, "forks" if fork else "becomes", output.stem)
         if not fork:
             collector.log = output
-            self._note(collector, env)
+            self._note_worker(collector, env)
             connection.command("convert", **details)
             return collector
         worker = connection.track(output)
         if not collects:
-            self._note(worker, env)
+            self._note_worker(worker, env)
         connection.command("fork", fork=worker.number, collector=collects, **details)
         return worker
 
-    def _note(self, process: Process, env: Mapping[str, str]) -> None:
+    def _note_worker(self, process: Process, env: Mapping[str, str]) -> None:
         self._workers[env.get(WORKER, "")][env.get("RANK", "0")] = process
 
     def marks_of(self, worker: int) -> list[Mark]:
-        """Those that a worker's processes on this node bear, and all that they have started."""
+        """The marks of a worker's processes on this node, which their descendants bear too."""
         processes = self._workers[str(worker)].values()
         return [self._connections[0].mark_of(each) for each in processes if not each.node]
 
@@ -154,7 +155,7 @@ class Agents:
         self._connections[0].feed(entry)
 
     def on_run_message(self, listener: Callable[[RunMessage], None]) -> None:
-        """These messages are for the whole run, so they go to `listener` and not to a mailbox."""
+        """Messages that concern the whole run go to `listener`, and not to a mailbox."""
         for connection in self._connections:
             connection.on_run_message = listener
 

@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from rigrun.agent import process_tree
+from rigrun.agent.channel import complete_lines
 from rigrun.base import commands, deadlines, secrets, text
 from rigrun.base.decisions import log
 from rigrun.base.errors import MachineError
@@ -30,6 +31,7 @@ _WATCH_SECONDS = 0.25
 _STALL_SECONDS = 1.5
 """An agent sends a pulse three times in this long."""
 _RECOVERY_SECONDS = 2
+"""For this long after a stall, no test is timed out: its messages may be on the way."""
 _LOST_SECONDS = 60
 
 
@@ -41,6 +43,7 @@ class Connection(asyncio.Protocol):
     """Sends commands to an agent, hands its processes' messages to their mailboxes, and watches it.
 
     An agent that goes silent is continued, in case it was stopped, and at last given up.
+    The `client` is the process that is started here: the agent, or its `docker exec` or `srun`.
     """
 
     def __init__(self, site: Site, python: str, node: int) -> None:
@@ -58,8 +61,12 @@ class Connection(asyncio.Protocol):
         self._partial = bytearray()
         self._fed: list[str] = []
         self._heard: float | None = None
+        """When the agent's last pulse came."""
         self._watched = time.monotonic()
-        self._stalled = self._woken = 0.0
+        """When `_watch` last ran."""
+        self._stalled = 0.0
+        """When the agent, or this process, was last found to have been held up."""
+        self._woken = 0.0
 
     def track(self, log: Path) -> Process:
         """The record for a process that the next command starts."""
@@ -98,11 +105,7 @@ class Connection(asyncio.Protocol):
             self._pipe.abort()
 
     def data_received(self, data: bytes) -> None:
-        self._partial += data
-        if b"\n" not in data:
-            return
-        *lines, self._partial = self._partial.split(b"\n")
-        for line in lines:
+        for line in complete_lines(self._partial, data):
             number, _, body = line.partition(b" ")
             if number.isdigit():  # Anything else is a banner from sitecustomize or docker.
                 self._route(int(number), body)
@@ -169,6 +172,7 @@ class Connection(asyncio.Protocol):
                 self._woken = self._watched = time.monotonic()
 
     def _rescue(self, action: str) -> None:
+        """Run `rigrun.agent.rescue` where the agent is."""
         try:
             with deadlines.cleaning_up(grace=2.5):
                 argv = self._argv("rescue", action)

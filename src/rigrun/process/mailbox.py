@@ -12,7 +12,10 @@ from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError
 from rigrun.process.messages import Exit, Message
 
+SILENT = "timed out: printed nothing for {}"
+
 _LONGEST_REPRIEVE = 60
+"""How far a deadline may be put off while the agent or the supervisor is held up."""
 
 
 class Overdue(Exception):
@@ -108,14 +111,16 @@ class Mailbox:
         self,
         deadline: Deadline,
         silence: float | None = None,
-        silent: str = "timed out: printed nothing for {}",
+        silent: str = SILENT,
     ) -> tuple[Process, Message]:
         """The next message. `Overdue` at the deadline, or after `silence` seconds of no output."""
         heard, written, reprieve = time.monotonic(), -1, None
+        longest_wait = silence / 8 if silence else 60  # Output is seen only by looking at the logs.
         while True:
             due = deadline
             if silence and not self._queue:
-                if written != (written := sum(self.written().values())):
+                before, written = written, sum(self.written().values())
+                if written != before:
                     heard = time.monotonic()
                 due = due.or_sooner(
                     Deadline(heard + silence, silent.format(text.duration(silence)))
@@ -125,5 +130,5 @@ class Mailbox:
                 reprieve = reprieve or Deadline.after(_LONGEST_REPRIEVE)
                 if self.is_heard or reprieve.passed:
                     raise Overdue(due.why)
-            if entry := await self.poll(min(max(due.left, 0.01), (silence or 480) / 8)):
+            if entry := await self.poll(min(max(due.left, 0.01), longest_wait)):
                 return entry

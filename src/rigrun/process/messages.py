@@ -6,8 +6,13 @@ from rigrun.base import text
 from rigrun.model.case import Outcome, Phase, Test
 
 
-class _Message(msgspec.Struct, frozen=True, tag_field="kind", tag=str.lower):
-    """One line from an agent. Its `kind` key is the name of its class, in lower case."""
+class _Message(
+    msgspec.Struct, frozen=True, tag_field="kind", tag=str.lower, forbid_unknown_fields=True
+):
+    """One line from an agent. Its `kind` key is the name of its class, in lower case.
+
+    The agent writes plain dicts, so a field that it misspells must not be dropped in silence.
+    """
 
 
 class Stray(msgspec.Struct, frozen=True):
@@ -63,7 +68,7 @@ class Collecting(_Message, frozen=True):
 
 
 class ForkRisk(_Message, frozen=True):
-    """A collector is about to do something after which a fork may not do. It awaits an order."""
+    """A collector is about to do what may rule out forking, and awaits an order."""
 
     clean: bool
     """Whether other collectors could go on from a copy of it, as it is now."""
@@ -72,8 +77,9 @@ class ForkRisk(_Message, frozen=True):
     objection: str
     """Why it certainly cannot be forked afterwards, if so."""
     variable: str
-    """The one that it is about to read, if that is the act."""
+    """The environment variable that it is about to read, if that is the risk."""
     reads: tuple[str, ...]
+    """As in `Collected`, so far."""
 
 
 class Opened(_Message, frozen=True):
@@ -88,6 +94,7 @@ class Opened(_Message, frozen=True):
     sets_up_once: str = ""
     """As in `Collected`, of the first conftests."""
     serial: str = ""
+    """As in `Listed`."""
     header: tuple[int, int] = (0, 0)
     """Where pytest's header is in the log."""
 
@@ -98,6 +105,7 @@ class Collected(_Message, frozen=True):
     objection: str
     """Why the process must not be forked, if so."""
     reads: tuple[str, ...]
+    """The variables that differ between workers, and that collection has read."""
     sizes: dict[str, int] = {}
     """How many tests each file has."""
     failed: frozenset[str] = frozenset()
@@ -111,7 +119,7 @@ class Collected(_Message, frozen=True):
     brief: bool = False
     """No plugin listens, and pytest itself needs only the reports that it counts."""
     output: tuple[int, int] = (0, 0)
-    """Where pytest's words on the collection are in the log."""
+    """Where pytest's report of the collection is in the log."""
     jax: bool = False
     """JAX has been imported."""
 
@@ -158,7 +166,7 @@ class Result(_Message, frozen=True):
     output: tuple[int, int] | None = None
     """Where the test's output starts and ends in the log."""
     final: bool = True
-    """False for early word of a failure or a skip, before teardown."""
+    """False for early notice of a failure or a skip, before teardown."""
     spent: bool = False
     """The process can run no more tests."""
     leaks: bool = False
@@ -169,7 +177,7 @@ class Result(_Message, frozen=True):
     xfail: bool = False
     attributes: dict[str, str] = {}
     events: str = ""
-    """pytest's own reports and warnings, packed for the session. None if they miss a fault."""
+    """pytest's own reports and warnings, packed for the session. Empty if they miss a fault."""
     pid: int = 0
     device_mib: int = 0
     host_mib: int = 0

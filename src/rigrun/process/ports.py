@@ -21,7 +21,9 @@ class Port:
                 trial.bind(("127.0.0.1", number))
                 return
             self._claim.close()
-        raise MachineError(f"found no free port from {_PORTS.start} to {_PORTS.stop}")
+        raise MachineError(
+            f"found no free port from {_PORTS.start} to {_PORTS.stop} for the ranks to meet at"
+        )
 
     def release(self) -> None:
         self._claim.close()

@@ -108,7 +108,7 @@ class Attempt:
             self._worsen(process, why, "timeout")
 
     def _after_giving_up(self, spots: dict[int, hang.Spot], folder: Path) -> hang.Hang | None:
-        """It was a hang after all, if the first rank to fail only tired of waiting for others."""
+        """It was a hang after all, if the first rank to fail only timed out waiting for others."""
         failed = (p for p, result in self.results.items() if result.failed_at)
         for place, process in enumerate(sorted(failed, key=self._blame)):
             result, rank = self.results[process], self.ranks.processes.index(process)
@@ -185,8 +185,9 @@ class Attempt:
         return "host-memory" if any(r.out_of_host_memory for r in self.results.values()) else ""
 
     def _blame(self, process: Process) -> tuple[bool, float, int, int]:
+        """A sort key that puts first the rank which is most likely the cause."""
         result = self.results[process]
-        # A peer can notice a crash before word of it gets here, so a crash always comes first.
+        # A peer can notice a crash before the supervisor does, so a crash always comes first.
         crashed = process in self._crashed
         rank = self.ranks.processes.index(process)
         return not crashed, result.failed_at or math.inf, -SEVERITY.index(result.outcome), rank

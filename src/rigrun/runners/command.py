@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rigrun.base import files
-from rigrun.model.case import Case, Test
+from rigrun.model.case import Case, Outcome, Test
 from rigrun.process import logs
 from rigrun.process.mailbox import Mailbox, Overdue, Process
 from rigrun.process.messages import Result
@@ -25,7 +25,7 @@ Stamps = dict[Path, tuple[int, int, int]]
 
 
 class CommandRunner:
-    """Runs the command on each rank, and holds its exit status against the suite's evidence."""
+    """Runs the command on each rank, and then checks `junit`, `expect` and `files`."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -61,10 +61,11 @@ class CommandRunner:
                 if process.exit.status < 0:
                     attempt.died(process)
                 elif process.exit.status:
-                    outcome = "errored" if process.exit.error else "failed"
-                    failure = Result(attempt.test.id, "failed", process.fate, failed_at=time.time())
-                    attempt.add(process, replace(failure, outcome=outcome))
-                    attempt.fault = "not-run" if process.exit.error else attempt.fault
+                    outcome: Outcome = "failed"
+                    if process.exit.error:
+                        outcome, attempt.fault = "errored", "not-run"
+                    failure = Result(attempt.test.id, outcome, process.fate, failed_at=time.time())
+                    attempt.add(process, failure)
                 else:
                     attempt.add(process, Result(attempt.test.id, "passed"))
                 grace = grace or attempt.grace()
@@ -86,7 +87,7 @@ class CommandRunner:
     def _judge(
         self, case: Case, processes: Sequence[Process], before: dict[str, Stamps]
     ) -> tuple[Case, list[Case]]:
-        """Hold the exit status against the evidence that the suite asks for."""
+        """The command's case, failed if evidence is lacking, and the cases to report for it."""
         suite, doubts, parts = self._suite, [], []
         for pattern, earlier in before.items():
             now = self._stamps(pattern)
@@ -95,7 +96,9 @@ class CommandRunner:
                 doubts.append(
                     f"{pattern} " + ("is left from an earlier run" if now else "is missing")
                 )
-            for path in filter(Path.is_file, written) if pattern == suite.junit else ():
+            if pattern != suite.junit:
+                continue
+            for path in filter(Path.is_file, written):
                 for run in junit_in.read(path):
                     doubts += [problem.text for problem in run.problems]
                     parts += [

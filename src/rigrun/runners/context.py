@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -30,7 +31,7 @@ _SHORTEST_OVERHEAD = 10.0
 
 @dataclass
 class Context:
-    """One cell's means, which the supervisor hands to its runner and all workers share."""
+    """The supervisor makes one for each cell. Its runner and all its workers share it."""
 
     cell: Cell
     agents: Agents
@@ -90,9 +91,10 @@ class Context:
             self._ports[worker.number] = Port()
         port, name = self._ports[worker.number].number, f"rigrun-{worker.number}"
         envs = [env | own for own in torchrun.envs(ranks, nodes, self.address, port, name)]
-        for own in envs if isolated else ():
-            device = devices[int(own["LOCAL_RANK"]) % len(devices)]
-            own |= vendors.pin(kind, [device]) | {DEVICE_COUNT: "1"}
+        if isolated:
+            for own in envs:
+                device = devices[int(own["LOCAL_RANK"]) % len(devices)]
+                own |= vendors.pin(kind, [device]) | {DEVICE_COUNT: "1"}
         return envs
 
     def _devices(self, worker: Worker) -> list[Device]:
@@ -142,6 +144,10 @@ class Context:
         isolated = self.isolated and not (collector or lasting)
         argv = argv if check else [*self.cell.wrapper, *argv]
         return self.agents.spawn(argv, env, suite.cwd, log, collector=collector, isolated=isolated)
+
+    def new_report(self, name: str) -> Path:
+        """A file for a tool's own XML. Under `.xml`, a search for reports would count it twice."""
+        return self.logs.new(name, suffix=".junit")
 
     @property
     def isolated(self) -> bool:

@@ -1,13 +1,15 @@
 """The variables by which torchrun tells each rank where it is. rigrun starts ranks itself."""
 
+import math
+
 DIFFERING = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_PORT", "MASTER_ADDR")
 """Those that suites read, and that may differ between a cell's workers."""
 
 
 def envs(ranks: int, nodes: int, address: str, port: int, name: str) -> list[dict[str, str]]:
     """Each rank's variables, with the ranks spread evenly over the nodes."""
-    each = -(-ranks // nodes)
-    used = -(-ranks // each)
+    each = math.ceil(ranks / nodes)
+    used = math.ceil(ranks / each)
     found = []
     for rank in range(ranks):
         node, local = divmod(rank, each)

@@ -28,14 +28,14 @@ def in_use() -> bool:
     return torch_is_using_it() or libcuda.is_initialised()
 
 
-def poison() -> str:
+def fatal_error() -> str:
     """Wait for the device's work, and return the error that has ruined its context, if any."""
     try:
         for backend in _torch_backends():
             backend.synchronize()
     except Exception as error:
         return f"{type(error).__name__}: {error}"
-    return libcuda.poison()
+    return libcuda.fatal_error()
 
 
 class Reserved(NamedTuple):
@@ -65,4 +65,4 @@ def release_memory() -> None:
 
 
 def process_group_is_up() -> bool:
-    return bool(getattr(sys.modules.get("torch.distributed"), "is_initialized", bool)())
+    return bool(getattr(sys.modules.get("torch.distributed"), "is_initialized", lambda: False)())

@@ -1,4 +1,4 @@
-"""Keep a copy of a collecting process from just before an act that rules out forking.
+"""Keep a copy of a collecting process from just before it does what rules out forking.
 
 The copy waits. Each of its forks goes on collecting from there, as a collector of its own, so the
 imports up to that point are paid once.
@@ -21,19 +21,20 @@ class CleanPoints:
 
     def __init__(
         self,
-        line: Channel,
+        channel: Channel,
         startup: Startup,
         check: ForkCheck,
         generators: RandomGenerators,
         go_on: Callable[[Message], None],
     ) -> None:
         """`go_on` is called in each fork of a copy, with the order that made it."""
-        self._line, self._startup, self._check = line, startup, check
+        self._channel, self._startup, self._check = channel, startup, check
         self._generators, self._go_on = generators, go_on
         self._tried_on_suspicion = False
 
     def on_risk(self, objection: str, variable: str) -> None:
-        if not (objection or variable):  # A suite may start any number of short-lived children.
+        # With neither, a thread or child is starting. A suite may start any number that soon end.
+        if not (objection or variable):
             if self._tried_on_suspicion:
                 return
             self._tried_on_suspicion = True
@@ -41,8 +42,8 @@ class CleanPoints:
             return
         clean = self._startup.may_be_copied and self._check.is_clean(self._startup.config)
         facts = {"objection": objection, "variable": variable, "reads": sorted(self._check.reads)}
-        self._line.send("forkrisk", clean=clean, started=bool(self._startup.config), **facts)
-        if (order := self._line.receive())["kind"] == "fork":
+        self._channel.send("forkrisk", clean=clean, started=bool(self._startup.config), **facts)
+        if (order := self._channel.receive())["kind"] == "fork":
             self._generators.before_fork()
             descriptors.flush(descriptors.buffered_outputs())
             if self._fork(order):
@@ -52,12 +53,12 @@ class CleanPoints:
             gc.unfreeze()  # The end of collection has to search all objects.
 
     def _fork(self, order: Message) -> bool:
-        return forking.fork(self._line, process_tree.Mark(*order["mark"]))
+        return forking.fork(self._channel, process_tree.Mark(*order["mark"]))
 
     def _wait_as_the_copy(self) -> Message:
         """Returns only in a fork. The copy itself must never unwind into pytest's closing hooks."""
         try:
-            while not self._fork(order := self._line.receive()):
+            while not self._fork(order := self._channel.receive()):
                 pass
         except BaseException:
             os._exit(0)

@@ -13,7 +13,7 @@ from typing import Any
 from . import code_origin
 
 PYTESTS_OBJECTS = ("config", "cfg", "session", "item", "node", "pytest")
-"""How the names end that code gives to pytest's objects."""
+"""A variable whose name ends in one of these is taken to hold an object of pytest's."""
 _MUTATORS = {
     *("append", "extend", "insert", "add", "update", "setdefault"),
     *("pop", "popitem", "remove", "discard", "clear"),
@@ -36,7 +36,7 @@ def describe(code: CodeType) -> str:
 
 
 def _is_a(value: object, kind: Any) -> bool:
-    """`isinstance` would ask a lazy proxy for its class, and so set it going."""
+    """`isinstance` would ask a lazy proxy for its class, which makes it load its target."""
     return issubclass(type(value), kind)
 
 
@@ -48,7 +48,10 @@ def is_defined_in(value: Any, is_own: Callable[[str], bool]) -> bool:
 
 
 class References:
-    """What some functions use, with all the functions that they name in files of their own."""
+    """The names and data that some functions use, themselves or through functions they name.
+
+    Only code in the files that `is_own` accepts is followed.
+    """
 
     UNIMPORTED: list[object] = []
     """Stands for a module of theirs that is not imported yet, and may hold anything."""
@@ -137,7 +140,7 @@ def _is_function(code: CodeType) -> bool:
 
 
 def stores_of(code: CodeType) -> Iterator[tuple[str, bool]]:
-    """The globals and attributes that a function assigns, and whether on an object of pytest's."""
+    """The globals and attributes that a function sets, and whether on an object of pytest's."""
     if not (code.co_names or code.co_freevars):
         return
     if "setattr" in code.co_names:

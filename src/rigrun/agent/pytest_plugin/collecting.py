@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
+from collections.abc import Generator, Iterable, Iterator, Sized
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,9 @@ from typing import Any
 import pytest
 
 from ..channel import Channel, Message
-from . import compat, placement
+from . import listing
 from .fork_check import ForkCheck
 from .outcome import Outcome
-
-_LONGEST_TIMEOUT = 1e9
-"""Stands for an infinite one, which JSON cannot hold."""
 
 
 class Collecting:
@@ -75,7 +72,7 @@ class Collecting:
     def pytest_announce_file(self, collector: pytest.Collector) -> Generator[None, Any, None]:
         announced = _is_on_disk(collector)
         if announced:
-            test = _name(collector.config, collector.nodeid)
+            test = listing.names(collector.config, collector.nodeid)
             self._channel.send("collecting", path=str(collector.path), test=test)
         made = yield
         if announced and not made.excinfo:  # SystemExit gets past pytest, and ends the process.
@@ -98,7 +95,7 @@ class Collecting:
         for report in self.reports:
             outcome = Outcome()
             outcome.add(report)
-            test = _name(self._config, report.nodeid or "collection")
+            test = listing.names(self._config, report.nodeid or "collection")
             yield {"test": test, "result": outcome.fields(test["id"])}
 
     def explain(self, test: str, outcome: Outcome) -> None:
@@ -117,70 +114,3 @@ class Collecting:
 def _is_on_disk(collector: pytest.Collector) -> bool:
     """A file or folder, as opposed to the session or a class."""
     return not isinstance(collector, pytest.Session) and "::" not in collector.nodeid
-
-
-def index(items: Iterable[pytest.Item]) -> dict[str, pytest.Item]:
-    """Items by id. pytest allows one node id twice, and the supervisor must tell them apart."""
-    found: dict[str, pytest.Item] = {}
-    for item in items:
-        key = name = item.nodeid.encode("utf-8", "replace").decode()
-        copies = 1
-        while key in found:
-            copies += 1
-            key = f"{name}#{copies}"
-        found[key] = item
-    return found
-
-
-def describe(
-    config: pytest.Config, items: Mapping[str, pytest.Item], *, in_session: bool
-) -> list[Message]:
-    """What the supervisor needs to schedule each test, and to name it even if it never runs.
-
-    `in_session` is whether the session has collected too, and so can run tests.
-    """
-    chains, fixtures = placement.chains(items), placement.SessionFixtures(config)
-    tests = [_describe(key, item) for key, item in items.items()]
-    ranks: dict[str, int] = {}
-    stepwise = config.getoption("stepwise", False)  # It must hear of a failure at once.
-    for test, item in zip(tests, items.values(), strict=True):
-        if chain := chains.get(test["file"]):
-            test["chain"] = chain
-            if ranks.setdefault(chain, test.get("ranks", 0)) != test.get("ranks", 0):
-                raise pytest.UsageError(
-                    f"{test['id']}: tests that depend on one another must have the same ranks"
-                )
-        if in_session and (stepwise or fixtures.are_used_by(item)):
-            test["session"] = True
-    return tests
-
-
-def _describe(key: str, item: pytest.Item) -> Message:
-    test = _name(item.config, item.nodeid) | {"id": key}
-    for marker in reversed(list(item.iter_markers())):  # The closest comes last, and wins.
-        value = next(iter((*marker.args, *marker.kwargs.values())), None)
-        if marker.name in ("ranks", "devices"):
-            if type(value) is int and value > 0:
-                test[marker.name] = value
-            elif marker.name == "ranks":  # Other projects have a `devices("cuda")` of their own.
-                raise pytest.UsageError(f"{key}: the ranks marker takes a number above zero")
-        elif marker.name == "alone":
-            test["alone"] = True
-        elif marker.name in ("xdist_group", "together"):
-            test["group"] = str(value or "default")
-        elif marker.name == "timeout" and isinstance(value, int | float) and value > 0:
-            # A little later than pytest-timeout's own limit, whose message says more.
-            test["timeout"] = min(value, _LONGEST_TIMEOUT) * 1.1 + 30
-    return test
-
-
-def _name(config: pytest.Config, nodeid: str) -> Message:
-    scopes, name = compat.junit_names(nodeid)
-    if prefix := getattr(config.option, "junitprefix", None):
-        scopes.insert(0, prefix)
-    return {
-        "id": nodeid,
-        "classname": ".".join(scopes),
-        "name": name,
-        "file": nodeid.partition("::")[0],
-    }

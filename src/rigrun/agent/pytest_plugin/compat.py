@@ -223,9 +223,11 @@ def remember_locations() -> None:
     python = importlib.import_module("_pytest.python")
     look_up = _need(python, "getfslineno")
     remembered = lru_cache(16)(look_up)
-    vars(python)["getfslineno"] = lambda obj: (remembered if inspect.isfunction(obj) else look_up)(
-        obj
-    )
+
+    def locate(obj: object) -> object:
+        return remembered(obj) if inspect.isfunction(obj) else look_up(obj)
+
+    vars(python)["getfslineno"] = locate
 
 
 def temp_is_in_use(config: pytest.Config) -> bool:
@@ -302,15 +304,15 @@ def torch_backends() -> list[Any]:
 def is_really_initialized(backend: Any) -> bool:
     """A suite may mock the public function, so the flag behind it must agree."""
     flag = getattr(backend, "_initialized", True)
-    return bool(flag) and getattr(backend, "is_initialized", bool)() is True
+    return bool(flag) and getattr(backend, "is_initialized", lambda: False)() is True
 
 
 def is_in_bad_fork(backend: Any) -> bool:
-    return bool(getattr(backend, "_is_in_bad_fork", bool)())
+    return bool(getattr(backend, "_is_in_bad_fork", lambda: False)())
 
 
 def _torch_starters(torch: Any) -> list[Any]:
-    """In a build without devices, these only raise."""
+    """The functions that start a device. Those of a build without it only raise."""
     built = (each for each in torch_backends() if getattr(each, "_is_compiled", lambda: True)())
     return [each._lazy_init for each in built if hasattr(each, "_lazy_init")]
 
@@ -332,7 +334,8 @@ def seconds_tuning() -> float:
         for value in list(names.values()) if "triton" in names or "tl" in names else ():
             while issubclass(type(value), kernel):  # type: ignore[arg-type]
                 if "bench_time" in vars(value):
-                    tuners[id(value)] = value.bench_time * len(getattr(value, "cache", "."))
+                    searches = len(value.cache) if hasattr(value, "cache") else 1
+                    tuners[id(value)] = value.bench_time * searches
                 value = getattr(value, "fn", None)
     return float(sum(tuners.values()))
 

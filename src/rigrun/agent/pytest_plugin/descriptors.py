@@ -36,11 +36,14 @@ def outputs() -> list[int]:
 
 def buffered_outputs() -> list[io.IOBase]:
     """The objects that may hold unwritten data for `outputs`, which each fork would repeat."""
-    shared, found = outputs(), []
-    for candidate in gc.get_objects() if shared else ():
+    if not (shared := outputs()):
+        return []
+    found = []
+    for candidate in gc.get_objects():
         if type(candidate) in (io.TextIOWrapper, io.BufferedWriter):
             with suppress(OSError, ValueError):
-                found += [candidate] if candidate.fileno() in shared else []
+                if candidate.fileno() in shared:
+                    found.append(candidate)
     return found
 
 

@@ -107,9 +107,9 @@ class DeviceQueries:
     def _ask_child(self, *question: object) -> _Reply | None:
         """None if it raised, so that the real function raises here too."""
         with suppress(Exception):
-            _, line = self._child or self._fork()
-            line.sendall(pickle.dumps((*question, dict(os.environb))))
-            with line.makefile("rb") as file:
+            _, connection = self._child or self._fork()
+            connection.sendall(pickle.dumps((*question, dict(os.environb))))
+            with connection.makefile("rb") as file:
                 return _Reply(*pickle.load(file))
         self.end_child()
         return None
@@ -128,19 +128,21 @@ class DeviceQueries:
         finally:
             os._exit(0)
 
-    def _serve(self, line: socket.socket) -> None:
+    def _serve(self, connection: socket.socket) -> None:
         """In the child."""
-        file = line.makefile("rb")
+        file = connection.makefile("rb")
         while True:
             number, args, kwargs, environment = pickle.load(file)
             _become(environment)
-            line.sendall(pickle.dumps(tuple(_reply(self._functions[number](*args, **kwargs)))))
+            connection.sendall(
+                pickle.dumps(tuple(_reply(self._functions[number](*args, **kwargs))))
+            )
 
     def end_child(self) -> None:
         """The next question starts another."""
         if self._child:
-            (pid, line), self._child = self._child, None
-            line.close()
+            (pid, connection), self._child = self._child, None
+            connection.close()
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)

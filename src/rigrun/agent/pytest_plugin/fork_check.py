@@ -50,13 +50,13 @@ _getpid = os.getpid
 class ForkCheck:
     """Watches from before pytest starts until the end of collection."""
 
-    def __init__(self, line: Channel, settings: Settings) -> None:
+    def __init__(self, channel: Channel, settings: Settings) -> None:
         self.reads: set[str] = set()
         """Which of the workers' variables were read. Every fork must agree with us on those."""
         self.on_risk: Callable[[str, str], None] = lambda objection, variable: None
-        """Is called just before an act after which a fork may not do, or not for every worker."""
+        """Is called just before what may rule out forking, for all workers or for some."""
         self.imports = ImportHooks()
-        self._line, self._settings = line, settings
+        self._channel, self._settings = channel, settings
         self._objection = ""
         self._starters: dict[object, str] = {}
         """Where each thread, and the child with each pid, was started."""
@@ -81,6 +81,7 @@ class ForkCheck:
         return self._pid == _getpid()
 
     def _may_answer(self) -> bool:
+        """Whether a question about the device may go to a child now."""
         on_device = DEVICE_MODEL in self._settings.variables
         return on_device and self._watching and threading.current_thread().name == "MainThread"
 
@@ -155,9 +156,7 @@ class ForkCheck:
 
     def _starting(self, real: Any, started: Any, /, *args: object, **kwargs: object) -> None:
         """A thread or a child rules out forking only if it is still running in the end."""
-        if isinstance(started, threading.Thread) or code_origin.is_project(
-            code_origin.caller().file
-        ):
+        if isinstance(started, threading.Thread) or code_origin.caller().in_project:
             self._announce_risk()
         real(started, *args, **kwargs)
         self._starters[getattr(started, "pid", id(started))] = code_origin.project_line()
@@ -181,10 +180,10 @@ class ForkCheck:
         if self._watching and not self._objection and accelerator.in_use():
             self._announce_risk(f"{file or code_origin.project_line()} {_STARTED}")
 
-    # The verdict.
+    # The decision.
 
     def is_clean(self, config: pytest.Config | None) -> bool:
-        """Whether a fork would do at this moment."""
+        """Whether this process could be forked at this moment."""
         self.device_queries.end_child()
         return not any(self._objections(config))
 
@@ -209,7 +208,7 @@ class ForkCheck:
             yield started(id(thread), f"the thread {thread.name}")
         for process in process_tree.descendants():
             yield started(process.pid, "pid {pid} ({command})".format_map(process.describe()))
-        harmless = {*self._descriptors, self._line.fileno()}
+        harmless = {*self._descriptors, self._channel.fileno()}
         harmless |= {*descriptors.copies_of_stdout(), *descriptors.outputs()}
         for descriptor, target in descriptors.open_files().items():
             if descriptor not in harmless and not target.startswith(_SHAREABLE_FILES):
@@ -226,6 +225,7 @@ class ForkCheck:
 
 
 def _trial_child_is_well() -> bool:
+    """Whether torch, in a fork, would still agree to start the device."""
     if child := quiet_fork():
         return os.waitpid(child, 0)[1] == 0
     try:

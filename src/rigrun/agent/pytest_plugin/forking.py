@@ -18,12 +18,12 @@ def quiet_fork() -> int:
         return os.fork()
 
 
-def fork(line: Channel, mark: process_tree.Mark) -> bool:
+def fork(channel: Channel, mark: process_tree.Mark) -> bool:
     """Fork a process whose parent is the agent. True in that process, False in this one.
 
-    The new process has a line of its own, which came with the order to fork.
+    The new process has a channel of its own, which came with the order to fork.
     """
-    descriptor = line.descriptors.popleft()
+    descriptor = channel.descriptors.popleft()
     gc.freeze()  # Or each fork would copy the heap at its first full collection.
     if middle := quiet_fork():
         os.close(descriptor)
@@ -39,8 +39,8 @@ def fork(line: Channel, mark: process_tree.Mark) -> bool:
     process_tree.signal_when_parent_dies()
     # Clean-ups that libraries registered at import are the parent's: other forks share them.
     compat.disown_finalizers()
-    line.switch(descriptor)
-    line.send("alive")
+    channel.switch(descriptor)
+    channel.send("alive")
     return True
 
 

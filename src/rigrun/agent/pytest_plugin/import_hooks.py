@@ -10,7 +10,7 @@ from typing import Any
 
 
 class ImportHooks:
-    """A finder on `sys.meta_path`, until `stop`."""
+    """Calls back after a module's first import. It is a finder on `sys.meta_path` until `stop`."""
 
     def __init__(self) -> None:
         self._callbacks: dict[str, list[Callable[[Any], object]]] = defaultdict(list)
@@ -32,7 +32,8 @@ class ImportHooks:
         specs = (getattr(f, "find_spec", PathFinder.find_spec)(name, path, target) for f in others)
         spec = next(filter(None, specs), None)
         loader: Any = spec and spec.loader
-        if "exec_module" in getattr(loader, "__dict__", ("exec_module",)):
+        # A loader can be patched only if it takes attributes, and has no such one of its own.
+        if not hasattr(loader, "__dict__") or "exec_module" in vars(loader):
             return spec
 
         def execute(module: ModuleType) -> None:

@@ -9,12 +9,12 @@ from . import compat
 class JUnit:
     """Has the methods of pytest's `LogXML` that its fixtures and other plugins call."""
 
-    def __init__(self, line: Channel) -> None:
+    def __init__(self, channel: Channel) -> None:
         self.family = "legacy"
         """pytest warns of properties under any other, which it should only if a file is wanted."""
         self.attributes: dict[str, str] = {}
         """Of the running test."""
-        self._line = line
+        self._channel = channel
 
     def install(self, config: pytest.Config, *, wanted: bool) -> None:
         if wanted:
@@ -22,7 +22,7 @@ class JUnit:
         compat.replace_junit_writer(config, self)
 
     def add_global_property(self, name: str, value: object) -> None:
-        self._line.send("property", name=str(name), value=str(value))
+        self._channel.send("property", name=str(name), value=str(value))
 
     def node_reporter(self, _test: object) -> "JUnit":
         return self

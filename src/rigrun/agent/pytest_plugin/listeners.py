@@ -31,7 +31,7 @@ def project_plugins(config: pytest.Config, hooks: Iterable[str]) -> list[object]
 
 
 def only_pytest_listens(config: pytest.Config) -> bool:
-    """In the session. If so, and it only counts, most reports on a test need not be sent."""
+    """Whether the session only counts results, so that most reports need not be sent to it."""
     option, hooks = config.option, (*REPLAYED, *CLOSING_HOOKS)
     files = (code_origin.file_of(each.function) for each in implementations(config, hooks))
     if not all("/_pytest/" in file or code_origin.is_ours(file) for file in files):
@@ -46,6 +46,7 @@ def wants_nextitem(config: pytest.Config) -> bool:
 
 
 def _only_reports(config: pytest.Config) -> Callable[[Any], bool]:
+    """A test of whether a hook belongs to an installed plugin that helps to run no test."""
     running = {id(each.plugin) for each in implementations(config, _RUNNING)}
     hearing = {id(each.plugin) for each in implementations(config, _RESULTS)}
 
@@ -71,7 +72,7 @@ def _mute(config: pytest.Config, hooks: Iterable[str], chosen: Callable[[Any], b
 
 
 def leave_results_to_the_session(config: pytest.Config) -> None:
-    """In a worker."""
+    """In a worker: remove the hooks that the session will call when it replays the result."""
     only_reports = _only_reports(config)
     _mute(config, AROUND_A_TEST, only_reports)
     _mute(config, _RESULTS, lambda each: only_reports(each) or is_project_hook(each))
@@ -90,7 +91,7 @@ def leave_reports_to_the_session(config: pytest.Config, *, projects_too: bool) -
     then select other tests in the next process.
     """
     only_reports = _only_reports(config)
-    _mute(config, CLOSING_HOOKS[:1], only_reports)
+    _mute(config, ["pytest_sessionfinish"], only_reports)
     _mute(config, CLOSING_HOOKS, lambda each: projects_too and is_project_hook(each))
 
 

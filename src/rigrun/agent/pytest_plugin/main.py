@@ -14,8 +14,8 @@ from typing import NoReturn
 
 import pytest
 
-from .. import channel, process_tree
-from ..channel import WORKER, Message
+from .. import process_tree
+from ..channel import DESCRIPTOR, WORKER, Channel, Message
 from ..settings import Settings
 from . import (
     accelerator,
@@ -26,6 +26,8 @@ from . import (
     forking,
     id_matching,
     listeners,
+    listing,
+    options,
     placement,
     relay,
     xdist_nodes,
@@ -45,21 +47,28 @@ _FEED_SECONDS = 0.05
 
 
 class Collector:
-    """A pytest plugin that replaces the test loop with obeying the supervisor."""
+    """A pytest plugin whose test loop obeys the supervisor's orders.
 
-    def __init__(self, line: channel.Channel, settings: Settings) -> None:
+    `Startup` and `Collecting` take the process to the end of collection. It then says what it has
+    found, and is told to `list` its tests, to `fork` a worker, to `work` itself, or to `finish`.
+    If it holds the session, it replays the workers' results while it waits for an order.
+    """
+
+    def __init__(self, channel: Channel, settings: Settings) -> None:
         self._status = ExitStatus()
-        self._line, self._settings = line, settings
+        self._channel, self._settings = channel, settings
         self._log = Log()
         self._timeout = TimeoutHandler()
         self._recorder = relay.Recorder()
-        self._startup = startup = Startup(line, self._log, settings)
+        self._startup = startup = Startup(channel, self._log, settings)
         left_out = json.loads(Path(settings.trial).read_text()) if settings.trial else []
         skip = [*settings.skip, *left_out]
-        self._collecting = collecting.Collecting(line, skip, check := startup.check)
+        self._collecting = collecting.Collecting(channel, skip, check := startup.check)
         self._generators = RandomGenerators(check.imports) if check else None
         if check and self._generators:
-            check.on_risk = CleanPoints(line, startup, check, self._generators, self._go_on).on_risk
+            check.on_risk = CleanPoints(
+                channel, startup, check, self._generators, self._continue_from_copy
+            ).on_risk
         self.plugins = [self, self._startup, self._collecting, self._recorder]
         self._items: dict[str, pytest.Item] | None = None
         self._hooks = ProjectHooks()
@@ -67,10 +76,11 @@ class Collector:
         self._worker: Worker | None = None
         self._variables: set[str] = set()
         self._collection_output = (0, 0)
-        self._heard = ""
+        """Where pytest's report of the collection is in the log."""
+        self._collection_events = ""
         """The collection's own reports and warnings."""
         self._buffers: list[io.IOBase] = []
-        # Files that are never closed are flushed when they are collected, unless they are frozen.
+        # Python flushes unclosed files when it frees them, but `gc.freeze` keeps them alive.
         atexit.register(lambda: descriptors.flush(self._buffers + descriptors.buffered_outputs()))
         self._listed = self._has_forked = False
         self._recorder.start()
@@ -79,7 +89,7 @@ class Collector:
         if settings.fork:
             gc.set_threshold(100_000)
 
-    def _go_on(self, order: Message) -> None:
+    def _continue_from_copy(self, order: Message) -> None:
         """In the fork of a copy: collect the rest, for the worker that the order names."""
         os.environ.update({name: value for name, value in order["env"].items() if name != WORKER})
         self._log.move(order["log"])
@@ -97,7 +107,7 @@ class Collector:
             raise pytest.UsageError("a plugin's pytest_runtestloop runs the tests; turn it off")
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        self._session, self._items = session, collecting.index(getattr(session, "items", ()))
+        self._session, self._items = session, listing.index(getattr(session, "items", ()))
         self._announce(session.config, self._items)
         try:
             while self._obey(self._receive()):
@@ -118,11 +128,12 @@ class Collector:
     def _announce(self, config: pytest.Config, items: dict[str, pytest.Item]) -> None:
         startup, settings = self._startup, self._settings
         self._collecting.stop()
-        self._heard = self._recorder.stop()
+        self._collection_events = self._recorder.stop()
         if startup.session:
             startup.session.items = items
         if self._generators:
             self._generators.before_fork()
+        # An objection is shown after the word "because".
         objection = startup.check.objection(config) if startup.check else "of --fork never"
         self._hooks = found = read_hooks(config, list(items.values()), startup.clean_ups)
         if startup.xdist and found.sets_up:
@@ -131,9 +142,9 @@ class Collector:
         self._buffers = [] if objection else descriptors.buffered_outputs()
         startup.options.share_log_file(config)
         if not (objection or found.needs_tests):
-            gc.freeze()  # as it must be for a fork, before the next collection visits it all
+            gc.freeze()  # A fork needs this anyway, and now it spares a full garbage collection.
         gc.set_threshold(*self._thresholds)
-        self._line.send(
+        self._channel.send(
             "collected",
             objection=objection,
             reads=sorted(startup.check.reads if startup.check else settings.variables),
@@ -149,15 +160,15 @@ class Collector:
 
     def _receive(self) -> Message:
         """The next order. Until it comes, the session follows the results."""
-        while self._startup.session and not self._line.ready(_FEED_SECONDS):
-            self._startup.session.catch_up(self._line.ready)
+        while self._startup.session and not self._channel.ready(_FEED_SECONDS):
+            self._startup.session.catch_up(self._channel.ready)
             if self._has_forked:
-                gc.freeze()  # Plugins keep every report, and each full collection would visit all.
-        return self._line.receive()
+                gc.freeze()  # Plugins keep every report, which slows the garbage collector.
+        return self._channel.receive()
 
     def _obey(self, order: Message) -> bool:
         """False when it is time for the closing hooks."""
-        config, leading = self._session.config, self._startup.session
+        config, session = self._session.config, self._startup.session
         if order["kind"] == "list":
             self._list(config, first=order["first"])
         elif order["kind"] == "fork":
@@ -165,15 +176,15 @@ class Collector:
         elif order["kind"] == "work" and self._startup.inherits_session:
             self._work_and_leave(config, order)
         elif order["kind"] == "work":
-            self._work(config, order, apart=not leading)
-            if leading and not self._timeout.fired:
+            self._work(config, order, apart=not session)
+            if session and not self._timeout.fired:
                 xdist_nodes.disown(config)
                 accelerator.release_memory()
                 return True
             self._close(config, last=False)
             return False
         elif order["kind"] == "finish":
-            if (self._startup.xdist and not leading) or self._startup.inherits_session:
+            if (self._startup.xdist and not session) or self._startup.inherits_session:
                 compat.run_exit_hooks()
                 os._exit(0)  # Each of its forks has run the closing hooks, as a worker does.
             self._close(config, last=order["last"], log=order["log"])
@@ -187,17 +198,17 @@ class Collector:
             self._listed = True
         self._match()
         items, xdist = self._items or {}, self._startup.xdist
-        tests = collecting.describe(config, items, in_session=first and not xdist)
+        tests = listing.describe(config, items, in_session=first and not xdist)
         for start in range(0, len(tests), _PAGE):
-            self._line.send("page", tests=tests[start : start + _PAGE])
-        self._line.send(
+            self._channel.send("page", tests=tests[start : start + _PAGE])
+        self._channel.send(
             "listed",
             count=len(tests),
             uncollected=list(self._collecting.uncollected()),
             root=str(config.rootpath),
             deselected=self._collecting.deselected,
             serial=placement.serial(config, items),
-            events=self._heard if xdist else "",
+            events=self._collection_events if xdist else "",
             **self._startup.options.taken,
         )
 
@@ -205,7 +216,7 @@ class Collector:
         self._match()
         descriptors.flush(self._buffers)
         self._has_forked = True
-        if not forking.fork(self._line, process_tree.Mark(*order["mark"])):
+        if not forking.fork(self._channel, process_tree.Mark(*order["mark"])):
             return True
         self._startup.session = None
         self._startup.options.in_fork(config)
@@ -236,16 +247,17 @@ class Collector:
             forking.leave(status)
 
     def _match(self) -> None:
+        """Give the items the ids that they have in the selection, once."""
         if not self._listed:
             self._items, self._listed = id_matching.match(self._items or {}), True
             if self._startup.session:
                 self._startup.session.items = self._items
 
     def _work(self, config: pytest.Config, order: Message, *, apart: bool) -> None:
-        """Run tests until the supervisor has no more. `apart` is from the session."""
+        """Run tests until the supervisor has no more. `apart` is False in the session."""
         self._match()
-        if leading := self._startup.session:
-            leading.catch_up()
+        if session := self._startup.session:
+            session.catch_up()
         for name in {*self._variables, *order["unset"]} - order["env"].keys():
             os.environ.pop(name, None)
         self._variables = set(order["env"])
@@ -264,7 +276,7 @@ class Collector:
                 self._session,
                 self._items or {},
                 self._collecting,
-                self._line,
+                self._channel,
                 self._timeout,
                 self._log,
                 self._recorder,
@@ -274,21 +286,21 @@ class Collector:
         self._worker.work(order["allowance_mib"], repeats=order["repeats"])
         if self._plugin_state and apart:
             for plugin in set(self._plugin_state.grown()):
-                self._line.send("pluginstategrew", plugin=plugin)
+                self._channel.send("pluginstategrew", plugin=plugin)
 
     def _close(self, config: pytest.Config, *, last: bool, log: str = "") -> None:
         """Prepare for the closing hooks. Only the `last` session's are the run's."""
-        leading = self._startup.session
-        if leading and last:
-            leading.catch_up(progress=self._collecting.show_progress)
+        session = self._startup.session
+        if session and last:
+            session.catch_up(progress=self._collecting.show_progress)
         if log:
             self._log.move(log)
-        if (leading and last) or (self._startup.xdist and not leading):
+        if (session and last) or (self._startup.xdist and not session):
             return
-        if leading:
+        if session:
             coverage.save(config)
         ranks = "RANK" in self._variables or self._hooks.closes_in_each
-        listeners.leave_reports_to_the_session(config, projects_too=not (leading or ranks))
+        listeners.leave_reports_to_the_session(config, projects_too=not (session or ranks))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
@@ -301,7 +313,7 @@ class Collector:
             output = vars(session.config)["workeroutput"]
             output.update(exitstatus=int(exitstatus), shouldfail=False, shouldstop=False)
             number = int(given["workerid"].removeprefix("gw"))
-            self._line.send("done", worker=number, output=relay.pack(output))
+            self._channel.send("done", worker=number, output=relay.pack(output))
 
     @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:
@@ -313,11 +325,9 @@ class Collector:
 def main(args: list[str]) -> int:
     """`args` are the settings as JSON, and then pytest's own."""
     settings, *pytest_args = args
-    sys.argv = ["pytest", *pytest_args]
-    # `python -m pytest` finds the working directory's modules. Put last, they shadow nothing.
-    sys.path.append(str(Path.cwd()))
-    line = channel.Channel(int(os.environ.pop(channel.VARIABLE)))
-    collector = Collector(line, Settings(**json.loads(settings)))
+    options.pose_as_pytest(pytest_args)
+    channel = Channel(int(os.environ.pop(DESCRIPTOR)))
+    collector = Collector(channel, Settings(**json.loads(settings)))
     status = pytest.main(pytest_args, collector.plugins)
-    line.close()
+    channel.close()
     return collector.own_status(status)

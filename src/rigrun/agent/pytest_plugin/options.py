@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ class Options:
         if self.settings.trial:
             vars(option).update({name: None for name in _WRITING if name in vars(option)})
         self.taken["dist"] = getattr(option, "dist", "no")
-        self.taken["workers"] = int(getattr(option, "numprocesses", None) == 0)
+        self.taken["workers"] = 1 if getattr(option, "numprocesses", None) == 0 else 0  # -n 0
         self.taken["maxfail"], option.maxfail = option.maxfail or 0, 0
         if config.pluginmanager.has_plugin("junitxml"):
             logged = config.getini("junit_logging") != "no"
@@ -66,7 +67,7 @@ class Options:
         self._choose_seeds(option)
         if not self.settings.first:
             vars(option).update({name: False for name in _CLEARING if name in vars(option)})
-        if path := hasattr(option, "log_file") and (option.log_file or config.getini("log_file")):
+        if hasattr(option, "log_file") and (path := option.log_file or config.getini("log_file")):
             self._log_file = None if self.settings.trial else Path(path).absolute()
             option.log_file = path if self.settings.first else os.devnull  # Opening empties it.
         if option.basetemp:
@@ -117,6 +118,13 @@ def _refuse_what_cannot_run(option: Any) -> None:
         raise pytest.UsageError("--dist each runs a test many times; make a suite for each time")
     if any(spec.rpartition("*")[2] != "popen" for spec in getattr(option, "tx", ())):
         raise pytest.UsageError("--tx can only be popen; use --interpreter, or --slurm")
+
+
+def pose_as_pytest(args: list[str]) -> None:
+    """Give this process the `sys.argv` and `sys.path` that a suite may count on."""
+    sys.argv = ["pytest", *args]
+    # `python -m pytest` finds the working directory's modules. Put last, they shadow nothing.
+    sys.path.append(str(Path.cwd()))
 
 
 def become_xdists_worker(option: Any, *, asked: bool) -> None:

@@ -85,6 +85,7 @@ class Outcome:
             self.where = _failing_line(report)
 
     def worsen(self, outcome: str, message: str) -> None:
+        """Take this outcome, unless one as severe is known."""
         if _SEVERITY.index(outcome) > _SEVERITY.index(self.outcome):
             self.outcome, self.message = outcome, _clip(message)
 

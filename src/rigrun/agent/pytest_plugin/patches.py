@@ -13,6 +13,7 @@ Handler = Callable[..., Any]
 
 
 def _diverted(*args: object, **kwargs: object) -> object:
+    # A template: `divert` copies this code, with a function in the place of the string.
     return "handler".__call__(*args, **kwargs)  # type: ignore[operator]
 
 

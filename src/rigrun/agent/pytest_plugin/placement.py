@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from . import code_origin, compat
+from .project_hooks import SUMMARY_HOOKS
 
 _ORDER_MARKERS = {"order", "run", "first", "second", "last", "second_to_last"}
 """Of pytest-order and pytest-ordering. They place a test among all the others."""
@@ -52,8 +53,7 @@ class SessionFixtures:
     """
 
     def __init__(self, config: pytest.Config) -> None:
-        hooks = ("pytest_sessionfinish", "pytest_terminal_summary")
-        closing = code_origin.implementations(config, hooks)
+        closing = code_origin.implementations(config, SUMMARY_HOOKS)
         installed = (each.function for each in closing if not code_origin.is_project_hook(each))
         self._packages = set(map(_package, installed)) - {"_pytest"}
 

@@ -12,16 +12,15 @@ import pytest
 from . import code_origin
 from .code_analysis import References
 from .listeners import REPLAYED
-
-_CLOSING = ("pytest_sessionfinish", "pytest_terminal_summary")
+from .project_hooks import SUMMARY_HOOKS
 
 
 class PluginState:
-    """The collections that plugins' closing hooks read, and that no replayed hook fills."""
+    """The lists, dicts and sets that plugins' closing hooks read, and no replayed hook fills."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._sizes: list[tuple[str, Sized, int]] = []
-        closing, replayed = _by_package(config, _CLOSING), _by_package(config, REPLAYED)
+        closing, replayed = _by_package(config, SUMMARY_HOOKS), _by_package(config, REPLAYED)
         for package, functions in closing.items():
             is_own = lambda file: file.startswith(package)  # noqa: B023, E731
             filled = References(replayed.get(package, ()), is_own).names

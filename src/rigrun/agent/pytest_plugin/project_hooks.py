@@ -12,7 +12,8 @@ import pytest
 from . import code_origin, shared_state
 from .code_analysis import References, describe
 
-CLOSING_HOOKS = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
+SUMMARY_HOOKS = ("pytest_sessionfinish", "pytest_terminal_summary")
+CLOSING_HOOKS = (*SUMMARY_HOOKS, "pytest_unconfigure")
 _LISTENERS = (
     *CLOSING_HOOKS,
     *("pytest_runtest_logreport", "pytest_warning_recorded", "pytest_runtestloop"),
@@ -37,7 +38,7 @@ _EFFECTS = {
 
 @dataclass(frozen=True)
 class ProjectHooks:
-    """Each text names a hook and says what it does, or is empty if there is none of its kind."""
+    """What the project's hooks do. Each text names the first such hook, or is empty."""
 
     needs_tests: str = ""
     """It reads what tests may change, or changes their outcomes, so they must run beside it."""
@@ -48,7 +49,7 @@ class ProjectHooks:
     listens: bool = False
     """The project has hooks for the session's results or its end."""
     closes_in_each: bool = False
-    """Its closing hooks have something to do in each process that collects."""
+    """The closing hooks have something to do in each process that collects."""
 
 
 def read_hooks(
@@ -78,11 +79,9 @@ def _read(
     opening = hooks("pytest_sessionstart", "pytest_runtestloop")
     opening += [f for f in hooks("pytest_configure") if undone or References([f]).names & _EFFECTS]
     unaware = [function for function in opening if not References([function]).names & _KNOWS_XDIST]
-    needs_tests = (
-        shared_state.find(config, items, listeners, hooks(*_BEFORE_TESTS)) if items else ""
-    )
+    early = hooks(*_BEFORE_TESTS)
     return ProjectHooks(
-        needs_tests=needs_tests,
+        needs_tests=shared_state.find(config, items, listeners, early) if items else "",
         sets_up=describe(opening[0].__code__) if opening else "",
         sets_up_once=describe(unaware[0].__code__) if unaware else "",
         listens=bool(listeners),

@@ -22,15 +22,18 @@ _loads = json.JSONDecoder().decode  # Bound early: tests patch json's functions.
 
 
 class Session:
-    """Under `-n` it is xdist's controller, and collects nothing. Otherwise it is a collector."""
+    """Reads the feed, and calls pytest's hooks for each entry as if the test had run here.
 
-    def __init__(self, session: pytest.Session, line: Channel, settings: Settings, asked: int):
+    Under `-n` its process is xdist's controller, and collects nothing. Otherwise it is a collector.
+    """
+
+    def __init__(self, session: pytest.Session, channel: Channel, settings: Settings, asked: int):
         """`asked` is how many workers the suite's own options ask xdist for, or zero."""
         config = session.config
         uid = getattr(config.option, "testrunuid", None) or settings.uid
         self.nodes = Nodes(config, asked or settings.workers, uid, asked=bool(asked))
         self.items: Mapping[str, pytest.Item] = {}
-        self._session, self._line, self._settings = session, line, settings
+        self._session, self._channel, self._settings = session, channel, settings
         self._controls = bool(asked)
         self._feed = Path(os.environ[SCRATCH], FEED)
         self._offset = 0
@@ -38,7 +41,9 @@ class Session:
         self._stopped = False
 
     def catch_up(
-        self, interrupted: Callable[[], bool] = bool, progress: Callable[[], object] = bool
+        self,
+        interrupted: Callable[[], bool] = lambda: False,
+        progress: Callable[[], object] = lambda: None,
     ) -> None:
         """Replay what is new in the feed, or until `interrupted` says that an order is waiting."""
         if not self._feed.exists() or self._feed.stat().st_size == self._offset:
@@ -55,16 +60,19 @@ class Session:
     def tell_if_stopped(self) -> None:
         if not self._stopped and (why := self._session.shouldfail or self._session.shouldstop):
             self._stopped = True
-            self._line.send("stop", why=str(why))
+            self._channel.send("stop", why=str(why))
 
     def _on_selected(self, tests: list[str], events: str) -> None:
         """Plugins must not take a test that a list or a shard left out for one that is to run."""
         session, chosen = self._session, set(tests)
         self.nodes.tests, session.testscollected = tests, len(tests)
         # xdist passes on a broken file once, but a warning from each worker's collection.
-        for number in range(len(self.nodes) if self._controls and events else 0):
-            heard = [e for e in relay.unpack(events) if not number or e[0] == "warning_recorded"]
-            relay.replay(heard, session.config, self._hook_for(None), None, {})
+        if self._controls and events:
+            for number in range(len(self.nodes)):
+                heard = relay.unpack(events)
+                if number:
+                    heard = [event for event in heard if event[0] == "warning_recorded"]
+                relay.replay(heard, session.config, self._hook_for(None), None, {})
         if left_out := [item for key, item in self.items.items() if key not in chosen]:
             session.items[:] = [item for key, item in self.items.items() if key in chosen]
             session.config.hook.pytest_deselected(items=left_out)
@@ -90,18 +98,18 @@ class Session:
             node = self.nodes[worker]
             extras = {"node": node, "worker_id": node.gateway.id, "item_index": test}
             extras["testrun_uid"] = node.workerinput["testrunuid"]
-        heard = pid == os.getpid()  # This process ran the test.
+        ran_here = pid == os.getpid()
         if failure:
             report = relay.report_on(nodeid, "failed", failure)
             report.location = item.location if item else report.location
             vars(report).update(extras)
             self.nodes.crashed(report)
-            _tell_of(report, hook_for, whole=not heard)
-        elif not heard:
+            _tell_of(report, hook_for, whole=not ran_here)
+        elif not ran_here:
             failures = self._session.testsfailed
             relay.replay(relay.events_in(events), config, hook_for, nodeid, extras)
             if self._session.testsfailed > failures and not bad:
-                self._line.send("counted", test=test)
+                self._channel.send("counted", test=test)
 
     def _on_recalled(
         self, test: str, outcome: str, message: str, seconds: float, xfail: bool
@@ -137,14 +145,14 @@ class Session:
         return self._hooks[key]
 
 
-def _tell_of(failure: pytest.TestReport, hook_for: Callable[[str], Any], *, whole: bool) -> None:
-    """With `whole`, also of a set-up and a teardown, without which many plugins drop a test."""
+def _tell_of(call: pytest.TestReport, hook_for: Callable[[str], Any], *, whole: bool) -> None:
+    """`whole` adds reports on a set-up and a teardown, without which many plugins drop a test."""
     tell = hook_for("pytest_runtest_logreport")
     if not whole:
-        tell(report=failure)
+        tell(report=call)
         return
-    passed = partial(compat.passed_like, failure)
-    hook_for("pytest_runtest_logstart")(nodeid=failure.nodeid, location=failure.location)
-    for report in (passed("setup"), failure, passed("teardown")):
+    passed = partial(compat.passed_like, call)
+    hook_for("pytest_runtest_logstart")(nodeid=call.nodeid, location=call.location)
+    for report in (passed("setup"), call, passed("teardown")):
         tell(report=report)
-    hook_for("pytest_runtest_logfinish")(nodeid=failure.nodeid, location=failure.location)
+    hook_for("pytest_runtest_logfinish")(nodeid=call.nodeid, location=call.location)

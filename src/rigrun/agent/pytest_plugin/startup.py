@@ -20,24 +20,24 @@ from .session import Session
 
 
 class Startup:
-    """A pytest plugin.
+    """A pytest plugin that takes over the options, and opens the session or joins it.
 
     A process other than the session imports the first conftests at once, since that is slow, and
     then waits for the supervisor. It goes on only when the session has started, as under xdist.
     """
 
-    def __init__(self, line: Channel, log: Log, settings: Settings) -> None:
+    def __init__(self, channel: Channel, log: Log, settings: Settings) -> None:
         self.options = options.Options(settings)
-        self.junit = JUnit(line)
+        self.junit = JUnit(channel)
         self.session: Session | None = None
         self.xdist = False
         """Whether the suite asks for xdist, which is then its reference."""
         self.clean_ups: list[Callable[[], object]] = []
-        self._line, self._log, self._settings = line, log, settings
+        self._channel, self._log, self._settings = channel, log, settings
         # The variable is set again when tests start. A suite that copies the environment at import
         # would otherwise have read it, and then each worker would need a collector of its own.
         self._worker = int(os.environ.pop(WORKER, "0"))
-        self.check = ForkCheck(line, settings) if settings.fork else None
+        self.check = ForkCheck(channel, settings) if settings.fork else None
         self.config: pytest.Config | None = None
         self.inherits_session = False
         """This is a fork of the session's process, whose closing hooks are not for it to run."""
@@ -69,7 +69,7 @@ class Startup:
 
     @property
     def may_be_interrupted(self) -> bool:
-        """Whether the next order on the line would be the answer to what is sent now."""
+        """Whether the next order on the channel would be the answer to what is sent now."""
         return self._settings.leads and bool(self._settings.session or self.config)
 
     @property
@@ -108,7 +108,7 @@ class Startup:
 
     def _join(self, config: pytest.Config) -> None:
         """Wait until the session has started, and become one of its workers."""
-        order = self._line.receive()
+        order = self._channel.receive()
         self.xdist = order["xdist"]
         given = self.workerinput(config, self._worker, order["input"])
         xdist_nodes.adopt(config, given)
@@ -153,10 +153,10 @@ class Startup:
         automatic = self.xdist and _leaves_count_to_us(config)
         if self.xdist:
             count = settings.workers if settings.fixed or automatic else _asked(config)
-        self.session = Session(session, self._line, settings, count)
+        self.session = Session(session, self._channel, settings, count)
         if self.xdist:
             self._controller.nodemanager = self.session.nodes.manager
-        self._line.send(
+        self._channel.send(
             "opened",
             workers=count,
             automatic=automatic,

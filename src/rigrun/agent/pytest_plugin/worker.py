@@ -11,13 +11,12 @@ from typing import Any
 
 import pytest
 
-from .. import memory
 from ..channel import Channel
 from . import accelerator, compat, listeners
 from .capture import Log
 from .collecting import Collecting
 from .junit import JUnit
-from .memory_use import MemoryUse
+from .memory_use import Growth, MemoryUse
 from .outcome import Outcome
 from .relay import Recorder
 from .timeout_handler import TimeoutHandler
@@ -64,7 +63,9 @@ class Worker:
         self._renewals: dict[pytest.Item, Callable[[], None]] = {}
         self._batch_ends = 0.0
         self._lockstep = False
+        """It is one of several ranks, which get their tests one at a time and together."""
         self._asked = False
+        """Whether the running test's successor has been settled."""
         self._dismissed = False
         self._damaged = False
         """The process is in a state in which it can run no more tests."""
@@ -84,7 +85,7 @@ class Worker:
         return self._damaged or self._timeout.fired
 
     def work(self, allowance_mib: int, *, repeats: bool) -> None:
-        self._growth, self._dismissed = memory.Growth(allowance_mib), False
+        self._growth, self._dismissed = Growth(allowance_mib), False
         self._memory = MemoryUse(self._growth)
         try:
             while not (self._dismissed or self._spent) and (self._queue or self._ask(idle=True)):
@@ -156,9 +157,9 @@ class Worker:
             self._collecting.explain(test, outcome)
         if not outcome.outcome:
             outcome.worsen("errored", "pytest reported no outcome for the test")
-        if poison := accelerator.poison():
-            outcome.worsen("failed", f"the test left the device unusable: {poison}")
-            outcome.outcome = "failed"  # If teardown failed too, the poison is why.
+        if fatal := accelerator.fatal_error():
+            outcome.worsen("failed", f"the test left the device unusable: {fatal}")
+            outcome.outcome = "failed"  # If teardown failed too, the device is why.
             self._damaged = True
         if self._session.testsfailed > failures and not outcome.bad:
             self._channel.send("counted", test=test)
@@ -168,7 +169,7 @@ class Worker:
         events = self._recorder.stop()
         if outcome.details or not outcome.bad:  # Otherwise the reports do not show the fault.
             result["events"] = events
-        if poison:
+        if fatal:
             result["device_fault"] = True
         if self._junit.attributes:
             result["attributes"], self._junit.attributes = self._junit.attributes, {}
@@ -244,7 +245,7 @@ class Worker:
         if report.when == "teardown":
             self._output_ends = self._log.size()
         elif self._outcome.outcome not in (before, "passed", ""):
-            # Said at once: teardown may never end, if it waits for ranks that wait for us.
+            # Sent before teardown, which may wait for ever for ranks that are still in the test.
             self._channel.send("result", **self._outcome.fields(self._test), final=False)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

@@ -116,7 +116,9 @@ def in_order(entries: Sequence[Entry]) -> list[Entry]:
         graphlib.TopologicalSorter({entry: entry.after for entry in entries}).prepare()
     except graphlib.CycleError as error:
         cycle = ", ".join(entry.name for entry in error.args[1][1:])
-        raise UsageError(f"ctest: these tests depend on each other: {cycle}") from None
+        raise UsageError(
+            f"ctest: these tests depend on each other: {cycle}; remove one DEPENDS"
+        ) from None
     ordered: dict[Entry, None] = {}
     by_cost = sorted(entries, key=lambda entry: -entry.properties.get("COST", 0))
     stack: list[tuple[Entry, Iterator[Entry]]] = [(e, iter(e.after)) for e in reversed(by_cost)]

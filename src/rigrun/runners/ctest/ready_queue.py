@@ -49,6 +49,7 @@ class ReadyQueue:
         """Second runs. Each is left to the worker that was chosen for it."""
 
     def is_open(self, entry: Entry) -> bool:
+        """Whether it has yet to end."""
         return entry in self._waiting or entry in self._running
 
     def start(self, preferred: Entry | None = None) -> Permit | None:
@@ -85,6 +86,7 @@ class ReadyQueue:
         return True
 
     def _is_owed(self, set_up: Entry, gone: set[str]) -> bool:
+        """Whether it must run again: it failed and has a retry left, or its fixture is `gone`."""
         failures = self._failed[set_up]
         return failures <= self._retries if failures else bool(set_up.sets_up & gone)
 

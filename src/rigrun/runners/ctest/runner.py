@@ -49,6 +49,7 @@ class CTestRunner:
         self._tests: dict[Entry, Test] = {}
         self._queue = ReadyQueue([], [], 1)
         self._first: Assignment | None = None
+        """The first worker's. The last clean-up tests run with its devices."""
         self._round = -1
         self._changing_rounds = asyncio.Lock()
         self._changed = asyncio.Event()
@@ -167,7 +168,7 @@ class CTestRunner:
                 self._round = number
 
     async def _clean_up(self, assignment: Assignment) -> None:
-        """What is left are clean-up tests that were not selected, or that a second run made due."""
+        """Run the clean-up tests that were not selected, or that a second run has made due."""
         while not assignment.dispatcher.stopped and (permit := self._queue.start()):
             await self._run_and_keep(permit, assignment.worker)
         self._report_kept()
@@ -206,8 +207,7 @@ class CTestRunner:
 
     async def _run(self, permit: Permit, worker: Worker) -> Case:
         context, entry, test = self._context, permit.entry, self._tests[permit.entry]
-        # Not .xml, or a search of the output folder for reports would count it twice.
-        report = context.logs.new("ctest", suffix=".junit")
+        report = context.new_report("ctest")
         # The queue has seen to the fixtures, so ctest must not add them.
         args = ["-V", "-I", f"0,0,0,{entry.position}", "-FA", ".*", "--output-junit", str(report)]
         env = context.envs(worker)[0] | {"CTEST_OUTPUT_ON_FAILURE": "0"}
@@ -237,6 +237,7 @@ class CTestRunner:
         return ["--resource-spec-file", str(path)]
 
     def _given(self, permit: Permit) -> tuple[str, ...]:
+        """The labels of the devices in a test's share of the resources."""
         ids = {id_ for _, id_ in permit.share or ()}
         devices = enumerate(self._context.cell.inventory.devices)
         return tuple(device.label for index, device in devices if str(index) in ids)

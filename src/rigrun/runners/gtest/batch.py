@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from rigrun.base import text
 from rigrun.model.case import SEVERITY, Case, Fault, Outcome, Test
 from rigrun.process import logs
-from rigrun.process.mailbox import Process
+from rigrun.process.mailbox import SILENT, Process
 from rigrun.results import native
 from rigrun.runners.context import Context
 from rigrun.runners.gtest import report
@@ -32,9 +32,10 @@ _OUTCOMES: dict[bytes, Outcome] = {b"OK": "passed", b"FAILED": "failed", b"SKIPP
 
 
 class Batch:
-    """A fault ends a batch, and the tests that are left go to the next.
+    """One process of a gtest binary, whose tests are reported as each ends.
 
-    Afterwards `suspects` are the tests of which one had a fault, if there is no telling which.
+    A crash or a hang ends the batch, and the tests that are left go to the next. If there is no
+    telling which test was at fault, `suspects` afterwards holds those that may have been.
     """
 
     def __init__(
@@ -109,7 +110,7 @@ class Batch:
     def _overdue(self) -> str:
         silence = self._context.cell.suite.silence
         if silence and time.time() - self._heard > silence:
-            return f"timed out: printed nothing for {text.duration(silence)}"
+            return SILENT.format(text.duration(silence))
         return self._deadline.why if self._deadline.passed else ""
 
     def _read(self) -> None:

@@ -98,5 +98,6 @@ def in_shard(
     for test in tests:
         if dealt % total == index:
             found.append(test)
-        dealt += also_disabled or not test.name.disabled
+        if also_disabled or not test.name.disabled:
+            dealt += 1
     return found

@@ -1,6 +1,7 @@
 """The gtest runner: a process for each batch of a binary's tests."""
 
 import asyncio
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -59,11 +60,11 @@ class GTestRunner:
         for path in dict.fromkeys(path if "/" in path else f"./{path}" for path in paths):
             name = PurePosixPath(path).name
             self._binaries[path if name in self._binaries else name] = path
-        turns = asyncio.Semaphore(capacity.cores())
+        cores = asyncio.Semaphore(capacity.cores())
 
         async def list_one(binary: str) -> list[Listed]:
             try:
-                async with turns:
+                async with cores:
                     return await self._list(binary, workers[0])
             except CannotStart as error:
                 cases.append(replace(_not_run(binary, error.what), output=error.output))
@@ -89,7 +90,7 @@ class GTestRunner:
 
     async def _names(self, binary: str, worker: Worker, *args: str) -> list[Name]:
         """The list as XML has each name whole, and nothing else that the binary prints."""
-        xml = self._new_report()
+        xml = self._context.new_report("gtest")
         argv = [*self._argv(binary, xml), *args, "--gtest_list_tests"]
         if self._options.shard:
             argv = ["env", "-u", "GTEST_TOTAL_SHARDS", "-u", "GTEST_SHARD_INDEX", *argv]
@@ -130,10 +131,6 @@ class GTestRunner:
     def _argv(self, binary: str, xml: Path) -> list[str]:
         return [self._binaries[binary], *self._options.args, f"--gtest_output=xml:{xml}"]
 
-    def _new_report(self) -> Path:
-        # Not .xml, or a search of the output folder for reports would count it twice.
-        return self._context.logs.new("gtest", suffix=".junit")
-
     async def work(self, assignment: Assignment) -> None:
         while tests := assignment.take(_BATCH):
             if assignment.within_group:
@@ -156,7 +153,8 @@ class GTestRunner:
         return tests
 
     async def _run(self, assignment: Assignment, tests: Sequence[Test]) -> Batch:
-        context, binary, xml = self._context, tests[0].file, self._new_report()
+        context, binary = self._context, tests[0].file
+        xml = context.new_report("gtest")
         listed = [self._listed[test.id] for test in tests]
         argv, shard = self._argv(binary, xml), None
         if len(tests) < self._sizes[binary]:
@@ -190,7 +188,7 @@ class GTestRunner:
         what = f"{left[0].file} {what} without saying which test was running"
         context.note(f"{what}, so the tests of that batch ran again in smaller ones")
         # Halving would wait out a hang at every step.
-        size = 1 if batch.fault == "timeout" else -(-len(left) // 2)
+        size = 1 if batch.fault == "timeout" else math.ceil(len(left) / 2)
         while left and not assignment.dispatcher.stopped:
             tests = self._together(left[:size])
             part, left = await self._run(assignment, tests), left[len(tests) :]

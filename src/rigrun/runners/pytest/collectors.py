@@ -87,6 +87,7 @@ class Collectors:
         self._prepare()
 
     async def _collected_more(self, lister: Collector, certain: Sequence[Env]) -> bool:
+        """Whether a collector that was started on a guess imported a file that `lister` did not."""
         assert lister.collected is not None
         failed = lister.collected.failed
         guessed = [other for other in self._others if other.env not in certain]
@@ -145,7 +146,7 @@ class Collectors:
             await self.end_all([collector])
 
     async def _refuse_if_lacking(self, collector: Collector, env: Env) -> None:
-        """A file that fails to import only in a second process has met the first, as at a port."""
+        """A file that imports only in the first process needs what that holds, such as a port."""
         assert collector.collected is not None
         alike = "RANK" not in env and env.get(DEVICE_COUNT) == self._envs[0].get(DEVICE_COUNT)
         if alike and (lacking := collector.collected.failed - self.expected.failed):
@@ -163,6 +164,7 @@ class Collectors:
         return min(serving, key=lambda collector: collector.collected is None, default=None)
 
     def find(self, env: Env) -> Collector:
+        """A collector for a worker with `env`. One is started if there is none."""
         if collector := self.serving(env):
             return collector
         vacant = self.session and self.session.dead and env.get("RANK", "0") == "0"

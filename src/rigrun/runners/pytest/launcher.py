@@ -45,6 +45,7 @@ class Collector:
     claimed: bool = False
     """A worker has taken this process over, or is waiting to."""
     worked: bool = False
+    """It has run tests, as the session's process may."""
 
     def may_hold(self, env: Env) -> bool:
         """Whether this process may have started a device that a worker with `env` is to use."""

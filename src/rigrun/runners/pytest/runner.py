@@ -28,11 +28,16 @@ from rigrun.schedule.dispatcher import Assignment, Dispatcher
 from rigrun.schedule.jobs import Needs
 from rigrun.schedule.scheduler import Worker
 
-_USAGE_ERROR = 4
+USAGE_ERROR = 4
+"""pytest's exit status for a wrong argument, and for a conftest that does not import."""
 
 
 class PytestRunner:
-    """Has one collector list the tests, and then makes each worker's processes from collectors."""
+    """Has one collector list the tests, and then makes each worker's processes from collectors.
+
+    The `Launcher` starts pytest processes, and `Collectors` picks the one that a worker is made
+    from. A `PytestWorker` hands that worker its tests, and passes each result to the `Session`.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -63,7 +68,7 @@ class PytestRunner:
                 # It was killed from outside, and no file is to blame. That is worth one more try.
                 tests, listed = await self._open(envs)
         except CannotStart as error:
-            return Collection(cases=[*broken.values(), _explain(error)])
+            return Collection(cases=[*broken.values(), _start_up_failure(error)])
         finally:
             self._told = len(broken)
         self._listed = listed
@@ -82,9 +87,17 @@ class PytestRunner:
         if not self._session.exclusive:
             tests, cases = await self._add_hidden(tests, cases)
         self._sizes = Counter(test.file for test in tests)
-        options = listed.maxfail, workers_asked, listed.junit, serial
-        jax = self._collectors.expected.jax
-        return Collection(tests, cases, listed.root, *options, jax, listed.deselected)
+        return Collection(
+            tests,
+            cases,
+            listed.root,
+            maxfail=listed.maxfail,
+            workers=workers_asked,
+            junit=listed.junit,
+            serial=serial,
+            jax=self._collectors.expected.jax,
+            deselected=listed.deselected,
+        )
 
     async def _open(self, envs: Sequence[Env]) -> tuple[list[Test], Listed]:
         lister = await self._collectors.open(envs)
@@ -150,7 +163,7 @@ class PytestRunner:
             why = "a plugin sums up what their fixtures record"
             context.note(f"{text.plural(in_session, 'test')} to run alone, as {why}", minor=True)
         if context.cell.suite.fork != "never":
-            # Collectors that start early on this word would not wait for a copy to fork from.
+            # History starts collectors early, and those would not wait for a copy to fork from.
             early = not (exclusive or self._launcher.has_copied)
             reads = found.reads if early else ()
             context.emit(Observed(forks=not (early and found.objection), reads=reads))
@@ -206,7 +219,8 @@ class PytestRunner:
             session.feed("selected", tests=tests, events=self._listed.events)
             for case in self._launcher.broken.values():
                 session.feed("uncollected", test=case.id, failure=case.message)
-            for test, case in self._context.answered.items() if not session.exclusive else ():
+            recalled = {} if session.exclusive else self._context.answered
+            for test, case in recalled.items():
                 facts = {"outcome": case.outcome, "message": case.message, "seconds": case.seconds}
                 session.feed("recalled", test=test, xfail=case.xfail, **facts)
             session.dispatcher = dispatcher
@@ -297,13 +311,13 @@ class PytestRunner:
         for case in list(launcher.broken.values())[self._told :]:
             emit(case)
         if grown := [f for f, size in self._sizes.items() if launcher.sizes.get(f, 0) > size]:
-            why = "other ranks or devices collect more there than the first process, so some never"
-            emit(Problem(f"{text.sample(grown)}: {why} ran"))
+            why = "other ranks or devices collect more there than the first process"
+            emit(Problem(f"{text.sample(grown)}: {why}, so some never ran"))
 
 
-def _explain(error: CannotStart) -> Case:
-    """pytest has one status for a wrong argument and for a conftest that does not import."""
-    if error.status == _USAGE_ERROR and "while loading conftest" not in error.output:
+def _start_up_failure(error: CannotStart) -> Case:
+    """The case for a pytest that collected nothing. A wrong argument is raised instead."""
+    if error.status == USAGE_ERROR and "while loading conftest" not in error.output:
         lines = error.output.splitlines()
         said = [line for line in lines if "error: " in line.lower() and "usage: " not in line]
         raise UsageError(f"pytest: {said[-1].split(': ', 1)[1] if said else error}")

@@ -38,8 +38,9 @@ _LEAK_REPORT = re.compile(r"^nanobind: leaked .*?/refleaks\.html$", re.MULTILINE
 
 
 class Session:
-    """The session is held by one collector at a time, and normally by one for the whole run.
+    """Feeds results to the pytest session, lends its process to workers, and closes it.
 
+    The session is held by one collector at a time, and normally by one for the whole run.
     A collector that dies, or that has run tests and must be replaced, passes it on. Only the
     last one has heard of every test when it closes, so only its summary is shown.
     """
@@ -48,6 +49,7 @@ class Session:
         self.exclusive = False
         """Every test runs in the session's own process, as under plain pytest."""
         self.brief = False
+        """No plugin listens, so workers send only the reports that pytest counts."""
         self.dispatcher: Dispatcher | None = None
         self._context, self._launcher, self._collectors = context, launcher, collectors
         self._over = False
@@ -142,7 +144,7 @@ class Session:
             self.dispatcher.stopped = True
 
     def _notice_its_end(self) -> None:
-        """A hook that raises ends the session, and another would meet the same."""
+        """A hook that raises ends the session, and would end a successor too, so the run stops."""
         holder = self._collectors.session
         process = holder and holder.collected and not holder.claimed and holder.process
         if process and process.exit and process.exit.status >= 0 and not self._over:

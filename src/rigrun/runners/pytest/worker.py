@@ -1,6 +1,7 @@
 """Follow one pytest worker, with all its ranks, from its first request to its exit."""
 
 import asyncio
+import math
 from pathlib import Path
 
 from rigrun.base.deadlines import Deadline
@@ -83,7 +84,8 @@ class PytestWorker:
             return await self._ranks.receive(deadline, self._context.cell.suite.silence)
         # Between tests and at exit, output counts as progress.
         longest = _LONGEST_EXIT_AFTER_A_FAULT if self.faulted else _LONGEST_EXIT
-        deadline, hung = Deadline.after(longest, "hung for {}"), "hung for {}"
+        hung = "hung for {}"
+        deadline = Deadline.after(longest, hung)
         return await self._ranks.receive(deadline, self._context.overhead_seconds, hung)
 
     async def _handle(self, process: Process, message: Message) -> None:
@@ -194,13 +196,14 @@ class PytestWorker:
 
     def _note_use(self, attempt: Attempt) -> None:
         assignment, results = self._assignment, attempt.results.values()
-        stacked = -(-len(results) // assignment.worker.needs.devices)
-        device_mib = stacked * max(result.device_mib for result in results)
+        per_device = math.ceil(len(results) / assignment.worker.needs.devices)
+        device_mib = per_device * max(result.device_mib for result in results)
         assignment.note_use(Memory(device_mib, sum(result.host_mib for result in results)))
         if self.leaked:  # A leak fills whatever it is allowed, and says nothing of needs.
             assignment.used = assignment.used._replace(host_mib=0)
 
     def _down(self, why: str) -> None:
+        """Tell the session's plugins that the worker has failed, as xdist does."""
         worker = self._assignment.worker.number
         self._session.feed("down", worker=worker, output="", error=f"the worker {why}")
 
