@@ -7,7 +7,7 @@ from rigrun.process.site import AGENT
 
 def test_a_real_torch_computes_where_it_can_and_says_where_it_cannot(torch_python):
     def check(module):
-        argv = [torch_python, AGENT, "torch_check", module]
+        argv = [torch_python, AGENT, "torch_check", "computes", module]
         done = subprocess.run(
             argv, capture_output=True, text=True, env={"CUDA_VISIBLE_DEVICES": ""}
         )

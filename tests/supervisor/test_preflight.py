@@ -1,5 +1,7 @@
 """A device counts only if the suite's own torch can use it."""
 
+import re
+
 import pytest
 
 from support import standins
@@ -57,6 +59,12 @@ def test_a_torch_that_cannot_use_the_device_is_never_green(project, torch, broke
     result = run(project, BROKEN=broken)
     assert (result.code, (project.path / "ran").exists()) == (3, False), result
     assert f"torch 2.11.0 cannot use it: {said}" in result.output
+
+
+def test_the_doctor_gives_torchs_reason_even_where_torch_would_only_count_devices(project, torch):
+    env = {"BROKEN": "driver", "CUDA_VISIBLE_DEVICES": "0", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    result = project.run("rigrun", "doctor", env=env | {"RIGRUN_ENGINE": "docker"})
+    assert re.search(r"^FAIL +torch .*: the driver is too old$", result.output, re.M), result
 
 
 def test_another_device_is_used_if_torch_can_use_that(project, torch):

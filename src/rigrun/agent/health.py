@@ -6,6 +6,7 @@ The vendor's module chooses the arguments: `libcuda`, or `torch MODULE VERSION_K
 import importlib
 import importlib.util
 import os
+from typing import Any
 
 from . import libcuda
 
@@ -28,6 +29,10 @@ def _through_torch(device: str, version_key: str, plugin: str) -> bool:
         importlib.import_module(plugin)
     elif not getattr(torch.version, version_key, None):
         return False
-    if torch.ones(_WORDS, device=device).sum().item() != _WORDS:
-        raise SystemExit("a sum on the device came out wrong")
+    add_up(torch, device)
     return True
+
+
+def add_up(torch: Any, device: str) -> None:
+    if torch.ones(_WORDS, device=device).sum().item() != _WORDS:
+        raise RuntimeError("a sum on the device came out wrong")

@@ -26,14 +26,6 @@ SHM = Path("/dev/shm")
 _ENOUGH_SHM_MIB = 1024
 _SECONDS = 120
 _CPU = TorchSupport(module="cpu", version_key="cpu", backend="gloo")
-_USE_TORCH = (
-    "import sys, torch\n"
-    "device, plugin = sys.argv[1:]\n"
-    "if plugin:\n"
-    "    __import__(plugin)\n"
-    "if device != 'cpu' and not getattr(torch, device).is_available():\n"
-    "    sys.exit(f'torch.{device}.is_available() is False')"
-)
 
 
 class Stack:
@@ -130,11 +122,12 @@ class Stack:
             advice = f"set torch_plugin in [devices.{kind}]"
             yield Check("warn", f"{name}, was not tried on {kind}", advice)
             return
-        argv = [python.path, "-c", _USE_TORCH, support.module, support.plugin]
+        argv = [python.path, str(AGENT), "torch_check", "sees", support.module, support.plugin]
         answer = commands.ask(argv, timeout=_SECONDS, check=False)
         if answer.status:
             advice = "install a build of torch that suits this Python and this driver"
-            yield Check("FAIL", f"{name}: {text.last_lines(answer.complaint, 1)}", advice)
+            said = answer.stdout.strip() or answer.complaint
+            yield Check("FAIL", f"{name}: {text.last_lines(said, 1)}", advice)
         else:
             yield Check("ok", f"{name}, works on {kind}")
 

@@ -15,7 +15,6 @@ from rigrun.runners.context import Context
 from rigrun.supervisor import preflight
 
 _SECONDS = 90
-_ASK_TORCH = "import os, sys, torch; os._exit(not getattr(torch, sys.argv[1]).is_available())"
 
 
 async def check(context: Context, devices: Sequence[Device]) -> dict[Device, str]:
@@ -36,7 +35,7 @@ async def check_the_choice_of_cpu(context: Context) -> None:
     # An import takes seconds. The default build is not asked, since many machines without a GPU
     # have it, and its vendor's device files always give a GPU away.
     if vendor.TORCH.install_options:
-        argv = cell.expand(["python", "-c", _ASK_TORCH, vendor.TORCH.module])
+        argv = cell.expand(["python", str(AGENT), "torch_check", "sees", vendor.TORCH.module])
         process = context.spawn(argv, {}, "health")
         await context.wait(process, Deadline.after(_SECONDS))
         if process.exit and not process.exit.status:

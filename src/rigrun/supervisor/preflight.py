@@ -33,7 +33,7 @@ async def check(context: Context, device: Device) -> str:
     support = vendors.VENDORS[device.kind].TORCH
     if not cell.suite.health and vendors.health_args(device.kind) == support.health_args:
         return ""  # This vendor's health check goes through torch already.
-    argv = (cell.interpreter.path, str(AGENT), "torch_check", support.module)
+    argv = (cell.interpreter.path, str(AGENT), "torch_check", "computes", support.module)
     process = context.spawn(argv, vendors.pin(cell.device, [device]), "torch-check", check=True)
     if overdue := await context.wait(process, Deadline.after(_SECONDS).or_sooner(context.deadline)):
         return f"starting it through {torch} {overdue}"
