@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from functools import cache
 
 import pytest
 from msgspec import inspect
@@ -57,6 +58,7 @@ FIELDS = dict(fields(inspect.type_info(Config)))
 KEYS = {path[-1] for path in FIELDS}
 
 
+@cache
 def blocks(language):
     return {
         f"{page}-{number}": body
@@ -80,7 +82,8 @@ def test_the_tutorial_shows_what_its_commands_print(project):
         (ROOT / TUTORIAL).write_text(page)
     assert page == (ROOT / TUTORIAL).read_text(), "RIGRUN_TESTS_REFRESH=1 rewrites the output"
     assert "\nPASSED ci.check" in page
-    assert str(ROOT) not in page, "put `...` in place of the lines with this machine's paths"
+    for folder in (str(ROOT), sys.base_prefix):
+        assert folder not in page, "put `...` in place of the lines with this machine's paths"
 
 
 def test_only_times_and_the_like_may_differ_from_the_tutorial():
