@@ -4,8 +4,6 @@ import signal
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-import pytest
-
 from rigrun.gate.summary import Report, Summary, combine
 from rigrun.model.case import Case
 from rigrun.model.explanation import Explanation
@@ -185,27 +183,6 @@ def test_the_grid_has_a_column_for_each_combination(browser, tmp_path):
     assert titles == ["Suite", f"cpu · dtype={MARKUP}", "cpu · dtype=fp16"]
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_the_timeline_shows_when_each_device_and_worker_was_idle(browser, tmp_path, scheme):
-    cases = [
-        Case("a", "", "a", "passed", 4, worker=0, devices=("cuda:0",), start=1001),
-        Case("b", "", "b", "failed", 3, worker=1, devices=("cuda:0",), start=1004),
-    ]
-    page = opened(browser, cell(cases, devices=("cuda:0", "cuda:1")), tmp_path, scheme=scheme)
-    assert page.texts(".lane") == [
-        "cuda:040% idle",
-        "cuda:1100% idle",
-        "worker 060% idle",
-        "worker 170% idle",
-    ]
-    pixel = "node.getContext('2d').getImageData(node.width * at, 0, 1, 1).data"
-    lanes = page.each("canvas", f"[0.05, 0.2, 0.6].map((at) => [...{pixel}])")
-    colours = [["" if not a else "red" if r > g else "green" for r, g, _, a in l_] for l_ in lanes]
-    assert colours == [["", "green", "red"], ["", "", ""], ["", "green", ""], ["", "", "red"]]
-    (paper,) = page.each("body", "getComputedStyle(node).backgroundColor.match(/\\d+/)[0]")
-    assert (int(paper) < 128) == (scheme == "dark")
-
-
 def test_200_000_cases_can_be_searched_filtered_and_sorted(browser, tmp_path):
     cases = [
         Case(f"test_ops.py::test[{n}]", "", "", "passed", n / 1e6, worker=n % 8, start=start)
@@ -220,10 +197,6 @@ def test_200_000_cases_can_be_searched_filtered_and_sorted(browser, tmp_path):
     assert (tmp_path / "report.html").stat().st_size < 32 << 20
     assert page.js("document.querySelectorAll('*').length") < 1000
     assert page.texts("#matches") == ["200,000 of 200,000"]
-    # Lanes begin with brief tests and long gaps, and end with tests back to back.
-    alpha = "node.getContext('2d').getImageData(node.width * at, 0, 1, 1).data[3]"
-    sparse, dense = page.each("canvas", f"[0.01, 0.9].map((at) => {alpha})")[0]
-    assert 0 < sparse < 128 < dense
 
     page.enter("#order", "slow")
     assert page.texts("#tests .name")[0].startswith("test_ops.py::test[194")

@@ -12,7 +12,8 @@ from rigrun.gate.summary import FINDINGS, Finding, Report, Summary
 from rigrun.model.case import SEVERITY, Case
 from rigrun.model.explanation import Explanation
 from rigrun.model.run import Run
-from rigrun.report import reproduce
+from rigrun.report import reproduce, timeline
+from rigrun.report.timeline import Timeline
 from rigrun.results import explained
 
 _TEXT_BUDGET = 8 << 20
@@ -46,6 +47,7 @@ class _Place(msgspec.Struct):
     worker: int | None
     devices: tuple[str, ...]
     logs: list[str]
+    shard: int = 0
 
 
 class _Cell(msgspec.Struct):
@@ -62,6 +64,7 @@ class Page(msgspec.Struct):
     summary: Summary
     cells: list[_Cell]
     explained: Sequence[Explanation] = ()
+    timeline: Timeline | None = None
 
 
 def of(report: Report, folder: Path) -> Page:
@@ -74,6 +77,7 @@ def of(report: Report, folder: Path) -> Page:
         replace(summary, **{kind: [] for kind in FINDINGS}, skipped_everywhere=[]),
         [cells.describe(run) for run in report.runs],
         [each for each in explained.read(folder) if each.run in ids],
+        timeline.of(report, cells.link),
     )
 
 
@@ -91,7 +95,7 @@ class _Cells:
         }
 
     def describe(self, run: Run) -> _Cell:
-        places: dict[tuple[int | None, tuple[str, ...], tuple[str, ...]], int] = {}
+        places: dict[tuple[int | None, tuple[str, ...], tuple[str, ...], int], int] = {}
         started, findings, cell = run.header.started, self._findings, run.header.cell
         rows: list[_Row] = []
         for case in run.cases:
@@ -103,18 +107,20 @@ class _Cells:
                     _OUTCOMES[case.outcome],
                     int(case.seconds * 1e4) / 1e4,
                     int((case.start - started) * 1e3) / 1e3 if case.start else 0,
-                    places.setdefault((case.worker, case.devices, case.logs), len(places)),
+                    places.setdefault(
+                        (case.worker, case.devices, case.logs, case.shard), len(places)
+                    ),
                     self._story(run, case, *(found or ())) if found or has_words else None,
                 )
             )
         located = [
-            _Place(worker, devices, [self._link(run, log) for log in logs])
-            for worker, devices, logs in places
+            _Place(worker, devices, [self.link(run, log) for log in logs], shard)
+            for worker, devices, logs, shard in places
         ]
         command = reproduce.around(run.header, apart=reproduce.is_in_the_way(run))
         return _Cell(command, located, rows)
 
-    def _link(self, run: Run, log: str) -> str:
+    def link(self, run: Run, log: str) -> str:
         """Relative, so that it still leads to the log once the folder is uploaded or moved."""
         return os.path.relpath(Path(run.folder, log), self._folder)
 

@@ -47,7 +47,7 @@ def take(
     if earlier:
         kept, fallback = [*kept, *earlier.events], None
         if earlier.seconds is None:
-            kept.append(Span("resume", start=header.started))
+            kept.append(Span("resume").between(header.started, header.started))
         header = replace(header, run=earlier.header.run, started=earlier.header.started)
     with ExitStack() as stack:
         for number in itertools.count(2):

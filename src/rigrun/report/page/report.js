@@ -115,7 +115,7 @@ function main() {
   const sections = [
     ...findings(tests, cells),
     grid(cells, list.show),
-    timeline(tests, cells),
+    timeline(tests, cells, data.timeline),
     metrics(summary.metrics, cells.length > 1),
     tests.length && list.node,
     printed(cells),
