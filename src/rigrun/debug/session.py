@@ -6,8 +6,9 @@
 import asyncio
 import json
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import msgspec
 
@@ -27,7 +28,7 @@ from rigrun.debug.messages import (
 from rigrun.debug.terminal import Terminal
 from rigrun.debug.terminal_queue import TerminalQueue
 from rigrun.model.case import SEVERITY, Case, Test
-from rigrun.process.mailbox import Process
+from rigrun.process.mailbox import Process, sleep_until
 from rigrun.process.ports import Port
 from rigrun.process.site import AGENT
 from rigrun.runners.base import Collection
@@ -70,7 +71,8 @@ class Session:
         self._worker, self._choose = worker, choose
         self._processes: list[Process] = []
         self._writers: dict[int, asyncio.StreamWriter] = {}
-        self._inbox: asyncio.Queue[tuple[int, bytes]] = asyncio.Queue()
+        self._inbox: deque[tuple[int, bytes]] = deque()
+        self._arrived = asyncio.Event()
         self._queue = TerminalQueue()
         self._collected: list[int] = []
         """The ranks that wait for the selection."""
@@ -106,7 +108,8 @@ class Session:
     ) -> None:
         self._writers[rank] = writer
         while (line := await reader.readline()).endswith(b"\n"):
-            self._inbox.put_nowait((rank, line))
+            self._inbox.append((rank, line))
+            self._arrived.set()
 
     def _reply(self, rank: int, **fields: object) -> None:
         if not self._writers[rank].is_closing():
@@ -116,9 +119,10 @@ class Session:
         while True:
             # Read before the wait, so that a process's last messages are handled before its end.
             ended = {rank for rank, process in enumerate(self._processes) if process.exit}
-            with suppress(asyncio.TimeoutError):
-                rank, line = await asyncio.wait_for(self._inbox.get(), _POLL_SECONDS)
-                await self._handle(rank, line)
+            if not self._inbox:
+                await sleep_until(self._arrived, _POLL_SECONDS)
+            if self._inbox:
+                await self._handle(*self._inbox.popleft())
                 ended = set()
             for process in self._processes:
                 if process.mailbox.pending:
@@ -207,8 +211,7 @@ class Session:
                 self._record(rank, late)
             self._limit = NEVER
             await self._kill_stragglers(unwind=True)
-            while not self._inbox.empty():  # Drop what they sent as they unwound.
-                self._inbox.get_nowait()
+            self._inbox.clear()  # What they sent as they unwound does not count.
             self.halted = halted
         if self._queue.busy:
             self._grace = NEVER

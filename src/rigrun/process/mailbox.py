@@ -55,6 +55,19 @@ class Process:
             return 0
 
 
+async def sleep_until(woken: asyncio.Event, seconds: float) -> None:
+    """Sleep until `woken` is next set, for `seconds` at most.
+
+    Before Python 3.12, `asyncio.wait_for` drops a cancellation that comes just as its wait ends.
+    """
+    woken.clear()
+    timer = asyncio.get_running_loop().call_later(seconds, woken.set)
+    try:
+        await woken.wait()
+    finally:
+        timer.cancel()
+
+
 class Mailbox:
     """The messages of one process, or of the ranks of one worker, in the order they came."""
 
@@ -96,12 +109,7 @@ class Mailbox:
     async def poll(self, seconds: float) -> tuple[Process, Message] | None:
         """The next message, if one comes in time. Raises if the agent is lost."""
         if not self._queue:
-            self._arrived.clear()
-            timer = asyncio.get_running_loop().call_later(seconds, self._arrived.set)
-            try:
-                await self._arrived.wait()
-            finally:
-                timer.cancel()
+            await sleep_until(self._arrived, seconds)
         entry = self._queue.popleft() if self._queue else None
         if isinstance(entry, MachineError):
             raise entry
