@@ -1,7 +1,7 @@
 """Awkward suites and popular plugins give the same under rigrun as under their reference.
 
 The reference is plain pytest, or xdist for a suite with `-n`. Each suite runs under pytest 7, 8 and
-9, forked and not. Under the newest it runs twice each way, so that the second run has a history.
+9, forked and not. The unforked run has a history. Under the newest, so has a second forked one.
 """
 
 import html
@@ -86,8 +86,8 @@ def runs(project, python, folder, *args):
 
     clean()
     yield project.run(python, "-m", "pytest", *args, env=env)
-    times = 2 if python.parts[-3] == "pytest9" else 1
-    for fork in ["auto"] * times + ["never"] * times:
+    again = ["auto"] if python.parts[-3] == "pytest9" else []
+    for fork in ["auto", *again, "never"]:
         clean()
         flags = "--interpreter", python, "--workers", "2", "--fork", fork, "--timeout", "60"
         yield project.pytest(*flags, "--", *args, env=env)
