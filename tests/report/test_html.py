@@ -52,16 +52,15 @@ def test_a_run_is_told_from_the_verdict_down(project, browser):
         assert page.texts(f"#{kind} .name") == [f"test_a.py::test_{kind}"]
     assert "assert (1 + 1) == 3" in page.texts("#new .traceback")[0]
     assert page.texts("#new .output") == ["last words\n"]
-    (log,) = page.each("#new .log", "node.href")
+    (log,) = page.each("#new .story > p .log", "node.href")
     assert "last words" in Path(unquote(urlparse(log).path)).read_text()
     row = ["regressed", "test_a.py::test_fixed", "loss", "2.5", "2", "+25%", "exact"]
     assert page.texts("#metrics td") == row
     assert result.summary["cells"][0]["header"]["interpreter"] in page.texts("#environment")[0]
 
     page.click(":is(#known, #fixed, #flaky) summary")
-    assert page.each(":is(#known, #fixed, #flaky) details", "node.open") == [True] * 3
+    assert page.each(":is(#known, #fixed, #flaky) .test", "node.open") == [True] * 3
     assert page.each(".story a:not(.log)", "node.href") == ["http://localhost/7"]
-    assert "1. OSError: first time" in page.texts("#flaky pre")
     requests = page.seen("Network.requestWillBeSent")
     assert [r["request"]["url"] for r in requests] == [(result.out / "report.html").as_uri()]
 
@@ -190,7 +189,7 @@ def test_200_000_cases_can_be_searched_filtered_and_sorted(browser, tmp_path):
         for start in [1000 + n / 50]
     ]
     cases += [
-        Case(f"test_nn.py::test[{n}]", "", "", "failed", message=f"Off by {n}", detail="x" * 9000)
+        Case(f"test_nn.py::test[{n}]", "", "", "failed", message=f"Off by {n}", detail=f"{n:9000}")
         for n in range(5000)
     ]
     page = opened(browser, cell(cases, 4000), tmp_path)
@@ -202,16 +201,16 @@ def test_200_000_cases_can_be_searched_filtered_and_sorted(browser, tmp_path):
     assert page.texts("#tests .name")[0].startswith("test_ops.py::test[194")
     page.enter("#status", "failed")
     assert page.texts("#matches") == ["5,000 of 200,000"]
-    page.click("#tests .more")
+    page.click("#tests .more:not([hidden])")
     assert len(page.texts("#tests .name")) == 150
     page.enter("#search", "OFF 4999")
     assert page.texts("#tests .name") == ["test_nn.py::test[4999]"]
     page.click("#tests summary")
-    assert "This one is in junit.xml" in page.texts("#tests .story")[0]
+    assert "its logs and its journal have it" in page.texts("#tests .story")[0]
 
 
 def test_a_cause_joins_the_page_for_each_failure_that_it_stands_for(browser, tmp_path):
-    report = cell([Case(name, "", name, "failed", message="no") for name in "abc"])
+    report = cell([Case(name, "", name, "failed", message=f"no {name}x") for name in "abc"])
     before = opened(browser, report, tmp_path).texts("#verdict, #environment, #new .name")
     found = Explanation("a", "polluted", MARKUP, "sh", (MARKUP,), cell="kernels", alike=("b",))
     for _ in range(2):
@@ -220,7 +219,7 @@ def test_a_cause_joins_the_page_for_each_failure_that_it_stands_for(browser, tmp
     page = browser.open(tmp_path / "report.html")
     assert page.texts("#verdict, #environment, #new summary .name") == before
     assert page.texts("#new .cause") == [f"Cause: polluted: {MARKUP}"] * 2
-    page.click("#new .test:nth-child(2) summary")
+    page.click("#new .test:not(:last-child) summary")
     own, stand_in, same = page.texts("#new .explanation li")
     assert (own, same, "same way as a" in stand_in) == (MARKUP, MARKUP, True)
     assert page.texts("#new .explanation .command") == ["sh", "sh"]

@@ -52,7 +52,8 @@ def test_the_command_for_a_ctest_failure_runs_only_that_test(project):
 
 
 def test_many_failures_still_fit_on_a_screen(project):
-    cases = "".join(f"<testcase name='t{n}'><failure>{n}</failure></testcase>" for n in range(500))
+    words = (f"{'x' * (n % 25)} {'y' * (n // 25)}z" for n in range(500))
+    cases = "".join(f"<testcase name='t{w}'><failure>{w}</failure></testcase>" for w in words)
     project.write("theirs.xml", f"<testsuite>{cases}</testsuite>")
     lines = project.run("rigrun", "report.gate", "theirs.xml").output.splitlines()
     assert lines[-2:] == ["new: and 480 more", "FAILED theirs.xml: 500 failed in 0s"]

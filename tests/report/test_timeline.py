@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
 from rigrun.base.rates import Rate
 from rigrun.config.containers import ContainerSpec
@@ -21,10 +20,9 @@ from rigrun.gate.policy import Policy
 from rigrun.gate.summary import combine
 from rigrun.model.case import Case
 from rigrun.model.events import Header
-from rigrun.model.explanation import Explanation
 from rigrun.model.run import Run
 from rigrun.model.span import Span
-from rigrun.report import html, timeline
+from rigrun.report import timeline
 from rigrun.report.timeline import waste
 from support.pages import MARKUP, opened
 
@@ -327,7 +325,7 @@ def test_quick_tests_with_long_gaps_do_not_look_like_a_busy_lane(browser, tmp_pa
     assert dense < 128 < sparse
 
 
-def test_shards_have_lanes_of_their_own_and_an_older_page_keeps_its_lanes(browser, tmp_path):
+def test_shards_have_lanes_of_their_own(browser, tmp_path):
     own = [run(5, [ran(f"t{n}", 1, 3)], shard=(n, 2)) for n in (1, 2)]
     page = opened(browser, report(*shards.join(own, None)), tmp_path)
     assert page.texts(".label") == [
@@ -336,9 +334,3 @@ def test_shards_have_lanes_of_their_own_and_an_older_page_keeps_its_lanes(browse
         "shard 1 worker 0",
         "shard 2 worker 0",
     ]
-
-    html.write(report(replace(own[0], header=replace(own[0].header, shard=None))), tmp_path)
-    path = tmp_path / "report.html"
-    path.write_text(path.read_text().replace('"timeline":{', '"unknown":{'))
-    html.explain(tmp_path, [Explanation("t1", cell="k")])
-    assert browser.open(path).texts(".lane") == ["k5s", "worker 040% idle"]

@@ -156,4 +156,4 @@ def test_many_long_failures_leave_a_file_that_gitlab_reads(tmp_path):
     assert (tmp_path / "junit.xml").stat().st_size < 30e6
     failures = list(ElementTree.parse(tmp_path / "junit.xml").iter("failure"))
     assert (len(failures), failures[300].text) == (600, loud.detail)
-    assert (failures[-1].get("message"), "no room" in failures[-1].text) == ("short", True)
+    assert (failures[-1].get("message"), "too much text" in failures[-1].text) == ("short", True)

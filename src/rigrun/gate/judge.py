@@ -12,6 +12,7 @@ from rigrun.gate.summary import (
     Counts,
     FailureRate,
     Finding,
+    Found,
     Judged,
     Summary,
     skipped_everywhere,
@@ -33,7 +34,9 @@ def judge(run: Run, policy: Policy) -> Judged:
         rates=[FailureRate.of(run.header.cell, c.id, c.rate) for c in run.cases if c.rate],
         notes=[note.text for note in run.notes if not note.minor],
     )
-    cases = _sort_cases(run, policy, summary)
+    cases, found = _sort_cases(run, policy)
+    for each in found:
+        getattr(summary, each.kind).append(each.finding)
     executed = _check_counts(run, summary)
     regressions = _check_metrics(run, policy, summary)
     # A failed test outranks a faulty machine, and any problem explains the tests that did not run.
@@ -41,44 +44,48 @@ def judge(run: Run, policy: Policy) -> Judged:
     cause = decisive([*summary.problems, *([failed] if summary.new else [])])
     cause = cause or (failed if summary.missing else None)
     summary.conclude(cause, skipped=run.skipped or not (run.cases or run.header.root))
-    cell = CellSummary(run.header, summary.verdict, summary.counts, run.seconds, run.printed)
-    summary.cells = [cell]
-    return Judged(replace(run, cases=cases, regressions=regressions), summary, cause, executed)
+    facts = summary.verdict, summary.counts, run.seconds, run.printed, len(summary.missing)
+    summary.cells = [CellSummary(run.header, *facts)]
+    excused = replace(run, cases=cases, regressions=regressions)
+    return Judged(excused, summary, cause, executed, found)
 
 
-def _sort_cases(run: Run, policy: Policy, summary: Summary) -> list[Case]:
-    """List the cases that deserve a look, and return all with the excuses that hold now."""
+def _sort_cases(run: Run, policy: Policy) -> tuple[list[Case], list[Found]]:
+    """All cases, with the excuses that hold now, and those that deserve a look."""
     matcher = Matcher(policy.known or (), run.header)
+    cases, found = [], []
 
-    def finding(case: Case, message: str, link: str = "") -> Finding:
+    def find(kind: str, case: Case, message: str, link: str = "") -> None:
         rate = f"{case.rate}: " if case.rate and case.rate.failed else ""
         said = rate + text.first_line(message)
-        return Finding(run.header.cell, case.id, said, link, case.history)
+        finding = Finding(run.header.cell, case.id, said, link, case.history)
+        found.append(Found(kind, finding, case, run))
 
-    cases = []
     for case in run.cases:
         entries, excuse = matcher.find(case), None
-        if case.missing:
-            summary.missing.append(finding(case, case.message))
-        elif case.bad:
+        if case.bad and not case.missing:
             if policy.known is None:
                 excuse = case.excuse
             elif entry := matcher.excuse_among([*entries, *matcher.behind(case.excuse)], case):
                 excuse = entry.excuse
-            if excuse:
-                summary.known.append(finding(case, excuse.reason, excuse.link))
-            else:
-                nearest = min(entries, key=lambda entry: entry.expired, default=None)
-                why = f"({nearest.objection(case, run.header)}) " if nearest else ""
-                summary.new.append(finding(case, why + case.message))
+        if excuse != case.excuse:
+            case = replace(case, excuse=excuse)
+        cases.append(case)
+        if case.missing:
+            find("missing", case, case.message)
+        elif excuse:
+            find("known", case, excuse.reason, excuse.link)
+        elif case.bad:
+            nearest = min(entries, key=lambda entry: entry.expired, default=None)
+            why = f"({nearest.objection(case, run.header)}) " if nearest else ""
+            find("new", case, why + case.message)
         elif case.flaky:
-            summary.flaky.append(finding(case, case.earlier[0]))
+            find("flaky", case, case.earlier[0])
             if case.order_dependent:
-                summary.order_dependent.append(finding(case, "failed after others, passed alone"))
+                find("order_dependent", case, "failed after others, passed alone")
         elif entries and case.outcome == "passed":
-            summary.fixed.append(finding(case, entries[0].reason, entries[0].link))
-        cases.append(case if excuse == case.excuse else replace(case, excuse=excuse))
-    return cases
+            find("fixed", case, entries[0].reason, entries[0].link)
+    return cases, found
 
 
 def _check_counts(run: Run, summary: Summary) -> int:

@@ -1,15 +1,14 @@
 """The verdict and its grounds, as summary.json holds them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from rigrun.base.rates import Rate
-from rigrun.base.text import first_line
+from rigrun.base.text import clip
 from rigrun.config.decode import FORMAT
 from rigrun.gate.baselines import Comparison
 from rigrun.model.case import Case
@@ -43,10 +42,16 @@ class Counts(msgspec.Struct, frozen=True):
         counted: Counter[str] = Counter(case.outcome for case in cases)
         return cls(counted.total(), **counted)
 
-    def __str__(self) -> str:
-        outcomes = ("passed", "failed", "errored", "skipped")
-        said = [f"{count} {name}" for name in outcomes if (count := getattr(self, name))]
-        return ", ".join(said) or "no tests"
+    def in_words(self, not_run: int) -> str:
+        """JUnit counts a test that never ran as errored. People are told of the two apart."""
+        counts = {
+            "passed": self.passed,
+            "failed": self.failed,
+            "errored": self.errored - not_run,
+            "skipped": self.skipped,
+            "not run": not_run,
+        }
+        return ", ".join(f"{count} {word}" for word, count in counts.items() if count) or "no tests"
 
 
 class Finding(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -114,6 +119,22 @@ class CellSummary(msgspec.Struct, frozen=True):
     seconds: float
     printed: Sequence[str] = ()
     """The runner's own header and summary."""
+    not_run: int = 0
+    """How many of the errored tests did not start or did not finish."""
+
+    @property
+    def tally(self) -> str:
+        return self.counts.in_words(self.not_run)
+
+
+class Found(NamedTuple):
+    """A finding, with what it is about."""
+
+    kind: str
+    """One of `FINDINGS`."""
+    finding: Finding
+    case: Case
+    run: Run
 
 
 @dataclass(frozen=True)
@@ -126,6 +147,8 @@ class Judged:
     """What gives the verdict, unless that is passed or skipped."""
     executed: int
     """How many of its tests count towards `min_tests`."""
+    found: Sequence[Found]
+    """The summary's findings, in the order of the cases."""
 
 
 @dataclass(frozen=True)
@@ -144,11 +167,6 @@ class Report:
     @property
     def runs(self) -> list[Run]:
         return [part.run for part in self.parts]
-
-    def new_failures(self, most: int) -> Iterator[tuple[Run, Case]]:
-        """The first cases that fail the gate."""
-        cases = ((p.run, case) for p in self.parts if p.summary.new for case in p.run.cases)
-        return islice(((r, c) for r, c in cases if c.bad and not (c.missing or c.excuse)), most)
 
 
 def combine(name: str, judged: Sequence[Judged]) -> Report:
@@ -184,7 +202,7 @@ def skipped_everywhere(runs: Sequence[Run]) -> list[Finding]:
     found: dict[str, Finding] = {}
     for run in runs:
         for case in (case for case in run.cases if case.outcome == "skipped" and not case.xfail):
-            found.setdefault(case.key, Finding(run.header.cell, case.id, first_line(case.message)))
+            found.setdefault(case.key, Finding(run.header.cell, case.id, clip(case.message, 1000)))
     for case in (case for run in runs for case in run.cases) if found else ():
         if case.outcome != "skipped" or case.xfail:
             found.pop(case.key, None)

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 import msgspec
 
+from rigrun.base import text
 from rigrun.base.rates import Rate
 from rigrun.model.event import BaseEvent
 
@@ -96,7 +97,7 @@ class Case(BaseEvent, frozen=True, gc=False):
     file: str = ""
     line: int = 0
     earlier: tuple[str, ...] = ()
-    """How each attempt before this one failed."""
+    """How each attempt before this one failed: a line of its message, and then any traceback."""
     order_dependent: bool = False
     properties: dict[str, str] | None = None
     parent: str = ""
@@ -153,6 +154,11 @@ class Case(BaseEvent, frozen=True, gc=False):
     def key(self) -> str:
         """The name that it has in any JUnit file."""
         return self.name if self.classname in ("", self.name) else f"{self.classname}.{self.name}"
+
+
+def as_earlier(message: str, detail: str) -> str:
+    """A failed attempt, as `Case.earlier` holds it."""
+    return f"{text.first_line(message) or 'failed'}\n{detail}".rstrip("\n")
 
 
 def scopes(test: str) -> set[str]:

@@ -159,7 +159,8 @@ class Result(_Message, frozen=True):
     details: tuple[str, ...] = ()
     seconds: float = 0
     failed_at: float = 0
-    reruns: int = 0
+    reruns: list[tuple[str, str]] = []
+    """The message and the traceback of each attempt that pytest-rerunfailures ran again."""
     properties: dict[str, str] = {}
     file: str = ""
     line: int = 0

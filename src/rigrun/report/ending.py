@@ -95,7 +95,7 @@ def show(
 ) -> None:
     """On the terminal and the CI service. What went wrong in the `shown` parts is not repeated.
 
-    A lone cell has shown its skips as they came, so they are listed only if `skips` says so.
+    Of several cells, or with `skips`, the skips that are listed are those that no cell has run.
     """
     rest = [part for part in report.parts if not any(part is other for other in shown)]
     news = combine(report.summary.name, [*rest, *report.quiet_roots]) if shown else report
@@ -105,4 +105,6 @@ def show(
         buildkite.publish(report, news)
         if skips or len(report.summary.cells) > 1:
             terminal.show_skipped_everywhere(report.summary)
+        else:
+            terminal.show_skips(news)
         terminal.show_verdict(report, folder, news.summary.problems)

@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from rigrun.base import console, text
 from rigrun.gate.summary import Report
 from rigrun.model.case import Case
 from rigrun.model.run import Run
-from rigrun.report import markup
+from rigrun.report import groups, markup
 
 _SUMMARY_BYTES = 1 << 20
 """GitHub drops a step's whole summary if it is any longer."""
@@ -23,8 +24,10 @@ def publish(report: Report, news: Report) -> None:
     """`news` is the part of the report that has not been published by itself."""
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return
-    for run, case in news.new_failures(markup.MOST_FAILURES):
-        console.write(_annotation(run, case))
+    # Every cause gets an annotation before any gets its second.
+    in_turn = chain.from_iterable(zip_longest(*groups.of(news, "new")[: markup.MOST_FAILURES]))
+    for found in islice(filter(None, in_turn), markup.MOST_FAILURES):
+        console.write(_annotation(found.run, found.case))
     summarise(markup.blocks(report, news))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from rigrun.base import console, text
 from rigrun.gate.summary import FINDINGS, Report
 from rigrun.model.explanation import Explanation
-from rigrun.report import reproduce, terminal
+from rigrun.report import groups, reproduce, terminal
 
 MOST_FAILURES = 10
 """As many as GitHub shows error annotations for one step."""
@@ -20,22 +20,24 @@ def blocks(report: Report, news: Report) -> Iterator[str]:
 
     Each block is one line of HTML, in which no Markdown is read until a blank line.
     """
-    summary, failures = report.summary, list(news.new_failures(MOST_FAILURES))
+    summary, failures = report.summary, groups.of(news, "new")[:MOST_FAILURES]
     mark = _MARKS.get(summary.verdict, _WARNING_SIGN)
     yield f"<h3>{mark} {_code(terminal.verdict_line(summary))}</h3>"
     for problem in news.summary.problems[:_MOST_PROBLEMS]:
         yield _pre(text.clip(problem.text, 2000))
     if len(summary.cells) > 1:
-        rows = ((c.header.cell, c.verdict, str(c.counts)) for c in summary.cells)
+        rows = ((c.header.cell, c.verdict, c.tally) for c in summary.cells)
         cells = ("".join(f"<td>{_code(words)}</td>" for words in row) for row in rows)
         yield f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
-    for run, case in failures:
-        title = f"{_code(case.id)}: {_code(text.first_line(case.message) or case.outcome)}"
+    for group in failures:
+        _, _, case, run = groups.example(group)
+        title = f"{_code(case.id)}{terminal.alike_words(group)}: "
+        title += _code(text.first_line(case.message) or case.outcome)
         title += "".join(f" &middot; {_code(mark)}" for mark in case.history)
         parts = (case.detail or case.message, case.output, reproduce.command(run, case))
         yield _folded(title, parts)
     kinds = FINDINGS if len(news.summary.new) > len(failures) else FINDINGS[1:]
-    lines = [line for _, line in terminal.finding_lines(news.summary, kinds)]
+    lines = [line for _, line in terminal.finding_lines(news, kinds)]
     lines += [f"note: {note}" for note in news.summary.notes]
     if lines:
         yield _pre("\n".join(lines))

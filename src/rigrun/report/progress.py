@@ -5,6 +5,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from rigrun.base import console, text
+from rigrun.model import likeness
 from rigrun.model.case import Case
 from rigrun.model.events import Began, Event, Header, Note, Printed, Selected
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 # Past this many tests, a line for each would bury the failures.
 _MOST_LINES = 2000
+_MOST_ALIKE = 5
+"""Of tests that fail or skip for one cause, so many get a line."""
 _QUIET_SECONDS = 10
 _MOST_WORKERS_SHOWN = 12
 
@@ -30,19 +33,19 @@ def announce(header: Header) -> None:
 
 
 class Lines:
-    """Prints a line for each test, or in a large suite for each failure and every few seconds."""
+    """Prints a line for each test. Where that would bury a failure, it is every few seconds."""
 
     def __init__(self) -> None:
         self.total = 0
         self.counts: Counter[str] = Counter()
+        self._causes: Counter[str] = Counter()
         self._last_line = time.monotonic()
 
     def show(self, event: Event) -> None:
         match event:
             case Case():
                 self.counts[event.outcome] += 1
-                if event.bad or event.flaky or self._worth_a_line():
-                    self._say(self._describe(event), "red" if event.bad else None)
+                self._show_case(event)
             case Selected():
                 self.total = len(event.tests)
                 excluded = f", {event.excluded} excluded" if event.excluded else ""
@@ -52,8 +55,24 @@ class Lines:
             case Printed(words):
                 console.quote(words)
 
-    def _worth_a_line(self) -> bool:
-        return self.total <= _MOST_LINES or time.monotonic() - self._last_line > _QUIET_SECONDS
+    def _show_case(self, case: Case) -> None:
+        if not (case.bad or case.flaky or self._lists_every_test() or self._has_been_quiet()):
+            return
+        alike = 0
+        if case.outcome != "passed":
+            cause = likeness.signature(case) if case.bad else case.message
+            alike = self._causes[cause] = self._causes[cause] + 1
+        if alike <= _MOST_ALIKE or self._has_been_quiet():
+            self._say(self._describe(case), "red" if case.bad else None)
+        elif alike == _MOST_ALIKE + 1:
+            why = text.first_line(case.message, 120)
+            self._say(f"... more {case.outcome} like this, and are only counted: {why}", "dim")
+
+    def _lists_every_test(self) -> bool:
+        return self.total <= _MOST_LINES
+
+    def _has_been_quiet(self) -> bool:
+        return time.monotonic() - self._last_line > _QUIET_SECONDS
 
     def _describe(self, case: Case) -> str:
         done = self.counts.total()
@@ -89,8 +108,11 @@ class Live(Lines):
             self._running.pop(event.worker, None)
         super().show(event)
 
-    def _worth_a_line(self) -> bool:
+    def _lists_every_test(self) -> bool:
         return False
+
+    def _has_been_quiet(self) -> bool:
+        return False  # The bar shows that the run is alive.
 
     def _render(self) -> "RenderableType":
         from rich.console import Group

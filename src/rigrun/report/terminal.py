@@ -1,35 +1,46 @@
 """The last screen: what failed, and the verdict."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
+from itertools import chain
 from pathlib import Path
 
 from rigrun.base import console, text
 from rigrun.base.rates import Rate
-from rigrun.gate.summary import FINDINGS, Finding, Report, Summary
+from rigrun.gate.summary import FINDINGS, Found, Report, Summary
 from rigrun.model.explanation import Explanation
 from rigrun.model.problem import Problem
-from rigrun.report import reproduce
+from rigrun.report import groups, reproduce
 
 _VERDICT_COLOURS = {"passed": "green", "skipped": "yellow"}
 _FINDING_COLOURS = {"new": "red", "missing": "red", "known": "dim", "fixed": "green"}
 _MOST_TRACEBACKS = 10
 _MOST_NAMES = 20
+_MOST_REASONS = 10
 
 
 def show_failures(report: Report) -> None:
-    for run, case in report.new_failures(_MOST_TRACEBACKS):
-        console.say(f"\n{case.outcome.upper()} {case.id}", "red")
+    """One traceback for each cause."""
+    for group in groups.of(report, "new")[:_MOST_TRACEBACKS]:
+        _, _, case, run = shown = groups.example(group)
+        console.say(f"\n{case.outcome.upper()} {case.id}{alike_words(group)}", "red")
         console.quote(text.clip(case.detail or case.message, 6000))
         if case.output.strip():
             console.say("  output:")
             console.quote(text.clip(case.output, 4000))
+        if others := [each.case.id for each in group if each is not shown]:
+            console.say(f"  alike: {text.sample(others, 3)}")
         for mark in case.history:
             console.say(f"  history: {mark}", "yellow")
         for log in case.logs:
             console.say(f"  log: {Path(run.folder, log)}")
         if command := reproduce.command(run, case):
             console.say(f"  reproduce: {command}")
+
+
+def alike_words(group: Sequence[Found]) -> str:
+    """To follow the name of the group's example."""
+    return f", and {len(group) - 1:,} more that failed in the same way" if group[1:] else ""
 
 
 def show_explanations(explanations: Sequence[Explanation]) -> None:
@@ -63,9 +74,32 @@ def causes_line(explanations: Sequence[Explanation]) -> str:
     return f"EXPLAINED {text.plural(failures, 'failure')}{grouped}: {causes}"
 
 
+def show_skips(report: Report) -> None:
+    """An expected failure has run, and is left out."""
+    cases = (case for run in report.runs for case in run.cases if not case.xfail)
+    _show_reasons("skipped", [(c.id, c.message) for c in cases if c.outcome == "skipped"])
+
+
 def show_skipped_everywhere(summary: Summary) -> None:
-    for _, line in finding_lines(summary, ["skipped_everywhere"]):
-        console.say(line, "yellow")
+    skips = [(finding.test, finding.message) for finding in summary.skipped_everywhere]
+    _show_reasons("skipped-everywhere", skips)
+
+
+def _show_reasons(label: str, skips: Sequence[tuple[str, str]]) -> None:
+    """A line for each of the commonest reasons. `skips` are tests' ids, each with its reason."""
+    by_reason = groups.largest_first(skips, lambda skip: skip[1])
+    if by_reason:
+        console.say()
+    for group in by_reason[:_MOST_REASONS]:
+        test, reason = group[0]
+        whole = " ".join(text.clip(reason, 1000).split()) or "no reason given"
+        console.say(f"{label}: {test}{_and_more(group)}: {whole}", "yellow")
+    if unnamed := sum(map(len, by_reason[_MOST_REASONS:])):
+        console.say(f"{label}: and {unnamed:,} more", "yellow")
+
+
+def _and_more(group: Sized) -> str:
+    return f" and {len(group) - 1:,} more" if len(group) > 1 else ""
 
 
 def show_verdict(report: Report, folder: Path | None, problems: Sequence[Problem]) -> None:
@@ -75,12 +109,12 @@ def show_verdict(report: Report, folder: Path | None, problems: Sequence[Problem
     if len(summary.cells) > 1:
         console.table(
             [
-                (cell.verdict, cell.header.cell, text.duration(cell.seconds), str(cell.counts))
+                (cell.verdict, cell.header.cell, text.duration(cell.seconds), cell.tally)
                 for cell in summary.cells
             ]
         )
     # What fails the run comes last, next to the verdict, where it cannot have scrolled away.
-    for kind, line in finding_lines(summary, (*FINDINGS[1:], FINDINGS[0])):
+    for kind, line in finding_lines(report, (*FINDINGS[1:], FINDINGS[0])):
         console.say(line, _FINDING_COLOURS.get(kind, "yellow"))
     if matched := sum(metric.status == "matched" for metric in summary.metrics):
         console.say(f"metrics: {matched:,} of {len(summary.metrics):,} match their baselines")
@@ -96,23 +130,19 @@ def show_verdict(report: Report, folder: Path | None, problems: Sequence[Problem
     console.say(verdict_line(summary), _VERDICT_COLOURS.get(summary.verdict, "red"))
 
 
-def finding_lines(summary: Summary, kinds: Sequence[str] = FINDINGS) -> Iterator[tuple[str, str]]:
-    """The first few findings of each kind, each as its kind and a line."""
+def finding_lines(report: Report, kinds: Sequence[str] = FINDINGS) -> Iterator[tuple[str, str]]:
+    """Each as its kind and a line: for each test if they are few, and otherwise for each cause."""
     for kind in kinds:
-        findings, label = getattr(summary, kind), kind.replace("_", "-")
-        # One missing package can fail dozens of files, which would crowd out the other causes.
-        alike: dict[object, list[Finding]] = {}
-        for number, finding in enumerate(sorted(findings, key=lambda finding: finding.test)):
-            cause = (finding.cell, finding.message) if len(findings) > _MOST_NAMES else number
-            alike.setdefault(cause, []).append(finding)
-        groups = list(alike.values())
-        for first, *others in groups[:_MOST_NAMES]:
-            more = f" and {len(others):,} more" if others else ""
-            where = f" (in {first.cell})" if len(summary.cells) > 1 else ""
-            marks = [m for m in first.history if all(m in other.history for other in others)]
-            shared_marks = f" [{'; '.join(marks)}]" if marks else ""
-            yield kind, f"{label}: {first.test}{more}: {first.message}{where}{shared_marks}"
-        if unnamed := sum(map(len, groups[_MOST_NAMES:])):
+        label, found = kind.replace("_", "-"), groups.of(report, kind)
+        if sum(map(len, found)) <= _MOST_NAMES:
+            found = [[each] for each in sorted(chain(*found), key=lambda each: each.case.id)]
+        for group in found[:_MOST_NAMES]:
+            first, cells = group[0].finding, sorted({each.finding.cell for each in group})
+            where = f" (in {text.sample(cells, 3)})" if len(report.summary.cells) > 1 else ""
+            marks = [m for m in first.history if all(m in each.finding.history for each in group)]
+            history = f" [{'; '.join(marks)}]" if marks else ""
+            yield kind, f"{label}: {first.test}{_and_more(group)}: {first.message}{where}{history}"
+        if unnamed := sum(map(len, found[_MOST_NAMES:])):
             yield kind, f"{label}: and {unnamed:,} more"
 
 
@@ -121,5 +151,6 @@ def verdict_line(summary: Summary) -> str:
     where = " on cpu (chosen automatically)" if automatic else ""
     excluded = f", {summary.excluded} excluded" if summary.excluded else ""
     known = f" ({len(summary.known)} known)" if summary.known else ""
-    line = f"{summary.counts}{known}{excluded} in {text.duration(summary.seconds)}{where}"
+    tally = summary.counts.in_words(len(summary.missing))
+    line = f"{tally}{known}{excluded} in {text.duration(summary.seconds)}{where}"
     return f"{summary.verdict.upper()} {summary.name}: {line}"

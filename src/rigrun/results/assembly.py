@@ -5,7 +5,7 @@ from collections import Counter
 import msgspec
 from msgspec.structs import replace
 
-from rigrun.base import text
+from rigrun.model.budget import TextBudget, short
 from rigrun.model.case import Case, Test
 from rigrun.model.events import (
     Abandoned,
@@ -32,12 +32,7 @@ _NO_END = Problem("the run was killed, or is still going: its journal has no end
 
 # Characters of text that a run keeps in memory. The journal and the logs have the rest.
 _FAILURE_BUDGET = 64 << 20
-_OTHER_BUDGET = 16 << 20
-_SHORT_TEXT = 160
-
-
-def _short(words: str) -> str:
-    return text.head(words, _SHORT_TEXT)
+_OTHER_BUDGET = 32 << 20
 
 
 def _described(run: Run, more: Described) -> Run:
@@ -66,7 +61,8 @@ class Assembly:
         self._notes: list[Note] = []
         self._abandoned: Problem | None = None
         self._ended: Ended | None = None
-        self._budgets = {True: _FAILURE_BUDGET, False: _OTHER_BUDGET}
+        self._for_failures = TextBudget(_FAILURE_BUDGET)
+        self._for_others = TextBudget(_OTHER_BUDGET)
 
     def add(self, event: Event) -> None:
         run = self._run
@@ -78,17 +74,17 @@ class Assembly:
             case Span():
                 self._spans.append(event)
             case Note():
-                whole = self._affords(len(event.text), bad=False)
-                self._notes.append(event if whole else replace(event, text=_short(event.text)))
+                whole = self._for_others.affords(len(event.text))
+                self._notes.append(event if whole else replace(event, text=short(event.text)))
             case Problem() if event not in self.problems:
-                whole = self._affords(len(event.text), bad=True)
-                self.problems.append(event if whole else event.causing(_short(event.text)))
+                whole = self._for_failures.affords(len(event.text))
+                self.problems.append(event if whole else event.causing(short(event.text)))
             case Selected():
                 self._run = replace(
                     run, selected=replace(event, junit=event.junit or run.selected.junit)
                 )
             case Printed(words):
-                kept = words if self._affords(len(words), bad=False) else _short(words)
+                kept = words if self._for_others.affords(len(words)) else short(words)
                 self._run = replace(run, printed=(*run.printed, kept))
             case Described():
                 self._run = _described(run, event)
@@ -117,26 +113,7 @@ class Assembly:
 
     def _within_budget(self, case: Case) -> Case:
         """Failures have a budget of their own, which passing tests' output cannot use up."""
-        properties = case.properties or {}
-        texts = (case.message, case.detail, case.output, *case.earlier, *properties.values())
-        if self._affords(sum(map(len, texts)), bad=case.bad):
-            return case
-        return replace(
-            case,
-            message=_short(case.message),
-            detail="[... cut; the log and the journal have it ...]" if case.detail else "",
-            output="",
-            earlier=tuple(map(_short, case.earlier)),
-            properties={name: _short(value) for name, value in properties.items()} or None,
-        )
-
-    def _affords(self, size: int, *, bad: bool) -> bool:
-        if size <= _SHORT_TEXT:
-            return True
-        if size > self._budgets[bad]:
-            return False
-        self._budgets[bad] -= size
-        return True
+        return (self._for_failures if case.bad else self._for_others).fit(case)
 
     def run(self, ended_after: float | None = None) -> Run:
         """The run so far. With `ended_after`, as it is if it ends now, after so many seconds."""

@@ -13,7 +13,8 @@ import msgspec
 from msgspec.structs import replace
 
 from rigrun.base import secrets, text
-from rigrun.model.case import SEVERITY, Case, Fault, Outcome, Phase
+from rigrun.model.budget import TextBudget
+from rigrun.model.case import SEVERITY, Case, Fault, Outcome, Phase, as_earlier
 from rigrun.model.events import Header
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
@@ -29,8 +30,9 @@ from rigrun.results.junit_out import (
 
 MAX_DEPTH = 200
 MAX_TAG_CHARACTERS = 8 << 20  # expat rescans an unfinished tag, so its cost is quadratic
-# Of each failure's text. Once a file's budget is spent, later ones keep their first lines.
-_TEXT, _SHORT_TEXT, _TEXT_BUDGET = 32_000, 160, 32 << 20
+_TEXT = 32_000
+"""Characters that are kept from each end of a text."""
+_TEXT_BUDGET = 32 << 20
 
 _RESULTS: dict[str, Outcome] = {"failure": "failed", "error": "errored", "skipped": "skipped"}
 _ATTEMPTS = {"rerun", "flakyFailure", "flakyError", "rerunFailure", "rerunError"}
@@ -135,7 +137,7 @@ class _Reader:
         self._suites: list[_Suite] = []
         self._case: _OpenCase | None = None
         self._depth = self._case_depth = self._failures = 0
-        self._text_budget = _TEXT_BUDGET
+        self._budget = TextBudget(_TEXT_BUDGET)
         self._text = ""
         self._parser = parser = expat.ParserCreate()
         parser.buffer_text = True
@@ -209,7 +211,8 @@ class _Reader:
         elif self._depth != self._case_depth + 1:
             return
         elif tag in _ATTEMPTS:
-            case.earlier += (text.first_line(attributes.get("message", tag)),)
+            case.earlier += (attributes.get("message", tag),)
+            self._parser.CharacterDataHandler = self._gather
         elif outcome := _RESULTS.get(tag):
             message, fault = attributes.get("message", ""), _FAULTS.get(attributes.get("type", ""))
             if self._found.own:
@@ -222,21 +225,15 @@ class _Reader:
             if case.xfail and message != XFAIL_WORDS:
                 message = f"{XFAIL_WORDS}: {message}".rstrip(": ")
             if not case.outcome or SEVERITY.index(outcome) > SEVERITY.index(case.outcome):
-                case.outcome, case.message, case.fault = outcome, self._keep(message), fault or ""
+                case.outcome, case.message, case.fault = outcome, _kept(message), fault or ""
         if tag in ("failure", "error", "system-out", "system-err") and case.outcome:
             self._parser.CharacterDataHandler = self._gather
 
     def _gather(self, data: str) -> None:
         self._text += data
-        # `_keep` cuts again, so no secret that this splits is shown.
+        # `_kept` cuts again, so no secret that this splits is shown.
         if len(self._text) > 8 * _TEXT:
             self._text = self._text[: 2 * _TEXT] + self._text[-2 * _TEXT :]
-
-    def _keep(self, words: str) -> str:
-        words = words if self._text_budget > 0 else text.head(words, _SHORT_TEXT)
-        words = text.clip(words, 2 * _TEXT)
-        self._text_budget -= len(words)
-        return secrets.mask(words)
 
     def _end(self, tag: str) -> None:
         self._depth -= 1
@@ -246,10 +243,12 @@ class _Reader:
             elif self._depth == self._case_depth:
                 self._parser.CharacterDataHandler = None
                 words, self._text = self._text.strip(), ""
-                if words and tag in ("failure", "error"):
-                    case.detail = self._keep(f"{case.detail}\n\n{words}".lstrip())
-                elif words and self._text_budget > 0:
-                    case.output = self._keep(f"{case.output}\n{words}".lstrip())
+                if tag in _ATTEMPTS:
+                    case.earlier = (*case.earlier[:-1], as_earlier(case.earlier[-1], _kept(words)))
+                elif words and tag in ("failure", "error"):
+                    case.detail = _kept(f"{case.detail}\n\n{words}".lstrip())
+                elif words:
+                    case.output = _kept(f"{case.output}\n{words}".lstrip())
         elif tag in ("testsuite", "testsuites"):
             suite = self._suites.pop()
             if suite.claims_failure and self._failures == suite.failures_before:
@@ -291,6 +290,7 @@ class _Reader:
             rate=facts.rate,
             history=facts.history,
         )
+        case = self._budget.fit(case)
         self._failures += case.bad
         suite = self._suites[-1]
         cases = suite.found.cases
@@ -335,6 +335,10 @@ class _Reader:
             for found in (*self._own, foreign)
             if found.own or found.cases or found.problems
         ]
+
+
+def _kept(words: str) -> str:
+    return secrets.mask(text.clip(words, 2 * _TEXT))
 
 
 def _merge(first: Case, second: Case) -> Case | None:

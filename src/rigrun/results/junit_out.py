@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from rigrun.base import files, text
 from rigrun.base.rates import Rate
+from rigrun.model.budget import CUT, TextBudget
 from rigrun.model.case import Case, Excuse, Phase
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
@@ -63,20 +64,19 @@ class _Texts:
     """Decides how much of each case's text one file holds."""
 
     def __init__(self) -> None:
-        self._left = _TEXT_BYTES
+        self._budget = TextBudget(_TEXT_BYTES)
         self._all_output = os.environ.get("RIGRUN_JUNIT_OUTPUT") == "all"
 
     def of(self, case: Case, run: Run) -> Case:
-        if not case.bad:
-            wanted = self._all_output or run.described.passing_output
-            return replace(case, output="") if case.output and not wanted else case
-        # Known failures may spend only half, so that many of them cannot crowd out a new one.
-        if self._left <= (_TEXT_BYTES // 2 if case.excuse else 0):
-            cut = "This file has no room for more text. The run's logs have it."
-            return replace(case, message=text.first_line(case.message), detail=cut, output="")
-        whole = html.escape(case.message + case.detail + case.output)
-        self._left -= len(whole.encode(errors="replace"))
-        return case
+        if case.output and not (case.bad or self._all_output or run.described.passing_output):
+            case = replace(case, output="")
+        if not (case.bad or case.earlier):
+            return case
+        whole = html.escape("".join((case.message, case.detail, case.output, *case.earlier)))
+        if self._budget.affords(len(whole.encode(errors="replace")), case):
+            return case
+        message, *earlier = map(text.first_line, (case.message, *case.earlier))
+        return replace(case, message=message, detail=CUT, output="", earlier=tuple(earlier))
 
 
 def write(suites: Sequence[Suite], path: Path) -> None:
@@ -162,9 +162,12 @@ def _complete(element: ElementTree.Element, case: Case) -> None:
             element.set(name, text.shown(value))
     if case.xfail:
         element.findall("skipped")[0].set("type", XFAIL_TYPE)
-    for message in case.earlier:  # as Maven Surefire writes them
+    for attempt in case.earlier:  # as Maven Surefire writes them
+        message, _, detail = text.shown(attempt).partition("\n")
         tag = "rerunFailure" if case.bad else "flakyFailure"
-        ElementTree.SubElement(element, tag, message=text.shown(message))
+        failure = ElementTree.SubElement(element, tag, message=message)
+        if detail:
+            ElementTree.SubElement(failure, "stackTrace").text = detail
     properties = {
         text.shown(name): text.shown(value) for name, value in (case.properties or {}).items()
     }

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rigrun.base import text
 from rigrun.base.deadlines import Deadline
 from rigrun.model import metrics
-from rigrun.model.case import SEVERITY, Case, Fault, Phase, Shortage, Test
+from rigrun.model.case import SEVERITY, Case, Fault, Phase, Shortage, Test, as_earlier
 from rigrun.process import logs
 from rigrun.process.mailbox import Mailbox, Process
 from rigrun.process.messages import Result
@@ -157,7 +157,9 @@ class Attempt:
             device_fault=any(result.device_fault for result in self.results.values()),
             killed=any(map(_was_killed, self._crashed)),
             shortage=self._shortage() if bad else "",
-            earlier=("failed, and was run again by pytest-rerunfailures",) * first.reruns,
+            earlier=tuple(
+                as_earlier(said, text.clip(at, _TEXT_LIMIT)) for said, at in first.reruns
+            ),
             properties={
                 metrics.with_rank(name, self.ranks.processes.index(process)): value
                 for process in reversed(order)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from rigrun.base import text
 from rigrun.base.decisions import log
 from rigrun.config.schema import Suite
-from rigrun.model.case import Case, Demand, Fault, Shortage, Test
+from rigrun.model.case import Case, Demand, Fault, Shortage, Test, as_earlier
 from rigrun.model.events import Attempted, Began, Emit, Event, Note, Observed
 from rigrun.model.problem import Problem
 from rigrun.model.span import Span
@@ -315,7 +315,7 @@ def _after(failures: Sequence[Case], last: Case) -> Case:
     """The last attempt decides, unless it skipped: a test alone may lack what it depends on."""
     if failures and last.outcome == "skipped":
         *failures, last = failures
-    earlier = (text.first_line(failure.message) for failure in failures)
+    earlier = (as_earlier(failure.message, failure.detail) for failure in failures)
     return replace(last, earlier=(*earlier, *last.earlier))
 
 

@@ -27,7 +27,7 @@ class Outcome:
     details: list[str] = field(default_factory=list)
     seconds: float = 0
     failed_at: float = 0
-    reruns: int = 0
+    reruns: list[tuple[str, str]] = field(default_factory=list)
     properties: dict[str, str] = field(default_factory=dict)
     where: tuple[str, int] = ("", 0)
     phase: str = ""
@@ -46,7 +46,8 @@ class Outcome:
             self.seconds += getattr(report, "duration", 0)
         self.properties.update((str(k), str(v)) for k, v in getattr(report, "user_properties", ()))
         if report.outcome == "rerun":  # pytest-rerunfailures: the last attempt decides.
-            self.reruns += 1
+            message, detail = _words_of(report)
+            self.reruns.append((_clip(message), _clip(detail)))
             self.outcome, self.message, self.details, self.phase = "", "", [], ""
         elif report.passed:
             if report.when == "call":
@@ -63,9 +64,7 @@ class Outcome:
             self.worsen("skipped", str(report.outcome))
 
     def _add_failure(self, report: Any) -> None:
-        detail = str(report.longrepr)
-        crash = getattr(report.longrepr, "reprcrash", None)
-        message = crash.message if crash else detail
+        message, detail = _words_of(report)
         self.out_of_host_memory |= bool(_HOST_ALLOCATOR.search(message))
         if report.when == "teardown":
             self.phase = self.phase or "teardown"
@@ -111,6 +110,13 @@ class Outcome:
             "out_of_host_memory": self.out_of_host_memory,
         }
         return {name: value for name, value in fields.items() if value}
+
+
+def _words_of(report: Any) -> tuple[str, str]:
+    """A failure's message, and its traceback."""
+    detail = str(report.longrepr)
+    crash = getattr(report.longrepr, "reprcrash", None)
+    return crash.message if crash else detail, detail
 
 
 def _failing_line(report: Any) -> tuple[str, int]:

@@ -6,7 +6,7 @@ function el(name, properties, ...children) {
   const [tag, ...classes] = name.split(".");
   const node = Object.assign(document.createElement(tag), properties);
   node.classList.add(...classes.filter(Boolean));
-  node.append(...children.flat(2).filter(Boolean));
+  node.append(...children.flat(Infinity).filter(Boolean));
   return node;
 }
 
@@ -24,14 +24,32 @@ function duration(seconds) {
 }
 
 function section(id, title, aside, ...children) {
-  const heading = el("h2", {}, title, aside && el("span.aside", {}, aside));
+  const heading = el("h2", { tabIndex: -1 }, title, aside && el("span.aside", {}, aside));
   return el("section", { id }, heading, ...children);
+}
+
+/** A line that opens. What it holds is only made then, by `content`. */
+function folded(kind, line, content) {
+  const node = el(`details.${kind}`, {}, el("summary", {}, line));
+  const fill = () => node.children.length === 1 && node.append(content());
+  node.firstChild.addEventListener("click", fill);
+  node.unfold = () => {
+    fill();
+    return Object.assign(node, { open: true });
+  };
+  return node;
 }
 
 /** Fill `into` a page at a time. Returns the button that adds the next page. */
 function paged(into, items, size, render) {
   let shown = 0;
-  const more = el("button.more", { onclick: add });
+  const more = el("button.more");
+  more.onclick = () => {
+    const next = into.children.length;
+    add();
+    // The button may be gone now, and the keyboard would have to start again from the top.
+    into.children[next]?.querySelector("summary, button, a, [tabindex]")?.focus();
+  };
   function add() {
     const page = items.slice(shown, shown + (shown ? 5 * size : size));
     into.append(...page.map((item, index) => render(item, shown + index)));
@@ -45,7 +63,9 @@ function paged(into, items, size, render) {
 
 function table(titles, items, cellsOf) {
   const body = el("tbody");
-  const more = paged(body, items, 50, (item) => el("tr", {}, cellsOf(item)));
+  // A narrow screen has no room for columns, and shows each value under its title.
+  const titled = (cell, index) => ((cell.dataset.title = titles[index]), cell);
+  const more = paged(body, items, 50, (item) => el("tr", {}, cellsOf(item).flat().map(titled)));
   const head = el("thead", {}, el("tr", {}, titles.map((title) => el("th", {}, title))));
   return el("div.panel", {}, el("div.scroll", {}, el("table", {}, head, body)), more);
 }

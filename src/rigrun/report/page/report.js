@@ -1,17 +1,14 @@
 // The page, from the verdict down.
 
-const FINDINGS = {
-  new: "New failures",
-  missing: "Did not run",
-  flaky: "Flaky",
-  fixed: "Fixed",
-  known: "Known failures",
-};
-const COUNTED = ["passed", "failed", "errored", "skipped"];
+const COUNTED = ["passed", "failed", "errored", "skipped", "not run"];
 
-const present = (counts) => COUNTED.filter((outcome) => counts[outcome]);
-const inWords = (counts) =>
-  present(counts).map((outcome) => `${grouped(counts[outcome])} ${outcome}`).join(", ") || "no tests";
+/** As pairs of a word and a count. JUnit's counts have the tests that never ran among the errored. */
+function tally(counts, notRun) {
+  const all = { ...counts, errored: counts.errored - notRun, "not run": notRun };
+  return COUNTED.map((word) => [word, all[word]]).filter(([, count]) => count);
+}
+
+const inWords = (pairs) => pairs.map(([word, count]) => `${grouped(count)} ${word}`).join(", ") || "no tests";
 const platform = ({ device, python, abi, axes }) =>
   [
     device,
@@ -22,7 +19,8 @@ const platform = ({ device, python, abi, axes }) =>
 
 function verdict(summary, cells, tests, sections) {
   const known = tests.filter((test) => test.story.finding === "known").length;
-  const { counts, excluded } = summary;
+  const counts = tally(summary.counts, cells.reduce((sum, cell) => sum + cell.not_run, 0));
+  const { excluded } = summary;
   const header = cells.length === 1 && cells[0].header;
   const facts = [
     `${inWords(counts)}${excluded ? `, ${grouped(excluded)} excluded` : ""} in ${duration(summary.seconds)}`,
@@ -32,8 +30,14 @@ function verdict(summary, cells, tests, sections) {
     header.shard && `shard ${header.shard.join("/")}`,
     `exit code ${summary.exit_code}`,
   ];
-  const parts = present(counts).map((outcome) => el(`span.${outcome}`, { style: `flex-grow: ${counts[outcome]}` }));
-  const links = sections.map((part) => el("a", { href: `#${part.id}` }, part.firstChild.firstChild.data));
+  const parts = counts.map(([word, count]) => el(`span.${word.replace(" ", "-")}`, { style: `flex-grow: ${count}` }));
+  const links = sections.map(({ id, firstChild: heading }) => {
+    const onclick = (event) => {
+      event.preventDefault();
+      address.go({ section: id, ...NO_TEST });
+    };
+    return el("a", { href: `#section=${id}`, onclick }, heading.firstChild.data);
+  });
   return el(
     `header.${summary.verdict}`,
     { id: "verdict" },
@@ -44,15 +48,7 @@ function verdict(summary, cells, tests, sections) {
   );
 }
 
-function findings(tests, cells) {
-  return Object.entries(FINDINGS).map(([kind, title]) => {
-    const found = tests.filter((test) => test.story.finding === kind);
-    const list = cards(found, 10, cells.length > 1, kind === "new" ? 1 : 0);
-    return found.length && section(kind, title, grouped(found.length), list);
-  });
-}
-
-function grid(allCells, onPick) {
+function grid(allCells) {
   const suiteOf = ({ header }) => header.suite;
   const cells = allCells.filter(suiteOf);
   if (!cells.length) return null;
@@ -61,9 +57,9 @@ function grid(allCells, onPick) {
   const tile = (cell) =>
     el(
       `button.tile.${cell.verdict}`,
-      { onclick: () => onPick(cell) },
+      { onclick: () => address.go({ section: "tests", cell: cell.header.cell, search: "", status: "", ...NO_TEST }) },
       el("b", {}, cell.verdict),
-      ` ${inWords(cell.counts)} in ${duration(cell.seconds)}`,
+      ` ${inWords(tally(cell.counts, cell.not_run))} in ${duration(cell.seconds)}`,
     );
   const row = (suite) => [
     el("th", {}, suite),
@@ -76,53 +72,51 @@ function grid(allCells, onPick) {
 }
 
 function metrics(all, withCell) {
-  const rank = (metric) => ["regressed", "not recorded", "no baseline", "matched"].indexOf(metric.status);
-  const number = (value) => el("td.number", { title: value ?? "" }, value === null ? "–" : `${Number(value.toPrecision(6))}`);
-  const change = ({ value, baseline }) => {
-    if (value === null || !baseline) return "";
-    const percent = Number(((100 * (value - baseline)) / Math.abs(baseline)).toPrecision(3));
-    return `${percent > 0 ? "+" : ""}${percent}%`;
-  };
   const row = (metric) => [
     el("td", {}, badge(metric.status)),
     el("td.name", {}, metric.test, withCell && el("div.quiet", {}, metric.cell)),
     el("td", {}, metric.metric),
-    number(metric.value),
-    number(metric.baseline),
-    el("td.number", {}, change(metric)),
+    [metric.value, metric.baseline, metric.change].map((words) => el("td.number", {}, words)),
     el("td", {}, metric.rule),
   ];
   const titles = ["", "Test", "Metric", "Value", "Baseline", "Change", "Allowed"];
-  const sorted = [...all].sort((a, b) => rank(a) - rank(b));
-  return all.length && section("metrics", "Metrics", grouped(all.length), table(titles, sorted, row));
+  return all.length && section("metrics", "Metrics", grouped(all.length), table(titles, all, row));
 }
 
-function printed(cells) {
-  const talkative = cells.filter((cell) => cell.printed.length);
-  const describe = ({ header, printed }, index) =>
-    el("details.test", { open: !index }, el("summary", {}, el("span.name", {}, header.cell)), el("pre", {}, printed.join("\n\n")));
-  return talkative.length && section("printed", "Runner's summary", "", el("div.panel", {}, talkative.map(describe)));
+/** Show what the address names: the filters, and a test or else a section. */
+function follow(tests, list) {
+  const wanted = address.read();
+  const test = wanted.test && testAt(tests, wanted);
+  // A link from another run may name a test that this one lacks. A search shows that.
+  list.follow(wanted.test && !test ? { search: wanted.test } : wanted);
+  const named = document.getElementById(wanted.section || test?.story?.finding || "");
+  const target = test ? named?.reveal?.(test) || list.reveal(test) : wanted.test ? list : named;
+  target?.firstChild.focus({ preventScroll: true });
+  target?.scrollIntoView();
 }
 
 function main() {
-  const data = JSON.parse(document.getElementById("data").textContent);
+  const [data, explained] = ["data", "explained"].map((id) => JSON.parse(document.getElementById(id).textContent));
   const { summary } = data;
   const cells = data.cells.map((cell, index) => ({ ...summary.cells[index], ...cell }));
-  const tests = readTests(cells);
-  attachCauses(tests, data.explained);
-  const list = browser(tests, cells);
-  showTest = (test) => list.show(test.cell, test.id);
+  const tests = readTests(cells, data.texts);
+  attachCauses(tests, explained);
+  const list = allTests(tests, cells);
   const sections = [
-    ...findings(tests, cells),
-    grid(cells, list.show),
+    ...findings(tests),
+    skips(tests),
+    warnings(cells),
+    grid(cells),
     timeline(tests, cells, data.timeline),
-    metrics(summary.metrics, cells.length > 1),
-    tests.length && list.node,
+    metrics(data.metrics, cells.length > 1),
+    tests.length && list,
     printed(cells),
     environment(cells),
   ].filter(Boolean);
   const parts = [verdict(summary, cells, tests, sections), remarks(summary), ...sections];
   document.querySelector("main").replaceChildren(...parts.filter(Boolean));
+  follow(tests, list);
+  addEventListener("hashchange", () => follow(tests, list));
 }
 
 main();

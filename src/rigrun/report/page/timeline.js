@@ -5,24 +5,12 @@ const TICK_STEPS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 
 // A bar's colour is the CSS variable of its kind. Later kinds are painted over earlier ones.
 const QUIET_BARS = ["idle", "tests", "start-up", "teardown", "queue", "devices", "container", "set-up", "environment", "explain", "upload", "worker", "passed", "fixed", "skipped"];
 // These are never drawn thinner than a few pixels, so that one failure shows among thousands of passes.
-const LOUD_BARS = ["second-run", "retry", "known", "flaky", "missing", "cancelled", "timeout", "failed", "errored"];
+const LOUD_BARS = ["second-run", "retry", "known", "flaky", "cancelled", "timeout", "failed", "errored"];
 const BAR_WORDS = { worker: "starting", retry: "retried", "second-run": "ran again", timeout: "timed out" };
 const TIMELINE_HINT = "Point at a bar, or Tab to a lane and use the arrow keys. A click or Enter opens the test or the step's log. Grey is idle.";
 
 const byStart = (a, b) => a.start - b.start;
 const swatch = (kind) => `background: var(--${kind}-bar)`;
-
-/** For a page from before the time was accounted for, which `rigrun explain` draws again. */
-function plainTimeline(cells) {
-  const timed = cells.filter((cell) => cell.places.some((place) => place.worker !== null));
-  const start = Math.min(...timed.map(({ header }) => header.started));
-  const lanes = timed.map((cell) => {
-    const from = cell.header.started - start;
-    return { name: cell.header.cell, cell: cells.indexOf(cell), worker: null, bars: [["tests", from, from + cell.seconds]] };
-  });
-  const seconds = Math.max(...lanes.map(({ bars }) => bars[0][2]));
-  return lanes.length && { start, seconds, lanes, cuts: [], parts: [], remarks: [] };
-}
 
 /** The lanes to draw, each with its `bars`. One of a device or a worker also has the times when it was `wanted`. */
 function lanesOf(account, tests, cells) {
@@ -220,8 +208,7 @@ function wasteNotice({ what, remedy }) {
   return el("div.waste", {}, el("p", {}, el("b", {}, "Largest waste: "), what), el("p", {}, el("b", {}, "Remedy: "), words));
 }
 
-function timeline(tests, cells, given) {
-  const account = given || plainTimeline(cells);
+function timeline(tests, cells, account) {
   if (!account?.seconds) return null;
   const caption = el("p.quiet.caption", {}, TIMELINE_HINT);
   const lanes = el("div");

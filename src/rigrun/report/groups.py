@@ -1,0 +1,61 @@
+"""Put the tests that failed, or skipped, for one cause together. Every view shows these groups."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from rigrun.gate.summary import Found, Report
+from rigrun.model import likeness
+from rigrun.model.budget import CUT
+from rigrun.model.case import Case
+from rigrun.runners import stacks
+
+T = TypeVar("T")
+
+_ENOUGH_ALIKE = 3
+"""Fewer failures than this may have the same words by chance, and must also share their line."""
+
+
+def of(report: Report, kind: str) -> list[list[Found]]:
+    """The findings of one kind, from all cells, by their cause. The largest group comes first."""
+    found = (each for part in report.parts for each in part.found if each.kind == kind)
+    groups = largest_first(found, _cause)
+    return [part for group in groups for part in _parted_if_few(group)] if kind == "new" else groups
+
+
+def example(group: list[Found]) -> Found:
+    """The first one whose traceback was kept. Those of later copies may have been cut."""
+    return next((each for each in group if each.case.detail != CUT), group[0])
+
+
+def largest_first(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """The items in groups, by their key."""
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _parted_if_few(group: list[Found]) -> list[list[Found]]:
+    if len(group) >= _ENOUGH_ALIKE:
+        return [group]
+    return largest_first(group, lambda each: (each.case.file, each.case.line))
+
+
+def _cause(found: Found) -> Hashable:
+    case = found.case
+    if found.kind == "new":
+        return likeness.signature(case), _whereabouts(case)
+    if found.kind == "flaky":
+        return likeness.signature(replace(case, message=case.earlier[0], line=0))
+    return case.excuse.reason if case.excuse else found.finding.message
+
+
+def _whereabouts(case: Case) -> Hashable:
+    """For messages that fit any cause, and whose signature does not say where they arose."""
+    if not case.fault:  # A JUnit file has no line for a plain `assert`, but has its source.
+        return () if case.line else likeness.statements(case)
+    if threads := stacks.read(case.output):  # All segfaults read alike, as do all timeouts.
+        return threads[0][0].file, threads[0][0].function
+    return case.id.partition("[")[0]
