@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import nox
@@ -81,7 +82,7 @@ def _choices(suite: Suite) -> Iterator[Choice]:
 def _add(config: Config, choice: Choice) -> None:
     def session(session: nox.Session) -> None:
         left_out: list[str] = []
-        code, cancelled = perform(lambda: _Call(session, config).run(left_out.append))
+        code, cancelled = perform(lambda: _Session(session, config).run(left_out.append))
         if cancelled:
             raise SystemExit(code)  # Nox would go on to the next session.
         if code:
@@ -108,19 +109,20 @@ def _shorten_the_list() -> None:
     Manifest.list_all_sessions = brief  # type: ignore[method-assign,assignment]
 
 
-class _Call:
+class _Session:
     """One session as nox runs it, among the others of the same command."""
 
     def __init__(self, session: nox.Session, config: Config) -> None:
         # Nox tells a session none of these things in public.
         self._runner, self._config = session._runner, config
         self._options, self._manifest = self._runner.global_config, self._runner.manifest
-        self._before, self._after = map(_of_ours, (self._manifest._consumed, self._manifest._queue))
+        self._selected = _of_ours([*self._manifest._consumed, *self._manifest._queue])
+        self._is_last = not _of_ours(self._manifest._queue)
         self._no_venv = self._options.no_venv or self._options.force_venv_backend == "none"
         self._parallel = getattr(self._options, "parallel_worker", False)
 
     def run(self, skip: Callable[[str], None]) -> int:
-        """Returns the exit code."""
+        """Returns the exit code. `skip` is told why, if the session has nothing to run."""
         from rigrun.plan.cell import output_root
         from rigrun.run import suites, unreported
         from rigrun.run.series import Command
@@ -128,9 +130,9 @@ class _Call:
         choice = _ours[self._runner.func.func]
         if self._options.force_pythons or self._options.extra_pythons:
             raise UsageError(f"a session's name chooses its Python, as in {choice.suite.name}-3.12")
-        given, own = flags.split(self._runner.posargs, flags.RunFlags), self._cells(self._runner)
-        selected = [*self._before, *self._after]
-        everything = [name for runner in selected for name in self._cells(runner)]
+        given = flags.split(self._runner.posargs, flags.RunFlags)
+        own = self._cells(self._runner)
+        everything = [name for runner in self._selected for name in self._cells(runner)]
         if not everything:
             raise UsageError(f"--axis or `exclude` leaves out {choice.name}, so nothing would run")
         if not own:
@@ -146,28 +148,32 @@ class _Call:
                 suites.describe([request])
             return 0
         if self._options.install_only:
-            for request in () if self._no_venv else requests:
-                _install(request)
+            if not self._no_venv:
+                for request in requests:
+                    _install(request)
             return 0
         if unreported.is_wanted(given, [choice.suite]):
             return unreported.run(list(requests))
         if alone:
             return suites.execute(list(requests)).summary.exit_code
 
-        # Under `nox -j` each session is a process of its own, so none can speak for the root.
-        folder = root / re.sub(r"[^\w.=]+", "-", choice.name).strip("-") if self._parallel else root
+        folder = root
+        if self._parallel:  # Each session is a process of its own, so none can write the root.
+            folder = root / re.sub(r"[^\w.=]+", "-", choice.name).strip("-")
+            _warn_of_shared_junit(own)
         together = self._together(own) if given.overlap and not given.slurm else {}
-        whole = Command([runner.friendly_name for runner in selected], everything, given, folder)
+        names = [runner.friendly_name for runner in self._selected]
+        whole = Command(names, everything, given, folder)
         return self._end_if_last(_series().run(whole, own, together))
 
     def _end_if_last(self, code: int) -> int:
-        if not self._after or deadlines.cancelled() or (code and self._options.stop_on_first_error):
+        if self._is_last or deadlines.cancelled() or (code and self._options.stop_on_first_error):
             late = _series().end()
             return code or late
         return code
 
     def _together(self, own: _Cells) -> _Cells:
-        """A session that is not ours may prepare the next, so only those up to it run at once."""
+        """The cells to overlap. They end at a session of the user's, which may prepare the next."""
         cells = dict(own)
         for runner in self._manifest._queue:
             if runner.func.func not in _ours or runner.posargs != self._runner.posargs:
@@ -185,7 +191,7 @@ class _Call:
         choice = _ours[runner.func.func]
         try:
             given = choice.applied_to(flags.split(runner.posargs, flags.RunFlags))
-            selected = [_ours[r.func.func].suite for r in (*self._before, *self._after)]
+            selected = [_ours[r.func.func].suite for r in self._selected]
             found = choice.combinations(given, axes.parse(given.axis, selected))
         except UsageError as error:
             return {choice.name: functools.partial(_refuse, error)}
@@ -212,6 +218,16 @@ class _Call:
 
 def _of_ours(runners: Iterable[SessionRunner]) -> Sequence[SessionRunner]:
     return [runner for runner in runners if runner.func.func in _ours]
+
+
+def _warn_of_shared_junit(cells: _Cells) -> None:
+    with suppress(UsageError):  # The cell will report it.
+        for path in sorted({make().junit() for make in cells.values()} - {""}):
+            console.say(
+                f"note: under nox -j, sessions that name {path} write over each other there;"
+                " `rigrun report.gate OUT --out merged` makes one JUnit file of them all",
+                "yellow",
+            )
 
 
 def _refuse(error: UsageError) -> "Request":

@@ -156,8 +156,9 @@ def test_sessions_that_axis_leaves_nothing_of_are_not_green(project):
 
 
 def test_parallel_sessions_keep_a_report_each_for_the_gate(project):
-    result = nox(project, "-j", "2", "-s", f"kernels-{PYTHON}", "kernels(size='2', dtype='fp16')")
-    assert result.code == 0, result
+    sessions = f"kernels-{PYTHON}", "kernels(size='2', dtype='fp16')"
+    result = nox(project, "-j", "2", "-s", *sessions, posargs=["--junitxml=one.xml"])
+    assert (result.code, "one.xml write over each other" in result.output) == (0, True), result
     gate = project.run("rigrun", "report.gate", "out", "--out", "merged", out="merged")
     assert (gate.code, gate.counts["passed"]) == (0, 4), gate
 
