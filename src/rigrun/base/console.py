@@ -20,14 +20,14 @@ _BUILDKITE_HEADING = re.compile(r"^(?=(?:---|\+\+\+|~~~|\^\^\^)\s)", re.MULTILIN
 
 # A pipe that has any room takes PIPE_BUF bytes without blocking, and a character is at most four.
 _PIECE = select.PIPE_BUF // 4
-_PATIENCE_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _OVERRUN_SECONDS = 3
 
 _grouping = False
 _label = ContextVar("label", default="")
 
 turn = threading.RLock()
-"""Hold this to print lines that cells which overlap must not come between."""
+"""Hold this to print several lines together, while overlapping cells print too."""
 
 
 def replace_closed_streams() -> None:
@@ -78,7 +78,7 @@ def write(line: str, *, to_stderr: bool = False) -> None:
 def _wait_for_reader(stream: TextIO) -> None:
     """A slow reader is waited for, but must not hold up a cancellation or a time limit."""
     with suppress(ValueError):  # A stream without a descriptor never blocks.
-        while not select.select([], [stream], [], _PATIENCE_SECONDS)[1]:
+        while not select.select([], [stream], [], _POLL_SECONDS)[1]:
             if deadlines.cancelled() or deadlines.stopped(overrun=_OVERRUN_SECONDS):
                 raise TimeoutError
 

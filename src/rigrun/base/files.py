@@ -91,10 +91,10 @@ def locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def try_lock(folder: int) -> bool:
+def try_lock(descriptor: int) -> bool:
     """Lock an open folder. False if another process has the lock."""
     try:
-        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError:

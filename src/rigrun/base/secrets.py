@@ -39,7 +39,7 @@ def learn(names: Iterable[str] = (), env: Mapping[str, str] = os.environ) -> Non
 
 
 def _in_urls(text: str) -> Iterator[str]:
-    """A login that is too short to be hidden everywhere is hidden together with its host."""
+    """The logins in URLs. One too short to be hidden everywhere is hidden with its host."""
     for web, login, user, password in _URL_LOGIN.findall(text):
         if len(user) >= _SHORTEST_TOKEN:
             yield user

@@ -26,16 +26,16 @@ def clip(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     half = limit // 2
-    start, end = head(text, half), _blotted(text[-half - secrets.longest() :])[-half:]
+    start, end = head(text, half), _starred(text[-half - secrets.longest() :])[-half:]
     return f"{start}\n[... {len(text) - 2 * half:,} characters cut ...]\n{end}"
 
 
 def head(text: str, limit: int) -> str:
     """The start of a text. Cut any text with this or `clip`, which split no secret."""
-    return text if len(text) <= limit else _blotted(text[: limit + secrets.longest()])[:limit]
+    return text if len(text) <= limit else _starred(text[: limit + secrets.longest()])[:limit]
 
 
-def _blotted(text: str) -> str:
+def _starred(text: str) -> str:
     """With a star for each character of a secret, so that nothing moves across the cut."""
     for secret in secrets.values():
         text = text.replace(secret, "*" * len(secret))

@@ -31,17 +31,19 @@ def in_use(env: Mapping[str, str]) -> dict[str, Path]:
 
 
 def files_in(folder: Path, since: float = 0) -> Iterator[tuple[Path, os.stat_result]]:
-    """Those that were written at `since` or later."""
+    """The files under `folder` that were written at `since` or later."""
     for parent, _, names in os.walk(folder):
         with suppress(OSError):
             # Compilers write by renaming, or into new folders, and both change the folder's time.
-            for name in names if os.stat(parent).st_mtime >= since else ():  # noqa: PTH116
-                if (facts := (path := Path(parent, name)).lstat()).st_mtime >= since:
+            if Path(parent).stat().st_mtime < since:
+                continue
+            for path in (Path(parent, name) for name in names):
+                if (facts := path.lstat()).st_mtime >= since:
                     yield path, facts
 
 
 def drop_doubtful_extensions(root: Path) -> None:
-    """Those whose build was cut short, and those with an input that has changed since.
+    """Remove each extension whose build was cut short, or whose inputs have changed since.
 
     ninja would rebuild only for an input that looks newer, which a restored file need not.
     """
@@ -72,9 +74,9 @@ def drop_libraries(root: Path, since: float) -> None:
 def roll_back(root: Path, since: float) -> None:
     """After a kill: remove what the run wrote. The machine may have lost part of any file."""
     for path, _ in list(files_in(root, since)):
-        variable, entry, *_ = (*path.relative_to(root).parts, "", "")
-        if variable == FOLDERS[INDUCTOR]:
+        compiler, entry, *_ = (*path.relative_to(root).parts, "", "")
+        if compiler == FOLDERS[INDUCTOR]:
             path.unlink(missing_ok=True)
         elif entry:  # The files in one of these folders are of no use without one another.
-            shutil.rmtree(root / variable / entry, ignore_errors=True)
+            shutil.rmtree(root / compiler / entry, ignore_errors=True)
             path.unlink(missing_ok=True)

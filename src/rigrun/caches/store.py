@@ -1,7 +1,6 @@
 """Folders for compiled kernels. Each is used by one run at a time, and all are bounded in size.
 
-compiled/KEY-N/triton, inductor, extensions
-compiled/KEY-N/state.json
+A folder is compiled/KEY-N in the cache. It holds state.json, and a folder for each compiler.
 """
 
 import hashlib
@@ -103,6 +102,7 @@ def _write(folder: Path, state: _State) -> None:
 
 
 def _mend(folder: Path, state: _State | None) -> None:
+    """Remove what the folder's last run may have left half done. Without a state, that is all."""
     if not state:
         _empty(folder)
     elif state.size is None:
@@ -118,13 +118,17 @@ def _empty(folder: Path) -> None:
 
 
 def _close(store: Store, began: float, limit: int) -> None:
+    """Record the folder's size, or empty it if that is over the limit."""
     if store.damaged:
         compilers.drop_libraries(store.folder, began)
-    size = sum(facts.st_size for _, facts in compilers.files_in(store.folder)) if limit else 1
-    if size > limit:
-        _empty(store.folder)
-    else:
+    if limit and (size := _size(store.folder)) <= limit:
         _write(store.folder, _State(used=began, size=size))
+    else:
+        _empty(store.folder)
+
+
+def _size(folder: Path) -> int:
+    return sum(facts.st_size for _, facts in compilers.files_in(folder))
 
 
 def _trim(limit: int) -> None:
@@ -135,7 +139,7 @@ def _trim(limit: int) -> None:
         with _locked(folder) as idle:
             size = states[folder].size
             if idle and size is None:
-                size = sum(facts.st_size for _, facts in compilers.files_in(folder))
+                size = _size(folder)
             total += size or 0
             if idle and total > limit:
                 _empty(folder)

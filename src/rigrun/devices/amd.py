@@ -58,7 +58,7 @@ def discover(env: Mapping[str, str]) -> list[Device]:
     static, static_warning = optional(lambda: _table("static")) or ({}, "")
     metric, _ = optional(lambda: _table("metric", "--mem-usage")) or ({}, "")
     said = text.head(warning or static_warning, 600)
-    note = said and f"{TOOL} said: {said}"
+    note = f"{TOOL} said: {said}" if said else ""
     order = sorted(rows, key=lambda gpu: _hip_order(rows[gpu]))
     devices = renumber(
         [_device(rows, g, static.get(g, {}), metric.get(g, {}), note) for g in order]

@@ -80,7 +80,7 @@ class Described:
         return narrow(devices, env, self._table.mask, by_mask(devices))
 
     def _key(self, id_: str) -> str:
-        """Two projects may have two names for one kind of device, but not two masks."""
+        """Leases go by the mask's variable, since two projects may name one kind differently."""
         return f"{self._table.mask}-{id_}"
 
     def _ids(self) -> list[str]:

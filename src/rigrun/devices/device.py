@@ -39,7 +39,7 @@ class Device(msgspec.Struct, frozen=True):
 
     @property
     def card(self) -> str:
-        """Is the same for the tiles of one card."""
+        """What names its card: the same for each of the card's tiles."""
         return self.key or self.uuid
 
     @property

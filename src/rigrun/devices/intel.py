@@ -43,6 +43,8 @@ _INTEGRATED = "0000:00:02."
 
 
 class _Card(NamedTuple):
+    """A card as one device, and as a device for each of its tiles."""
+
     whole: Device
     tiles: list[Device]
     """Just `whole`, if it has only one."""
@@ -58,7 +60,7 @@ def sighting() -> Sighting | None:
 
 def discover(env: Mapping[str, str]) -> list[Device]:
     devices, names = _as_the_runtime_counts(env)
-    # To the runtime an empty mask is no mask, and an entry that names nothing ends nothing.
+    # Unlike CUDA, Intel's runtime ignores an empty mask, and reads on after an empty entry.
     if env.get(MASKS[0], "") not in ("", "default"):
         mask = ",".join(entry for entry in entries(env[MASKS[0]]) if entry not in ("", "-1"))
         devices = narrow(devices, {MASKS[0]: mask}, MASKS[0], names)
@@ -86,9 +88,10 @@ def _as_the_runtime_counts(env: Mapping[str, str]) -> tuple[list[Device], dict[s
 
 
 def _is_integrated(device: Device, beside: Sequence[Device]) -> bool:
-    """Whether it is integrated, and beside a discrete one.
+    """Whether it is an integrated GPU on a machine that also has a discrete one.
 
-    A virtual machine may put any card at that address, so one with a twin elsewhere is not.
+    A virtual machine may put any card at the integrated GPU's address. So a card there counts as
+    discrete if the same model is at another address too.
     """
     elsewhere = {other.model for other in beside if not other.bus.startswith(_INTEGRATED)}
     return device.bus.startswith(_INTEGRATED) and bool(elsewhere) and device.model not in elsewhere

@@ -75,7 +75,7 @@ class Claim:
         self._opened: list[int] = []
 
     def make(self, devices: Sequence[Device]) -> None:
-        """Unless another run has claimed one of them."""
+        """Claim all the devices, or none if another run has claimed one of them."""
         if not self._opened:
             with suppress(OSError):  # Its file system may have no such locks.
                 folder = _open(lock_dir(), os.O_RDONLY, self._opened)
@@ -85,7 +85,7 @@ class Claim:
                 self.drop()
 
     def is_anothers(self, device: Device, opened: list[int]) -> bool:
-        """The caller must close `opened` if this is interrupted."""
+        """Whether another run has claimed it. After an interrupt, the caller closes `opened`."""
         before, found = len(opened), False
         with suppress(OSError):
             folder = self._opened[0] if self._opened else _open(lock_dir(), os.O_RDONLY, opened)
@@ -98,6 +98,7 @@ class Claim:
 
 
 def _turns(device: Device) -> list[Path]:
+    """The names under which a claim on the device is marked. No such files exist."""
     return [Path(f"{path.stem}.turn") for path in _lock_files(device)]
 
 
@@ -143,7 +144,7 @@ def holder(device: Device) -> str | None:
 
 
 def _lock_files(device: Device) -> list[Path]:
-    """One for each of a device's keys, but for those that a parent holds for this process."""
+    """One for each of a device's keys, except those that a parent holds for this process."""
     inherited = os.environ.get(INHERITED, "").split(",")
     names = (re.sub(r"[^\w.-]", "_", key) for key in device.keys if key not in inherited)
     return [lock_dir().resolve() / f"{name}.lock" for name in names]
@@ -163,7 +164,7 @@ def _take(path: Path, signature: str, opened: list[int]) -> bool:
             marks.place(descriptor, name)
     if _marked_by(folders) is not None:
         return False
-    with suppress(OSError):  # Another user's file may be read-only. The lease holds unsigned.
+    with suppress(OSError):  # Another user's file may be read-only. The lease holds anyway.
         os.ftruncate(file, 0)
         os.write(file, signature.encode(errors="replace"))
     return True

@@ -55,7 +55,7 @@ def renumber(devices: Sequence[Device]) -> list[Device]:
 def seen_inside(
     devices: Sequence[Device], on_host: Sequence[Device], *, privileged: bool
 ) -> tuple[Device, ...]:
-    """`devices` as a container counts them that has their cards. A privileged one has all."""
+    """`devices` as numbered in a container that has their cards, or all cards if `privileged`."""
     cards = {device.card for device in devices}
     seen = [device for device in on_host if privileged or device.card in cards]
     return tuple(msgspec.structs.replace(each, mask=_ordinal(each, seen)) for each in devices)

@@ -10,6 +10,8 @@ _LISTED = re.compile(r"\s*(GPU|MIG) +(\S+).*\(UUID: (\S+)\)")
 
 
 class Process(NamedTuple):
+    """A process that holds memory on a slice."""
+
     pid: int
     name: str
     mib: int

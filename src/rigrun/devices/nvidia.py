@@ -52,6 +52,8 @@ _ON_SYSTEM_MEMORY = re.compile(r"\b(GB10|N1X|Jetson|Tegra|Thor|Orin|Xavier|nvgpu
 
 
 class _Answer(NamedTuple):
+    """What nvidia-smi printed, taken apart."""
+
     lines: list[str]
     """Those about the cards that answer."""
     lost: list[re.Match[str]]
@@ -75,8 +77,8 @@ def discover(env: Mapping[str, str]) -> list[Device]:
     names |= {device.uuid: device for device in (*cards, *usable)} | by_mask(usable)
     # The tool cannot tell a lost card's UUID, which a mask may still hold.
     uuids = (entry for entry in entries(env.get(MASKS[0], "")) if entry.startswith("GPU-"))
-    strangers = [uuid for uuid in uuids if not any(name.startswith(uuid) for name in names)]
-    return narrow(usable, env, MASKS[0], names | dict(zip(strangers, lost, strict=False)))
+    unlisted = [uuid for uuid in uuids if not any(name.startswith(uuid) for name in names)]
+    return narrow(usable, env, MASKS[0], names | dict(zip(unlisted, lost, strict=False)))
 
 
 def _ask(*args: str) -> _Answer:
@@ -87,7 +89,7 @@ def _ask(*args: str) -> _Answer:
     rest = _WARNING.sub("", _LOST.sub("", answer.stdout))
     lines = [line for line in rest.splitlines() if line.strip()]
     if not (lines and (lost or warnings or _FAULT.search(said))):
-        _SMI.output(answer)
+        _SMI.output(answer)  # It raises if the tool has failed, or printed nothing.
     return _Answer(lines, lost, " ".join(warnings))
 
 
@@ -95,7 +97,7 @@ def _cards() -> tuple[list[Device], list[Device]]:
     """All the cards by their index, and those of them that are lost."""
     rows, complaints, warning = _ask(f"--query-gpu={_FIELDS}", _CSV)
     modes = {row[0]: row[1] for row in optional(lambda: _rows(_MODES)) or []}
-    note = warning and f"{TOOL} said: {warning}"
+    note = f"{TOOL} said: {warning}" if warning else ""
     cards = [replace(_card(row, modes), note=note) for row in rows]
     if not (cards or complaints):
         raise _SMI.unreadable(warning)
@@ -171,8 +173,9 @@ def measure(devices: Sequence[Device]) -> dict[Device, Load]:
         )
         for uuid, used, busy in cards
     }
-    for piece in _slices() if any(device.isolated for device in devices) else ():
-        loads[piece.uuid] = Load(piece.used_mib, None, {p.pid: p.mib for p in piece.processes})
+    if any(device.isolated for device in devices):
+        for piece in _slices():
+            loads[piece.uuid] = Load(piece.used_mib, None, {p.pid: p.mib for p in piece.processes})
     for device in devices:
         load = loads.get(device.uuid, Load())
         if load.used_mib is None and _ON_SYSTEM_MEMORY.search(device.model):

@@ -67,8 +67,9 @@ def _sound(inventory: Inventory, *, announce: bool) -> Sequence[Device]:
     """A run would set a broken device aside, so there is no use in waiting for it."""
     if inventory.devices and not inventory.sound:
         raise MachineError(f"no device is left to wait for: {'; '.join(inventory.faults)}")
-    for fault in inventory.faults if announce else ():
-        console.say(fault)
+    if announce:
+        for fault in inventory.faults:
+            console.say(fault)
     return inventory.sound
 
 

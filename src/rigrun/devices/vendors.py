@@ -31,7 +31,7 @@ VENDORS: Mapping[DeviceKind, Vendor] = _Registry()
 
 # Each of these frameworks takes most of a device at its first use, unless it is told not to.
 # A user who has set any of the other variables has decided the matter.
-_THRIFT = {
+_ALLOCATE_ON_DEMAND = {
     ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"): (
         *("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"),
         "XLA_PYTHON_CLIENT_ALLOCATOR",
@@ -55,9 +55,9 @@ def default_env() -> dict[str, str]:
     }
 
 
-def thrift(kind: DeviceKind, decided: Collection[str]) -> dict[str, str]:
+def sharing_env(kind: DeviceKind, decided: Collection[str]) -> dict[str, str]:
     """The variables that let JAX and TensorFlow share a device. `decided` are the user's."""
-    wanted = (pair for pair, others in _THRIFT.items() if {*others}.isdisjoint(decided))
+    wanted = (pair for pair, others in _ALLOCATE_ON_DEMAND.items() if {*others}.isdisjoint(decided))
     return {} if kind == "cpu" else dict(wanted)
 
 
@@ -120,7 +120,7 @@ def built_for(version_keys: Collection[str]) -> DeviceKind:
     return next(iter(borrowers or found), "cpu")
 
 
-def suits(kind: DeviceKind, version_keys: Collection[str]) -> bool:
+def torch_serves(kind: DeviceKind, version_keys: Collection[str]) -> bool:
     """Whether a torch can serve a kind of device, given the names that are set in `torch.version`.
 
     Any build serves the CPU, and a vendor from the configuration, whose support is a plug-in.

@@ -29,13 +29,14 @@ class Wait:
 
     @staticmethod
     def pause() -> float:
-        """Uneven, so that two waiters stop colliding."""
+        """The seconds until the next try. They vary, so that two waiters stop colliding."""
         return random.uniform(0.1, 0.3)
 
     def go_on(self, devices: Sequence[Device], least: int, ours: Collection[Device] = ()) -> None:
         """Call this after each failure to get `least` of them. Raises when the time is up."""
         found = ((device, leases.holder(device)) for device in devices if device not in ours)
-        holders, before = {device: holder for device, holder in found if holder}, self._holders
+        holders = {device: holder for device, holder in found if holder}
+        before = self._holders
         busy = "; ".join(f"{device.label} is held by {who}" for device, who in holders.items())
         wanted = f"{text.plural(least, 'free device')}: {busy or 'another run has the next turn'}"
         if self._deadline.passed:
@@ -43,7 +44,8 @@ class Wait:
         if holders != before:
             console.say(f"waiting up to {text.duration(self._seconds)} for {wanted}")
         self._holders = holders
-        self._overtaken |= before is not None and bool(holders.items() - before.items())
+        if before is not None and holders.items() - before.items():  # A device has a new holder.
+            self._overtaken = True
         if self._overtaken:
             self._claim.make(devices)
 

@@ -20,8 +20,12 @@ def examine(config: Config, device: DeviceKind | None, interpreter: str | None) 
         ("devices", stack.devices(), "repair the driver or the mask, or run with --device cpu"),
         ("torch", stack.torch(), "install torch again in this interpreter"),
         ("shm", machine.shared_memory(), f"mount a tmpfs at {machine.SHM}"),
-        ("cache", machine.cache(), "set RIGRUN_CACHE_DIR to a folder that you can write to"),
-        ("leases", machine.locks(), "set RIGRUN_LOCK_DIR to a folder that all jobs can write to"),
+        ("cache", machine.cache_folder(), "set RIGRUN_CACHE_DIR to a folder that you can write to"),
+        (
+            "leases",
+            machine.lease_folder(),
+            "set RIGRUN_LOCK_DIR to a folder that all jobs can write to",
+        ),
         ("engine", pipelines.engines(config), "correct the engine's settings"),
         ("upload", pipelines.uploads(config), "correct the pipeline's upload"),
     ]

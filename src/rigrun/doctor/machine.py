@@ -32,15 +32,18 @@ class Stack:
     """Checks Python, then the devices, then torch. Each uses what the earlier ones found."""
 
     def __init__(self, config: Config, device: DeviceKind | None, interpreter: str | None) -> None:
-        self._suites = [suite for suite in config.suites.values() if not suite.bundled]
+        self._suites = config.own_suites
         self._wanted_device, self._wanted_python = device, interpreter
         self._python: Interpreter | None = None
         self._inventory = Inventory("cpu")
 
     def python(self) -> Iterator[Check]:
         site, wanted = Local(), self._wanted_python
-        found = interpreters.probe(choose.locate(wanted, site)) if wanted else None
-        self._python = found = found or interpreters.active(site)
+        if wanted:
+            found = interpreters.probe(choose.locate(wanted, site))
+        else:
+            found = interpreters.active(site)
+        self._python = found
         if found.pytest:
             yield Check("ok", f"{found.version} ({found.path}), with pytest")
         else:
@@ -53,8 +56,9 @@ class Stack:
         if present:
             yield Check("ok", f"nox sessions can use {', '.join(present)}")
         if absent := [minor for minor in PYTHONS if minor not in present]:
-            advice = f"if you test on them: uv python install {' '.join(absent)}"
-            yield Check("warn", f"nox sessions for {', '.join(absent)} would fail", advice)
+            advice = f"if you test on them offline: uv python install {' '.join(absent)}"
+            lack = f"nox sessions for {', '.join(absent)} would have to download their Python"
+            yield Check("warn", lack, advice)
 
     def devices(self) -> Iterator[Check]:
         self._inventory = inventory = take_stock(self._wanted_device)
@@ -113,7 +117,7 @@ class Stack:
             yield Check("warn", found, advice)
             return
         name = python.torch + ("" if python.abi is None else f", ABI {python.abi}")
-        if not vendors.suits(kind, python.torch_version_keys):
+        if not vendors.torch_serves(kind, python.torch_version_keys):
             advice = f"install a {kind} build of torch, or run with --device cpu"
             yield Check("FAIL", f"{name}, was built for {python.torch_device}, not {kind}", advice)
             return
@@ -141,11 +145,11 @@ def shared_memory() -> Iterator[Check]:
         yield Check("warn", f"only {free:,} MiB free in {SHM}", advice)
 
 
-def cache() -> Iterator[Check]:
+def cache_folder() -> Iterator[Check]:
     yield _writable(files.cache_dir())
 
 
-def locks() -> Iterator[Check]:
+def lease_folder() -> Iterator[Check]:
     yield _writable(leases.lock_dir())
 
 

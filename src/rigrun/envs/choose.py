@@ -103,11 +103,12 @@ def _download(flags: RunFlags) -> Download:
 
 
 def locate(python: str, site: Site) -> str:
+    """The program that `--interpreter` means: a name on PATH, a path, or an environment."""
     if not isinstance(site, Local):
         return python
     found = shutil.which(f"{python}/bin/python" if Path(python).is_dir() else python)
     if not found:
-        raise MachineError(f"the interpreter {python} was not found")
+        raise MachineError(f"the interpreter {python} was not found; give the path of a Python")
     return str(Path(found).absolute())
 
 
@@ -121,7 +122,7 @@ def prepare(
     notices = [notice, lock_notes.note(suite, found, managed=managed)]
     if suite.torch_axis == "latest" and not managed:
         notices.append(f"this run installs nothing, so torch {found.torch} stands for the latest")
-    if found.torch and not vendors.suits(device, found.torch_version_keys):
+    if found.torch and not vendors.torch_serves(device, found.torch_version_keys):
         notices.append(f"torch {found.torch} was not built for {device}")
     return found, [notice for notice in notices if notice]
 
@@ -132,10 +133,14 @@ def _verify(
     """A run under another Python, ABI or torch than it claims is a false green."""
     if flags.python not in (None, found.minor):
         raise MachineError(
-            f"Python {flags.python} was asked for, but {found.path} is {found.version}"
+            f"Python {flags.python} was asked for, but {found.path} is {found.version};"
+            " choose another --interpreter or --python"
         )
     if suite.torch and not found.torch:
-        raise MachineError(f"suite {suite.name} needs torch, which {found.path} does not have")
+        raise MachineError(
+            f"suite {suite.name} needs torch, which {found.path} does not have;"
+            " install it, or choose another --interpreter"
+        )
     if suite.torch_axis or suite.varied:
         _verify_axes(found, suite, managed=managed)
     if suite.pytest is not None and not found.pytest:
@@ -154,8 +159,11 @@ def _verify(
             f"C++ ABI {flags.abi} was asked for, but torch {found.torch} in {found.path}"
             f" has ABI {'unknown' if found.abi is None else found.abi}; choose another torch or ABI"
         )
-    if suite.torch and not vendors.suits(device, found.torch_version_keys):
-        raise MachineError(f"torch {found.torch} in {found.path} was not built for {device}")
+    if suite.torch and not vendors.torch_serves(device, found.torch_version_keys):
+        raise MachineError(
+            f"torch {found.torch} in {found.path} was not built for {device};"
+            " install a build that is, or choose another --device"
+        )
 
 
 def _verify_axes(found: Interpreter, suite: Suite, *, managed: bool) -> None:

@@ -231,9 +231,14 @@ class Installation:
         return {canonicalize_name(p.name): p for p in map(metadata.PathDistribution, folders)}
 
     def _check_extensions(self, trusted: Collection[str]) -> None:
-        """Those from the lock file, from torch's own index, or named by file or URL are trusted."""
+        """Refuse a torchvision or torchaudio of another build than torch.
+
+        Those from the lock file, from torch's own index, or named by file or URL are trusted.
+        """
         installed = self._installed()
-        for name in _EXTENSIONS if "torch" in installed else ():
+        if "torch" not in installed:
+            return
+        for name in _EXTENSIONS:
             extension = installed.get(name)
             if not extension or name in trusted or extension.read_text("direct_url.json"):
                 continue

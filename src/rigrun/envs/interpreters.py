@@ -96,7 +96,7 @@ def find(minor: str) -> Interpreter:
     )
 
 
-def base(minor: str, download: Download) -> Interpreter | None:
+def to_build_from(minor: str, download: Download) -> Interpreter | None:
     """The Python to build an environment from. None, if uv is to download one."""
     if int(minor.partition(".")[2]) < 10:
         raise MachineError(f"Python {minor} is too old; the tests need Python 3.10 or later")

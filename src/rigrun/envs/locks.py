@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.envs.interpreters import markers_of
-from rigrun.envs.project import Project, check_names, others, read_as
+from rigrun.envs.project import Project, check_names, not_among, read_as
 from rigrun.envs.uv import Uv, blaming_the_user
 
 _PYLOCK = re.compile(r"pylock(\.[^.]+)?\.toml")
@@ -38,11 +38,15 @@ class _Package(msgspec.Struct, rename="kebab"):
 
 
 class _UvFile(msgspec.Struct):
+    """A uv.lock."""
+
     version: int
     packages: list[_Package] = msgspec.field(default_factory=list, name="package")
 
 
 class _PyFile(msgspec.Struct, rename="kebab"):
+    """A pylock.toml."""
+
     lock_version: str
     packages: list[_Package] = []
     extras: list[str] = []
@@ -82,7 +86,7 @@ class Lock(ABC):
 
     @abstractmethod
     def install(self, uv: Uv, without: list[str]) -> None:
-        """Install all of those packages but some."""
+        """Install those packages, except the ones in `without`."""
 
     @property
     def folders(self) -> list[Path]:
@@ -97,9 +101,10 @@ class Lock(ABC):
         counts = Counter(name for name, _ in found)
         return {name: version for name, version in found if version and counts[name] == 1}
 
-    def _installing(self, install: Callable[[], object]) -> None:
+    def _install_checked(self, uv: Uv, *args: str) -> None:
+        """Run uv's command that installs from this file, whose wrong hash is the user's fault."""
         try:
-            install()
+            uv.run(*args, uv.python)
         except MachineError as error:
             if "Hash mismatch" not in str(error):
                 raise
@@ -141,7 +146,7 @@ class UvLock(Lock):
 
     def install(self, uv: Uv, without: list[str]) -> None:
         left_out = [f"--no-install-package={name}" for name in without]
-        self._installing(lambda: uv.run(*self._sync, uv.python, *left_out))
+        self._install_checked(uv, *self._sync, *left_out)
 
 
 class PyLock(Lock):
@@ -162,8 +167,8 @@ class PyLock(Lock):
             check_names("dependency group", project.groups, file.dependency_groups, self.path)
         if file.extras:
             check_names("extra", project.extras, file.extras, self.path)
-        groups = others(project.groups, file.dependency_groups)
-        return replace(project, groups=groups, extras=others(project.extras, file.extras))
+        groups = not_among(project.groups, file.dependency_groups)
+        return replace(project, groups=groups, extras=not_among(project.extras, file.extras))
 
     @property
     def _install(self) -> list[str]:
@@ -176,7 +181,7 @@ class PyLock(Lock):
         ]
 
     def plan(self, uv: Uv, python: str) -> dict[str, str]:
-        for requirement in self._unmet(python):
+        if requirement := next(self._unmet(python), None):
             raise UsageError(
                 f"{self.path} is stale: it does not meet {requirement},"
                 f" which {self.project.file} asks for{_WRITE_IT}"
@@ -185,7 +190,7 @@ class PyLock(Lock):
             return uv.plan(*self._install)
 
     def _unmet(self, python: str) -> Iterator[Requirement]:
-        """The file does not record what it was made from, so it is held against the project.
+        """The project's dependencies that the file does not meet. It records none of its inputs.
 
         One with a name, such as pylock.docs.toml, need not have the project's dependencies.
         """
@@ -196,12 +201,13 @@ class PyLock(Lock):
                 raise UsageError(f"{self.project.file}: {error}") from None
             if wanted.marker and not wanted.marker.evaluate(markers_of(python)):
                 continue
-            locked = [p.version for p in self.packages if not others([p.name], [wanted.name])]
+            name = canonicalize_name(wanted.name)
+            locked = [p.version for p in self.packages if canonicalize_name(p.name) == name]
             fits = any(not v or wanted.specifier.contains(v, prereleases=True) for v in locked)
             if not fits and (locked or self.path.name == "pylock.toml"):
                 yield wanted
 
     def install(self, uv: Uv, without: list[str]) -> None:
-        self._installing(lambda: uv.run(*self._install, uv.python))
+        self._install_checked(uv, *self._install)
         if without:
             uv.run("pip", "uninstall", uv.python, *without)

@@ -2,11 +2,10 @@
 
 import hashlib
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING
 from rigrun.base import console, deadlines, files
 from rigrun.base.errors import MachineError
 from rigrun.config.values import Download
-from rigrun.envs import interpreters
+from rigrun.envs import interpreters, requirements
 from rigrun.envs.interpreters import Interpreter
 
 if TYPE_CHECKING:  # These import packaging, which a run without a managed environment can spare.
@@ -25,9 +24,6 @@ if TYPE_CHECKING:  # These import packaging, which a run without a managed envir
 _READY = ".rigrun-ready"
 """Written last, so an environment without it was interrupted. Holds the notice, if any."""
 _UNUSED_DAYS = 30
-_PATH = r"(?:\.|[\w.-]*/)"
-_LOCAL_LINE = re.compile(rf"^[ \t]*((?:-e[ \t]*[\w./]|{_PATH})[^\s:;]*)\s*(?:#.*)?$", re.MULTILINE)
-_ARCHIVE = re.compile(r"\.(whl|zip|tar\.gz)(\[.*\])?$")
 
 
 @dataclass(frozen=True)
@@ -84,24 +80,11 @@ class Environment:
         return self.lock.unlocked if self.lock else self.project
 
     def _arguments(self) -> Iterator[list[str]]:
-        """A project folder is installed editable, or the tests would run against a stale copy."""
         yield from self._unlocked.arguments()
-        for requirement in self.requirements:
-            yield (arguments := self._argument(requirement))
-            if arguments[0] == "-r" and "://" not in arguments[1]:
-                for path in _with_includes(Path(arguments[1]), set()):
-                    yield from map(self._argument, _LOCAL_LINE.findall(files.read_text(path)))
-
-    def _argument(self, requirement: str) -> list[str]:
-        words = requirement.strip()
-        option = words[:2] if words.startswith(("-r", "-c", "-e")) else ""
-        target = words.removeprefix(option).strip()
-        if "://" in target or not (option or re.match(_PATH, target)):
-            return [*option.split(), target]
-        option = option or ("" if _ARCHIVE.search(target) else "-e")
-        return [*option.split(), os.path.normpath(self.cwd / target)]
+        yield from requirements.arguments(self.requirements, self.cwd)
 
     def _defining_files(self) -> Iterator[Path]:
+        """The files whose contents are among its needs, so that an edit gets a new environment."""
         from rigrun.envs.project import PROJECT_FILES
 
         if self.lock:
@@ -116,7 +99,7 @@ class Environment:
             elif option == ["--group"]:
                 yield self.project.file
             elif option:
-                yield from _with_includes(Path(target), set())
+                yield from requirements.with_includes(Path(target))
             elif target.startswith("/"):
                 yield Path(target)
 
@@ -125,27 +108,12 @@ class Environment:
         folder = self.folder
         if found := _reuse(folder):
             return found
-        from filelock import FileLock, Timeout
-
-        base = interpreters.base(self.python, self.download)
-        with files.writing(folder):
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(f"{folder}.lock")
-            try:
-                lock.acquire(timeout=0)
-            except Timeout:
-                console.say(f"waiting for another run to build {folder}")
-                while not lock.is_locked:
-                    deadlines.check()
-                    with suppress(Timeout):
-                        lock.acquire(timeout=0.1)
-            try:
-                if not _reuse(folder):
-                    with console.group(f"build {folder.name}"):
-                        self._build(base, folder)
-            finally:
-                lock.release()
-        return interpreters.probe(str(folder / "bin/python")), (folder / _READY).read_text()
+        base = interpreters.to_build_from(self.python, self.download)
+        with files.writing(folder), _only_builder(folder):
+            if not _reuse(folder):
+                with console.group(f"build {folder.name}"):
+                    self._build(base, folder)
+        return _finished(folder)
 
     def _build(self, base: Interpreter | None, folder: Path) -> None:
         from rigrun.envs.install import Installation, create
@@ -166,19 +134,35 @@ def holds(interpreter: Interpreter) -> bool:
     return (Path(interpreter.path).parent.parent / _READY).exists()
 
 
-def _with_includes(path: Path, seen: set[Path]) -> Iterator[Path]:
-    if path not in seen:
-        seen.add(path)
-        yield path
-        for included in re.findall(r"^\s*-[rc]\s*(\S+)", files.read_text(path), re.MULTILINE):
-            if "://" not in included:
-                yield from _with_includes((path.parent / included).resolve(), seen)
+@contextmanager
+def _only_builder(folder: Path) -> Iterator[None]:
+    """Wait until no other run is building in `folder`, and keep others out meanwhile."""
+    from filelock import FileLock, Timeout
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{folder}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        console.say(f"waiting for another run to build {folder}")
+        while not lock.is_locked:
+            deadlines.check()
+            with suppress(Timeout):
+                lock.acquire(timeout=0.1)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _finished(folder: Path) -> tuple[Interpreter, str]:
+    return interpreters.probe(str(folder / "bin/python")), (folder / _READY).read_text()
 
 
 def _reuse(folder: Path) -> tuple[Interpreter, str] | None:
     """An environment that was finished, and whose base interpreter still exists."""
     try:
-        found = interpreters.probe(str(folder / "bin/python")), (folder / _READY).read_text()
+        found = _finished(folder)
     except (OSError, MachineError):
         return None
     with suppress(OSError):

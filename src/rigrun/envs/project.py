@@ -27,6 +27,8 @@ class _Metadata(msgspec.Struct, rename="kebab"):
 
 
 class _PyProject(msgspec.Struct, rename="kebab"):
+    """A pyproject.toml."""
+
     project: _Metadata | None = None
     dependency_groups: dict[str, list[Any]] = {}
 
@@ -71,13 +73,13 @@ class Project:
 
 
 def check_names(kind: str, wanted: Sequence[str], known: Collection[str], where: Path) -> None:
-    """uv goes on without an extra that does not exist, and so do tests that skip."""
-    for name in others(wanted, known):
+    """Refuse an extra or group that does not exist. uv would go on, and tests would then skip."""
+    if missing := not_among(wanted, known):
         none = "" if known else "; it has none"
-        raise UsageError(f"{where}: {unknown(kind, name, known)}{none}")
+        raise UsageError(f"{where}: {unknown(kind, missing[0], known)}{none}")
 
 
-def others(wanted: Sequence[str], known: Collection[str]) -> tuple[str, ...]:
+def not_among(wanted: Sequence[str], known: Collection[str]) -> tuple[str, ...]:
     """The `wanted` names that are not `known`, however either is spelt."""
     spelt = set(map(canonicalize_name, known))
     return tuple(name for name in wanted if canonicalize_name(name) not in spelt)

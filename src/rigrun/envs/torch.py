@@ -4,6 +4,7 @@ import datetime
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -158,15 +159,12 @@ def _wheel(location: str) -> Source:
 
 def _local_cpu_wheels(python: str) -> dict[Version, Path]:
     """The CPU builds for this Python in the folders that pip or uv is told to look in."""
-    links = os.environ.get("PIP_FIND_LINKS", "").split() + os.environ.get(
-        "UV_FIND_LINKS", ""
-    ).split(",")
+    links = os.environ.get("PIP_FIND_LINKS", "").split()
+    links += os.environ.get("UV_FIND_LINKS", "").split(",")
     pattern = f"torch-*+cpu-cp{python.replace('.', '')}-*{os.uname().machine}.whl"
     wheels = {}
     for folder in filter(None, links):
         for wheel in Path(folder.removeprefix("file://")).glob(pattern):
-            try:
+            with suppress(InvalidWheelFilename):
                 wheels[parse_wheel_filename(wheel.name)[1]] = wheel
-            except InvalidWheelFilename:
-                continue
     return wheels

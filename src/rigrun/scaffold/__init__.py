@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 from rigrun.base import console, files, text
-from rigrun.config.decode import read_toml
 from rigrun.config.load import load
 from rigrun.config.schema import Config
 from rigrun.scaffold import jobs, layout, needs
@@ -26,11 +25,10 @@ _REMARKS = {
 
 def init(root: Path, service: Literal["github", "gitlab"] | None) -> None:
     """Write what is not there yet, and say what to add to what is."""
-    pyproject = read_toml(path) if (path := root / "pyproject.toml").is_file() else {}
     tests = list(layout.test_files(root))
     cwd = layout.working_folder(root, tests)
     suites = _suites(root, cwd, tests)
-    if "rigrun" in needs.table(pyproject, "tool"):
+    if "rigrun" in needs.table(needs.pyproject_of(root), "tool"):
         # A new rigrun.toml would take precedence, and so hide the user's configuration.
         console.say("kept pyproject.toml, which has [tool.rigrun]")
         fresh = False
@@ -42,9 +40,13 @@ def init(root: Path, service: Literal["github", "gitlab"] | None) -> None:
     _create(tasks, _TASKS, advice=_TASKS.replace("()", "(__name__)"))
     if service:
         _create_job(load(root), service)
-    if not fresh:
+    if fresh:
+        _say_what_is_next(root, cwd, tests, suites)
+    else:
         console.say("\nnext: rigrun ci.list")
-        return
+
+
+def _say_what_is_next(root: Path, cwd: Path, tests: list[Path], suites: dict[str, Keys]) -> None:
     if not tests and "unit" in suites:
         console.say("note: no test_*.py was found; name your tests in rigrun.toml", "yellow")
     named = [cwd / name for name in layout.pytest_paths(cwd)] or [cwd]
@@ -71,11 +73,12 @@ def _create_job(config: Config, service: Literal["github", "gitlab"]) -> None:
         if "extends: .rigrun" in layout.text_of(path):
             return
         path = path.parent / _INCLUDED
-    if _create(path, job) and ("vars.RIGRUN_SOURCE }}" in job or 'RIGRUN_SOURCE: ""' in job):
+    if _create(path, job) and not jobs.source_of_rigrun():
         console.say("note: set the CI variable RIGRUN_SOURCE to where pip finds rigrun", "yellow")
 
 
 def _create(path: Path, content: str, *, advice: str = "") -> bool:
+    """Whether the file was written. `advice` is what to add to one that is there already."""
     name = os.path.relpath(path)
     with files.writing(path), suppress(FileExistsError):
         if not path.parent.exists():
@@ -110,12 +113,11 @@ def _configuration(suites: dict[str, Keys]) -> str:
     tables = {f"[suites.{name}]": keys | {"timeout": "10m"} for name, keys in suites.items()}
     tables["[pipelines.check]  # invoke ci.check"] = {"suites": list(suites)}
     return "\n".join(
-        f"{title}\n{''.join(map(_line, keys.items()))}" for title, keys in tables.items()
+        f"{title}\n{''.join(map(_line, keys, keys.values()))}" for title, keys in tables.items()
     )
 
 
-def _line(pair: tuple[str, object]) -> str:
-    key, value = pair
+def _line(key: str, value: object) -> str:
     remark = f"  # {_REMARKS[key]}" if key in _REMARKS else ""
     return f"{key} = {_toml(value)}{remark}\n"
 

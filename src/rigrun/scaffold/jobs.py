@@ -37,7 +37,7 @@ def render(service: Literal["github", "gitlab"], config: Config) -> tuple[str, s
             raise UsageError(f"a CI job cannot name the folder {folder!r}; rename it")
         job = job.replace(" ./", f" ./{folder}/")
     fill = _for_github if service == "github" else _for_gitlab
-    return os.path.relpath(top / _PATHS[service], root), fill(job, suites, _source())
+    return os.path.relpath(top / _PATHS[service], root), fill(job, suites, source_of_rigrun())
 
 
 def _for_github(job: str, suites: Sequence[Suite], source: str) -> str:
@@ -61,7 +61,7 @@ def _for_gitlab(job: str, suites: Sequence[Suite], source: str) -> str:
     return shared.replace('RIGRUN_SOURCE: ""', f'RIGRUN_SOURCE: "{source}"') + "\n".join(jobs)
 
 
-def _source() -> str:
+def source_of_rigrun() -> str:
     """Where this rigrun was installed from, as pip takes it, if any runner can fetch that. Or "".
 
     rigrun is in no public index, so its bare name would install whatever someone puts there.

@@ -27,14 +27,16 @@ _MOST_FILES_READ = 200
 
 def keys(root: Path, project: Path, cwd: Path, tests: Sequence[Path]) -> Keys:
     """A suite's keys. `project` has the project's own files, and the tests run in `cwd`."""
-    pyproject = read_toml(path) if (path := project / "pyproject.toml").is_file() else {}
+    pyproject = pyproject_of(project)
     installable = (project / "setup.py").exists() or {"project", "build-system"} & pyproject.keys()
     extra = _likeliest({*_extras(project, pyproject)})
     group = _likeliest(table(pyproject, "dependency-groups"))
     lock = next((project / name for name in _LOCKS if (project / name).is_file()), None)
     own, for_tests = _requirement_files(project)
     if lock:  # It has the project's own requirements, and the tests' if the project names them.
-        own, for_tests = None, None if extra or group else for_tests
+        own = None
+        if extra or group:
+            for_tests = None
     listed = [path for path in (own, for_tests) if path]
     declared = [*(project / name for name in PROJECT_FILES), *project.glob("requirements/*.txt")]
 
@@ -47,7 +49,8 @@ def keys(root: Path, project: Path, cwd: Path, tests: Sequence[Path]) -> Keys:
     if lock:
         found["lock"] = os.path.relpath(lock, root)
     if lock and lock.name == "uv.lock":  # It has the project, and knows its extras.
-        found |= {"extras": [extra]} if extra else {}
+        if extra:
+            found["extras"] = [extra]
     elif installable:
         requires.insert(0, os.path.relpath(project, cwd) + (f"[{extra}]" if extra else ""))
     if group:
@@ -111,6 +114,12 @@ def _requirement_files(project: Path) -> tuple[Path | None, Path | None]:
         for names in (_FOR_ALL, _FOR_TESTS)
     )
     return own, for_tests
+
+
+def pyproject_of(folder: Path) -> dict[str, Any]:
+    """Empty if the folder has no pyproject.toml."""
+    path = folder / "pyproject.toml"
+    return read_toml(path) if path.is_file() else {}
 
 
 def table(parent: dict[str, Any], *path: str) -> dict[str, Any]:

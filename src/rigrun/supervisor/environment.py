@@ -23,7 +23,7 @@ def shared(cell: Cell, devices: int, room: Capacity, cells: int) -> dict[str, st
     inherited = {name: value for name, value in cell.site.inherited_env().items() if value}
     if inherited.get("PYTHONHASHSEED") == "random":
         del inherited["PYTHONHASHSEED"]
-    defaults |= vendors.thrift(cell.device, {*inherited, *cell.suite.env})
+    defaults |= vendors.sharing_env(cell.device, {*inherited, *cell.suite.env})
     env: dict[str, str | None] = {k: inherited.get(k, value) for k, value in defaults.items()}
     if cell.interpreter.recompiles:
         env["PYTHONPYCACHEPREFIX"] = str(files.cache_dir() / "bytecode")

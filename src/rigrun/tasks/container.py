@@ -16,14 +16,20 @@ _Name = Annotated[str, matching("[A-Za-z0-9][A-Za-z0-9_.-]*", "letters, digits, 
 
 
 class EngineFlags(Record, frozen=True):
+    """The flag that every container task has."""
+
     engine: Annotated[EngineName | None, about("docker or podman. Default: what works.")] = None
 
 
 class NameFlags(EngineFlags, frozen=True):
+    """The flags of the tasks that work on one container."""
+
     name: Annotated[_Name | None, about("Default: one that belongs to this workspace.")] = None
 
 
 class StartFlags(NameFlags, frozen=True):
+    """The command line of `container.start`."""
+
     image: Annotated[str | None, about("The image to start.")] = None
     pipeline: Annotated[str | None, about("Take options, devices and env from this one.")] = None
     device: Annotated[DeviceKind | None, about(f"{DEVICE_CHOICES}.")] = None
@@ -56,6 +62,8 @@ def start(flags: StartFlags) -> None:
 
 
 class ExecFlags(NameFlags, frozen=True):
+    """The command line of `container.exec`."""
+
     timeout: Annotated[Duration | None, about("Limit for the command.")] = None
     args: Annotated[tuple[str, ...], INTERNAL] = ()
 
@@ -78,6 +86,8 @@ def stop(flags: NameFlags) -> None:
 
 
 class ReapFlags(EngineFlags, frozen=True):
+    """The command line of `container.reap`."""
+
     dry_run: Annotated[bool, about("List them, and remove nothing.")] = False
 
 

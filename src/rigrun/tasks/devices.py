@@ -10,6 +10,8 @@ from rigrun.tasks.define import task
 
 
 class ListFlags(Record, frozen=True):
+    """The command line of `devices.list`."""
+
     device: Annotated[DeviceKind | None, about(f"{DEVICE_CHOICES}. Default: what is here.")] = None
 
 
@@ -22,6 +24,8 @@ def list_(flags: ListFlags) -> None:
 
 
 class WaitFlags(ListFlags, frozen=True):
+    """The command line of `devices.wait`."""
+
     max_memory: Annotated[
         float, Meta(ge=0, le=100), about("Percent of its memory that an idle device may use (10).")
     ] = 10

@@ -9,6 +9,8 @@ from rigrun.tasks.define import task
 
 
 class ExplainFlags(Explain, frozen=True):
+    """The command line of `rigrun explain`."""
+
     out: Annotated[str, about("The output folder of a run that has failed.")] = ""
 
 

@@ -8,6 +8,8 @@ from rigrun.tasks.define import task
 
 
 class ShowFlags(Record, frozen=True):
+    """The command line of `history.show`."""
+
     only: Annotated[str | None, about("List the runs of the test with this id.", "ID")] = None
     history: Annotated[
         str | None, about("The folder or bucket. Default: the configured, or the last used.", "URL")

@@ -10,6 +10,8 @@ from rigrun.tasks.define import task
 
 
 class PruneFlags(Record, frozen=True):
+    """The command line of `known.prune`."""
+
     out: Annotated[str, about("A run's output folder, or a JUnit file.")]
     known: Annotated[str, about("The file of known failures.", "FILE")] = ""
 
@@ -21,6 +23,8 @@ class PruneFlags(Record, frozen=True):
 
 
 class AcceptFlags(PruneFlags, frozen=True):
+    """The command line of `known.accept`."""
+
     reason: Annotated[str, about("Why these failures are accepted.", "TEXT")] = ""
 
 

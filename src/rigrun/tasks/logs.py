@@ -11,6 +11,8 @@ from rigrun.tasks.define import task
 
 
 class UploadFlags(Record, frozen=True):
+    """The command line of `logs.upload`."""
+
     dir: Annotated[str, about("The folder whose files are uploaded.")]
     to: Annotated[str, about("A folder, or s3://, gs:// or az://BUCKET/PREFIX.", "URL")] = ""
     endpoint: Annotated[

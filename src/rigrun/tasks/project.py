@@ -10,6 +10,8 @@ from rigrun.tasks.define import task
 
 
 class InitFlags(Record, frozen=True):
+    """The command line of `rigrun init`."""
+
     ci: Annotated[
         Literal["github", "gitlab"] | None, about("Also write a CI job: github or gitlab.")
     ] = None
@@ -24,6 +26,8 @@ def init(flags: InitFlags) -> None:
 
 
 class DoctorFlags(Record, frozen=True):
+    """The command line of `rigrun doctor`."""
+
     device: Annotated[
         DeviceKind | None, about("The kind of device that must be here. Default: any.")
     ] = None

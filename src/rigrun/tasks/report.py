@@ -9,6 +9,8 @@ from rigrun.tasks.define import task
 
 
 class GateFlags(Record, frozen=True):
+    """The command line of `report.gate`."""
+
     path: Annotated[str, about("A JUnit file, a folder or a quoted glob.")]
     expect: Annotated[
         str | None, about("The jobs that must have reported: ci.matrix's output.", "JSON|FILE")
@@ -56,6 +58,8 @@ def gate(flags: GateFlags) -> int:
 
 
 class DiffFlags(Record, frozen=True):
+    """The command line of `report.diff`."""
+
     old: Annotated[str, about("The earlier run: an output folder, a JUnit file or a quoted glob.")]
     new: Annotated[str, about("The later run, likewise.")]
 

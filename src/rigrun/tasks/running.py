@@ -19,6 +19,8 @@ def pytest(flags: RunFlags) -> int:
 
 
 class SuiteFlags(RunFlags, frozen=True):
+    """The command line of `rigrun run`."""
+
     suites: Annotated[str, about("A suite's name, or several with commas between.")] = ""
 
 
