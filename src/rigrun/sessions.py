@@ -154,13 +154,14 @@ class _Session:
             return 0
         if unreported.is_wanted(given, [choice.suite]):
             return unreported.run(list(requests))
+        if self._parallel:
+            _warn_of_shared_junit(own)
         if alone:
             return suites.execute(list(requests)).summary.exit_code
 
         folder = root
         if self._parallel:  # Each session is a process of its own, so none can write the root.
             folder = root / re.sub(r"[^\w.=]+", "-", choice.name).strip("-")
-            _warn_of_shared_junit(own)
         together = self._together(own) if given.overlap and not given.slurm else {}
         names = [runner.friendly_name for runner in self._selected]
         whole = Command(names, everything, given, folder)

@@ -156,11 +156,13 @@ def test_sessions_that_axis_leaves_nothing_of_are_not_green(project):
 
 
 def test_parallel_sessions_keep_a_report_each_for_the_gate(project):
-    sessions = f"kernels-{PYTHON}", "kernels(size='2', dtype='fp16')"
-    result = nox(project, "-j", "2", "-s", *sessions, posargs=["--junitxml=one.xml"])
+    project.write("rigrun.toml", SUITE + '[suites.unit]\npytest = ["--junitxml=one.xml"]')
+    project.write("test_a.py", "def test_a(): pass")
+    sessions = f"kernels-{PYTHON}", "kernels(size='2', dtype='fp16')", "unit"
+    result = nox(project, "-j", "2", "-s", *sessions)
     assert (result.code, "one.xml write over each other" in result.output) == (0, True), result
     gate = project.run("rigrun", "report.gate", "out", "--out", "merged", out="merged")
-    assert (gate.code, gate.counts["passed"]) == (0, 4), gate
+    assert (gate.code, gate.counts["passed"]) == (0, 5), gate
 
 
 def test_ci_matrix_has_a_row_and_a_session_for_each_cell(project):
