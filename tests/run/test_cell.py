@@ -40,6 +40,7 @@ def test_an_automatic_choice_of_cpu_shows_in_the_verdict_and_the_summary(project
     record(project, 1)
     result = project.pytest(env={"CUDA_VISIBLE_DEVICES": ""})
     assert "cpu (chosen automatically)" in result.output.splitlines()[-1]
+    assert result.output.count("chosen automatically") == 1
     assert "cpu was chosen automatically" in result.summary["notes"][0]
 
 

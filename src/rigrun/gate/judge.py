@@ -8,6 +8,7 @@ from rigrun.gate.baselines import Baselines
 from rigrun.gate.known import Matcher
 from rigrun.gate.policy import Policy
 from rigrun.gate.summary import (
+    AUTOMATIC_CPU,
     CellSummary,
     Counts,
     FailureRate,
@@ -125,7 +126,7 @@ def _check_counts(run: Run, summary: Summary) -> int:
         summary.problems.append(Problem(f"{tests} skipped; max_skipped is {header.max_skipped}"))
 
     if header.automatic and header.device == "cpu":
-        summary.notes.append("cpu was chosen automatically, because no accelerator is visible")
+        summary.notes.append(AUTOMATIC_CPU)
     # A report that was read from JUnit does not say which devices each test saw.
     skips = (case for case in run.cases if case.outcome == "skipped" and not case.xfail)
     seen = [len(case.devices) or header.device_count for case in skips] if header.devices else []

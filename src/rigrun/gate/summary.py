@@ -19,6 +19,8 @@ from rigrun.model.run import Run
 Verdict = Literal["passed", "failed", "cancelled", "broken", "skipped"]
 
 FINDINGS = ("new", "known", "fixed", "flaky", "order_dependent", "missing")
+AUTOMATIC_CPU = "cpu was chosen automatically, because no accelerator is visible"
+"""A note that is about the machine, so a report has it once, however many cells it has."""
 
 _VERDICTS: dict[ProblemKind, Verdict] = {
     "cancelled": "cancelled",
@@ -174,7 +176,10 @@ def combine(name: str, judged: Sequence[Judged]) -> Report:
     total, parts, quiet_roots = Summary(name=name), [], []
     for each in sorted(judged, key=lambda each: not each.run.header.root):
         own = each.summary
-        total.notes += own.notes if own.name == name else [_within(own, n) for n in own.notes]
+        notes = [note for note in own.notes if note != AUTOMATIC_CPU]
+        total.notes += notes if own.name == name else [_within(own, note) for note in notes]
+    if any(AUTOMATIC_CPU in each.summary.notes for each in judged):
+        total.notes.append(AUTOMATIC_CPU)
     for each in judged:
         if each.run.header.root and each.summary.verdict == "passed":
             quiet_roots.append(each)

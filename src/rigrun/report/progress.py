@@ -28,7 +28,8 @@ def announce(header: Header) -> None:
     )
     console.say(f"  python   {header.python} ({header.interpreter})")
     console.say(f"  torch    {header.torch + abi if header.torch else 'not installed'}")
-    chosen = ", chosen automatically" if header.automatic else ""
+    why = "since no accelerator is visible" if header.device == "cpu" else "chosen automatically"
+    chosen = f", {why}" if header.automatic else ""
     console.say(f"  devices  {', '.join(header.devices) or header.device} ({header.model}){chosen}")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rigrun.base import console, text
 from rigrun.base.rates import Rate
-from rigrun.gate.summary import FINDINGS, Found, Report, Summary
+from rigrun.gate.summary import AUTOMATIC_CPU, FINDINGS, Found, Report, Summary
 from rigrun.model.explanation import Explanation
 from rigrun.model.problem import Problem
 from rigrun.report import groups, reproduce
@@ -122,7 +122,8 @@ def show_verdict(report: Report, folder: Path | None, problems: Sequence[Problem
         tests = text.plural(len(steady), "test")
         console.say(f"repeated: {tests} {'each ' if steady[1:] else ''}{Rate(0, min(steady))}")
     for note in summary.notes:
-        console.say(f"note: {note}", "yellow")
+        if note != AUTOMATIC_CPU:  # The verdict's line says that.
+            console.say(f"note: {note}", "yellow")
     for problem in problems:
         console.error(problem.text)
     if folder:
