@@ -65,7 +65,7 @@ class _Rigrun(Program):
             return f"{word} needs a task before it; {advice}"
         if word in load().suites:
             return f"{word} is a suite, not a task; use `rigrun run {word}`"
-        if Path(word.partition("::")[0]).exists():
+        if word not in self.collection.collections and Path(word.partition("::")[0]).exists():
             return f"{word} is a path, not a task; `rigrun pytest -- PATH` runs the tests there"
         return unknown("task", word, self.collection.task_names, advice)
 
