@@ -244,7 +244,7 @@ def test_workers_join_a_device_in_turn_while_the_work_is_worth_it(start, tests, 
     now, workers, counts = 0, 0, []
     pace = ramp.Ramp(start, lambda: now)
     if timed:
-        pace.hear(timed)
+        pace.observe(timed)
     # The tests never end, so by the last moment an estimate of two seconds has proved wrong.
     for moment in (0, 1, 5):
         now = moment
@@ -276,7 +276,9 @@ def test_frameworks_are_told_to_leave_room_unless_the_user_has_decided(project, 
 def test_the_share_settles_at_the_fewest_workers_that_keep_the_device_busy(each, settles_at):
     throttle, shares = Throttle(16), []
     for second in range(120):
-        throttle.hear(second, min(100, throttle.share * (each if throttle.share > 4 else each / 2)))
+        throttle.observe(
+            second, min(100, throttle.share * (each if throttle.share > 4 else each / 2))
+        )
         shares.append(throttle.share)
     assert set(shares[40:]) == {settles_at}
     assert len(list(itertools.groupby(shares))) <= 4

@@ -191,10 +191,10 @@ def combine(name: str, judged: Sequence[Judged]) -> Report:
         total.seconds += own.seconds
         for field in (*FINDINGS, "rates", "metrics", "cells"):
             getattr(total, field).extend(getattr(own, field))
-    flows = [each.run for each in judged if each.run.header.root]
-    cells = {each.run.header.run for each in judged if not each.run.header.root}
-    if len(flows) == 1 and cells <= {*flows[0].parts}:
-        total.seconds = flows[0].seconds or total.seconds  # It includes that of its cells.
+    ids = {each.run.header.run for each in judged}
+    for flow in (each.run for each in judged if each.run.header.root and each.run.seconds):
+        if ids <= {flow.header.run, *flow.parts}:  # Its time includes that of all the others.
+            total.seconds = flow.seconds
     total.counts = Counts.of(case for part in parts for case in part.run.cases)
     total.skipped_everywhere = skipped_everywhere([part.run for part in parts])
     cause = decisive(filter(None, (part.cause for part in parts)))

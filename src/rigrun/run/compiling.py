@@ -70,6 +70,7 @@ def _with_store(cell: Cell, taken: store.Store, journal: Journal) -> Cell:
 
 
 def _advice(cell: Cell, run: Run, began: float) -> str:
+    """A note, if the tests that ran since `began` spent most of their time on kernels."""
     timed = [case for case in run.cases if case.start >= began]
     start = min((case.start for case in timed), default=0)
     end = max((case.start + case.seconds for case in timed), default=0)

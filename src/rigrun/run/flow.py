@@ -38,6 +38,7 @@ class Flow:
         self.parts: list[Judged] = []
         self.limit: Deadline = NEVER
         self.failure_code = 1
+        """A pipeline sets these two from its `timeout` and its `failure_code`."""
         self._shown: list[Judged] = []
         self._afterwards = afterwards
         self._fail_fast = fail_fast
@@ -57,7 +58,7 @@ class Flow:
     def overlap(
         self, actions: Mapping[str, Callable[[Pool], Report | None]]
     ) -> dict[str, Report | None]:
-        """Each action must call `run`. The reports list the cells as planned, not as they ended."""
+        """Run actions at once. Each must call `run`. `parts` keeps their order as planned."""
         before = len(self.parts)
         reports = overlap.run(actions)
         self.parts[before:] = [
@@ -97,7 +98,7 @@ class Flow:
         return bool(deadlines.cancelled() or self.limit.passed or (self._fail_fast and self.cause))
 
     def overrun(self, runs: Sequence[Run]) -> Problem:
-        """Once tests have run, passing the limit is their failure. Before that, the machine's."""
+        """The problem that `limit` has passed: a failure if tests ran, and else the machine's."""
         return Problem(self.limit.why, "failure" if any(run.cases for run in runs) else "machine")
 
     def account_for_the_rest(self) -> None:
@@ -130,7 +131,6 @@ class Flow:
 
     def _report(self, own: Run) -> Report:
         report = combine(own.header.cell, [*self.parts, judge(own, Policy())])
-        report.summary.seconds = own.seconds or report.summary.seconds
         if report.summary.verdict == "failed":
             report.summary.exit_code = self.failure_code
         return report

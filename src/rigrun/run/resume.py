@@ -112,6 +112,7 @@ def find(folder: Path, origin: Origin, flow: str = "") -> Earlier | None:
 
 
 def _still_valid(header: Header, events: list[Event]) -> Earlier:
+    """All of a run that came to its end. Of any other, what need not be done again."""
     ended = next((event for event in events if isinstance(event, Ended)), None)
     cases = [event for event in events if isinstance(event, Case)]
     interruptions = [e for e in events if isinstance(e, Problem) and e.kind != "failure"]
@@ -121,9 +122,9 @@ def _still_valid(header: Header, events: list[Event]) -> Earlier:
     if ended and not (interruptions or waiting):
         return Earlier(header, [event for event in events if event is not ended], ended.seconds)
 
-    # A command may have been interrupted while its report was being read.
+    # The cases from a command's report are dropped, since it may have been read only in part.
     cases = [case for case in cases if not (case.missing or case.parent)] if any(listed) else []
-    while cases and cases[-1].killed:  # Whatever ended the run has ended these first.
+    while cases and cases[-1].killed:  # The signal that ended the run reached these tests first.
         cases.pop()
     kept: list[Event] = [e for e in events if isinstance(e, Wrote | Selected | Span)]
     answered = {case.id for case in cases}

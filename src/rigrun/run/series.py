@@ -43,7 +43,7 @@ class Series:
 
         Those in `together` run at the same time. A cell runs once, however many sessions have it.
         """
-        several, cells = self._joined(whole), {**own, **together}
+        several, cells = self._flow_of(whole), {**own, **together}
 
         def run_one(name: str, pool: Pool | None = None) -> Report | None:
             return several.run(name, lambda: suites.execute([several.adopt(cells[name]())], pool))
@@ -55,10 +55,15 @@ class Series:
                 self._reports[name] = run_one(name)
         unreported = several.cause.exit_code if several.cause else 1
         reports = (self._reports[name] for name in own)
-        return next(filter(None, (r.summary.exit_code if r else unreported for r in reports)), 0)
+        codes = (report.summary.exit_code if report else unreported for report in reports)
+        return next(filter(None, codes), 0)
 
-    def _joined(self, whole: Command) -> Flow:
-        """`session.notify` can add to the command at any time, even when the flow has ended."""
+    def _flow_of(self, whole: Command) -> Flow:
+        """The flow, with all of the command's cells planned in it.
+
+        `session.notify` can add cells at any time. If the flow has ended by then, a new one
+        takes over its results.
+        """
         earlier = {} if self._flow else self._reports
         if not self._flow:
             title, root = text.sample(whole.sessions, 3, ","), whole.folder

@@ -1,1 +1,1 @@
-"""Decide which worker runs which test, and when. No processes and no clock."""
+"""Decide which worker runs which test, and when. Nothing here starts a process."""

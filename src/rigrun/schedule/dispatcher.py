@@ -179,7 +179,7 @@ class Dispatcher:
         needs, failures = assignment.needs, self._failures.get(test.id, [])
         after_others = assignment.reported > 1
         if after_others and self.scheduler.ramp:
-            self.scheduler.ramp.hear(case.seconds)
+            self.scheduler.ramp.observe(case.seconds)
         # A fixture that earlier tests used may be what they left it, which no retry would show.
         inherited = after_others and case.phase == "shared-teardown"
         if case.outcome != "passed" and not (self.stopped or inherited):

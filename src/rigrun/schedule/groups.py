@@ -9,7 +9,7 @@ from rigrun.schedule.jobs import Job, Needs
 
 @dataclass
 class Group:
-    """The tests of one job that has several."""
+    """The tests of a job that has several. A pass is one run through them, in order."""
 
     tests: tuple[Test, ...]
     out: set[str] = field(default_factory=set)
@@ -17,9 +17,10 @@ class Group:
     put_off: set[str] = field(default_factory=set)
     """Those that are to get their verdict in the next."""
     needs: Needs | None = None
-    """For the next round."""
+    """For the next pass."""
 
     def want(self, test: str, needs: Needs) -> None:
+        """Have a test decided in the next pass, which gets at least these needs."""
         self.put_off.add(test)
         if other := self.needs:
             widest = max(needs, other, key=lambda each: (each.devices, not each.unsure))

@@ -14,7 +14,7 @@ _PACE_SECONDS = 0.15
 _READY_SECONDS = 1
 
 
-class Start(NamedTuple):
+class Assumptions(NamedTuple):
     """What is assumed of a suite's workers."""
 
     cost: float
@@ -23,33 +23,36 @@ class Start(NamedTuple):
     """The length of a test, until one has been timed."""
 
 
-USUAL = Start(_PACE_SECONDS, math.inf)
-WITH_JAX = Start(4, 0.5)
+USUAL = Assumptions(_PACE_SECONDS, math.inf)
+WITH_JAX = Assumptions(4, 0.5)
 """JAX compiles and tunes anew in each process, which takes all the cores and the device."""
 
 
 class Ramp:
-    """Judges by this run's tests alone, since recorded durations include workers' starts."""
+    """Paces the start of a cell's workers.
 
-    def __init__(self, start: Start, clock: Callable[[], float] = time.monotonic) -> None:
-        self._start, self._clock, self._began = start, clock, clock()
+    It goes by this run's tests alone, since recorded durations include workers' starts.
+    """
+
+    def __init__(self, assumed: Assumptions, clock: Callable[[], float] = time.monotonic) -> None:
+        self._assumed, self._clock, self._began = assumed, clock, clock()
         self._timed, self._seconds = 0, 0.0
         self._patience_ends = math.inf
 
-    def hear(self, seconds: float) -> None:
+    def observe(self, seconds: float) -> None:
         """The duration of a test that was not its worker's first."""
         self._timed, self._seconds = self._timed + 1, self._seconds + seconds
 
     def wants_another(self, workers: int, tests: float) -> bool:
         """Given how many workers each device has, and how many tests wait for each."""
-        now, cost = self._clock(), self._start.cost
+        now, cost = self._clock(), self._assumed.cost
         if not workers:
             return True
         if now < self._began + workers * _PACE_SECONDS:
             return False
         if now > self._patience_ends:  # The tests were to be over by now, so the estimate is wrong.
             return True
-        each = self._seconds / self._timed if self._timed else self._start.test_seconds
+        each = self._seconds / self._timed if self._timed else self._assumed.test_seconds
         # One more worker is worth its cost only if the others would take longer than this.
         break_even = _READY_SECONDS + cost * (workers + 1)
         if tests * each / workers > break_even:

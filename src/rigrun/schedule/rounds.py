@@ -45,7 +45,8 @@ class Tally:
     def add(self, number: int, cases: Sequence[Case]) -> list[Case]:
         """Count a round. Returns the runs, of this round or an earlier one, that decide nothing."""
         self.done.add(number)
-        self._spoken_for += all(case.parent for case in cases)
+        if all(case.parent for case in cases):
+            self._spoken_for += 1
         namesakes: Counter[str] = Counter()
         others = []
         for case in cases:
@@ -57,7 +58,8 @@ class Tally:
             runs = self._runs.setdefault(key, _Runs(case))
             if not case.missing and (case.outcome != "skipped" or case.xfail):
                 runs.counted += 1
-                runs.failed += case.bad
+                if case.bad:
+                    runs.failed += 1
         return others
 
     def _precedence(self, case: Case) -> tuple[bool, ...]:

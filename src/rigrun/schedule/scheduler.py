@@ -62,8 +62,19 @@ class _Queue:
     tests: int = 0
     seconds: float = 0
     unclaimed: list[_Streak] = field(default_factory=list)
+    """A heap of the streaks that no worker is on."""
+
+    def peek(self, place: int) -> _Streak | None:
+        """The unclaimed streak that will be taken after `place` others, without a scan of all."""
+        if place >= len(self.unclaimed):
+            return None
+        first = [heapq.heappop(self.unclaimed) for _ in range(place + 1)]
+        for streak in first:
+            heapq.heappush(self.unclaimed, streak)
+        return first[-1]
 
     def count(self, job: Job, sign: int) -> None:
+        """Add a job to the totals, or with a `sign` of -1 take it away."""
         self.waiting += sign
         self.tests += sign * len(job.tests)
         self.seconds += sign * job.seconds
@@ -105,19 +116,19 @@ class Scheduler:
     def add(self, jobs: Sequence[Job]) -> None:
         parallel = self.capacity.workers > 1
         long = max(_LONG_SECONDS, sum(job.seconds for job in jobs) / 50 / self.capacity.workers)
-        runs: dict[Needs, list[list[Job]]] = {}
-        apart = []
+        by_file: dict[Needs, list[list[Job]]] = {}
+        long_ones = []
         for job in jobs:
             self._queues.setdefault(job.needs, _Queue()).count(job, +1)
-            files = runs.setdefault(job.needs, [])
+            files = by_file.setdefault(job.needs, [])
             if parallel and job.seconds >= long:
-                apart.append([job])
+                long_ones.append([job])
             elif files and files[-1][0].tests[0].file == job.tests[0].file:
                 files[-1].append(job)
             else:
                 files.append([job])
-        for run in itertools.chain(apart, *runs.values()):
-            heapq.heappush(self._queues[run[0].needs].unclaimed, self._streak(run))
+        for together in itertools.chain(long_ones, *by_file.values()):
+            heapq.heappush(self._queues[together[0].needs].unclaimed, self._streak(together))
 
     def _streak(self, jobs: Iterable[Job]) -> _Streak:
         jobs = deque(jobs)
@@ -193,23 +204,27 @@ class Scheduler:
         return lacking * self._seat(needs.shape).device_mib // self.capacity.devices
 
     def _starting(self, needs: Needs) -> int:
+        """How many workers with these needs have yet to take a job."""
         return sum(worker.needs == needs and not worker.has_worked for worker in self.workers)
 
     def _urgency(self, needs: Needs) -> tuple[int, ...]:
+        """Sorts first the needs whose workers should start first."""
         full_width = needs.devices == self.capacity.devices
-        last = needs.alone + needs.apart + 2 * needs.session
+        goes_last = needs.session, needs.apart, needs.alone
         size = -needs.devices, -needs.ranks, -needs.device_mib, -needs.host_mib
-        return last, not full_width, not self._is_late(needs), *size
+        return *goes_last, not full_width, not self._is_late(needs), *size
 
     def _is_late(self, needs: Needs) -> bool:
         """Whether a job is so long that it would end the run if it waited for others."""
-        starting = self._starting(needs)
-        streaks = heapq.nsmallest(starting + 1, self._queues[needs].unclaimed)[starting:]
+        # Workers that are still starting will take the first streaks.
+        if not (streak := self._queues[needs].peek(self._starting(needs))):
+            return False
         work = sum(other.devices * queue.seconds for other, queue in self._queues.items())
         left = work / (self.capacity.devices * self.capacity.share)
-        return any(streak.jobs[0].seconds >= max(left / 2, _LONG_SECONDS) for streak in streaks)
+        return streak.jobs[0].seconds >= max(left / 2, _LONG_SECONDS)
 
     def _room(self, needs: Needs, seat: Seat) -> tuple[int, ...]:
+        """The least loaded devices that a new worker fits on. Empty if there are too few."""
         if not self.seats.admits(seat):
             return ()
         load = self._load()
@@ -222,6 +237,7 @@ class Scheduler:
         return tuple(sorted(free[: needs.devices])) if len(free) >= needs.devices else ()
 
     def _load(self) -> list[int]:
+        """How many of this cell's workers each device has. One that runs alone fills it."""
         load = [0] * self.capacity.devices
         for worker in (worker for worker in self.workers if not worker.surplus):
             for device in worker.devices:
@@ -265,7 +281,7 @@ class Scheduler:
         return None
 
     def book_exactly(self, worker: Worker) -> None:
-        """Call this when a test begins. The one before may have needed more, until its very end."""
+        """Lower a worker's booking as a test begins. The one before held its memory until now."""
         if worker.seat.device_mib:
             with self.seats.lock:
                 worker.seat.device_mib = self._seat(worker.needs).device_mib

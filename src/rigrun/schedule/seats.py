@@ -15,7 +15,7 @@ class Seat:
     """What one worker takes up."""
 
     devices: tuple[Key, ...] = ()
-    """None on the CPU."""
+    """Empty on the CPU."""
     processes: int = 1
     alone: bool = False
     """No other worker may be on its devices."""
@@ -27,7 +27,7 @@ class Seat:
     """What it held there when it was last measured, which may be more."""
     host_mib: int = 0
     most: int = MOST_TO_A_DEVICE
-    """How many workers, itself included, it bears on one device."""
+    """How many workers, itself included, may share one of its devices."""
     shared: bool = False
     """Another worker has been on one of its devices."""
     accompanied: bool = False
@@ -36,7 +36,10 @@ class Seat:
 
 @dataclass
 class Seats:
-    """Cells that overlap run in threads, so `lock` must be held to read or change this."""
+    """The machine's room, and the seats that are taken.
+
+    Cells that overlap run in threads, so `lock` must be held to read or change this.
+    """
 
     cores: int = 0
     host_mib: int = 0
@@ -58,6 +61,7 @@ class Seats:
 
     @property
     def must_not_be_disturbed(self) -> bool:
+        """Whether a worker runs alone, so that no cell may start to collect."""
         return any(seat.alone for seat in self.taken)
 
     def admits(self, seat: Seat) -> bool:

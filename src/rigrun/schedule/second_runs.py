@@ -46,7 +46,7 @@ class _First(NamedTuple):
 
 
 class SecondRuns:
-    """Judges the attempts of one cell."""
+    """Decides which of a cell's attempts get a second run, and learns tests' demands from all."""
 
     def __init__(self, known: Mapping[str, Demand]) -> None:
         self.demands: dict[str, Demand] = {}

@@ -21,7 +21,7 @@ class Throttle:
         self._halved = False
         self._readings: deque[tuple[float, float]] = deque()
 
-    def hear(self, now: float, percent: float) -> None:
+    def observe(self, now: float, percent: float) -> None:
         """`percent` is the share of the time in which the devices ran kernels."""
         self._readings.append((now, percent))
         if now - self._readings[0][0] < _WINDOW_SECONDS:

@@ -19,28 +19,35 @@ _NEARLY_GONE = 0.05
 
 
 class Gauge:
-    """`throttle` is None if the number of workers is not rigrun's to choose."""
+    """Tells a cell's assignments how much memory they use and is left, and its throttle the load.
+
+    `throttle` is None if the number of workers is not rigrun's to choose.
+    """
 
     def __init__(self, context: Context, monitor: Monitor, throttle: Throttle | None) -> None:
         self._context, self._monitor, self._throttle = context, monitor, throttle
         self._last = monitor.reading
 
     def apply(self, dispatcher: Dispatcher, assignments: Iterable[Assignment]) -> None:
-        reading, busy = self._monitor.reading, []
-        for assignment in assignments if reading is not self._last else ():
+        if (reading := self._monitor.reading) is not self._last:
+            self._last = reading
+            self._pass_on(reading, assignments)
+        if self._throttle:
+            dispatcher.scheduler.share = self._throttle.share
+
+    def _pass_on(self, reading: Reading, assignments: Iterable[Assignment]) -> None:
+        busy = []
+        for assignment in assignments:
             devices = assignment.worker.seat.devices
             assignment.feel(self._pressure(reading, devices))
             use = self._use(reading, assignment.worker.number)
-            assignment.worker.seat.seen_mib = use.device_mib and use.device_mib + CONTEXT_MIB
+            assignment.worker.seat.seen_mib = use.device_mib + CONTEXT_MIB if use.device_mib else 0
             if assignment.running and assignment.began <= reading.at:
                 assignment.note_use(use)
             loads = (reading.loads[key] for key in devices if key in reading.loads)
             busy += [load.busy_percent for load in loads if load.busy_percent is not None]
-        self._last = reading
-        if self._throttle:
-            if busy:
-                self._throttle.hear(reading.at, statistics.fmean(busy))
-            dispatcher.scheduler.share = self._throttle.share
+        if self._throttle and busy:
+            self._throttle.observe(reading.at, statistics.fmean(busy))
 
     def _pressure(self, reading: Reading, devices: Iterable[Key]) -> Shortage:
         if reading.free_host_mib < self._context.cell.free_mib * _NEARLY_GONE:

@@ -81,6 +81,21 @@ class Supervisor:
     _supply: Supply = field(init=False)
 
     def run(self) -> None:
+        self._review_devices()
+        again = _LeaseAgain({d: d.fault for d in self.cell.inventory.devices if d.fault})
+        while True:
+            self._set_aside(again.bad)
+            with ExitStack() as held:
+                waiting = recorded(Span("devices", "lease devices"), self.emit)
+                with waiting if self.cell.inventory.devices else nullcontext():
+                    lease = held.enter_context(self._lease(again.least))
+                try:
+                    return run_until_stopped(partial(self._main, lease), overrun=_OVERRUN_SECONDS)
+                except _LeaseAgain as error:
+                    again = error
+
+    def _review_devices(self) -> None:
+        """Say what the cell's devices cannot do, and have the suite keep to that."""
         for note in self.cell.inventory.notes:
             self.emit(Note(note))
         devices = self.cell.inventory.devices
@@ -92,22 +107,14 @@ class Supervisor:
             self.emit(Note(why))
             suite = replace(self.cell.suite, share_devices=False)
             self.cell = dataclasses.replace(self.cell, suite=suite)
-        again = _LeaseAgain({d: d.fault for d in self.cell.inventory.devices if d.fault})
-        while True:
-            for device, fault in again.bad.items():
-                self.emit(Note(device.set_aside_note(fault)))
-                self.pool.set_aside(device)
-            usable = tuple(d for d in self.cell.inventory.devices if d not in again.bad)
-            inventory = dataclasses.replace(self.cell.inventory, devices=usable)
-            self.cell = dataclasses.replace(self.cell, inventory=inventory)
-            with ExitStack() as held:
-                waiting = recorded(Span("devices", "lease devices"), self.emit)
-                with waiting if usable else nullcontext():
-                    lease = held.enter_context(self._lease(again.least))
-                try:
-                    return run_until_stopped(partial(self._main, lease), overrun=_OVERRUN_SECONDS)
-                except _LeaseAgain as error:
-                    again = error
+
+    def _set_aside(self, bad: Mapping[Device, str]) -> None:
+        for device, fault in bad.items():
+            self.emit(Note(device.set_aside_note(fault)))
+            self.pool.set_aside(device)
+        usable = tuple(device for device in self.cell.inventory.devices if device not in bad)
+        inventory = dataclasses.replace(self.cell.inventory, devices=usable)
+        self.cell = dataclasses.replace(self.cell, inventory=inventory)
 
     def _lease(self, least: int) -> AbstractContextManager[Lease]:
         return self.pool.joined(self.cell, least)
@@ -126,16 +133,17 @@ class Supervisor:
             own_limit.or_sooner(deadlines.limit()),
             self.nodes.address,
         )
-        self._supply = Supply(context, self.pool, health.check)
+        self._supply = Supply(context, self.pool)
         context.lease_all = self._supply.all_that_are_free
         room = capacity.choose(cell.suite, lease.devices, self._known({}))
         env = environment.shared(cell, len(lease.devices), room, self.pool.cells)
         self.emit(Described(hash_seed=env["PYTHONHASHSEED"] or ""))
         try:
             async with agents.running(env, lease.descriptors):
-                with closing(context), closing(self._supply):
+                with closing(context):
                     await self._test(context, RUNNERS[cell.suite.runner](context), room)
         finally:
+            self._supply.stop_waiting()
             if agents.strays:
                 self.emit(Note(f"killed what the tests left running: {agents.strays}"))
             if agents.kills:
@@ -145,9 +153,8 @@ class Supervisor:
         """If each of the `tests` has a demand of its own, the least of those is what is usual."""
         usual = Memory(self.history.peak_mib, self.history.host_mib)
         if demands and len(demands) == tests:
-            least = min(demand.host_mib for demand in demands.values()) // (
-                self.cell.suite.ranks or 1
-            )
+            ranks = self.cell.suite.ranks or 1
+            least = min(demand.host_mib for demand in demands.values()) // ranks
             usual = usual._replace(host_mib=max(usual.host_mib, least))
         return Known(self.cell.free_mib, usual)
 
@@ -200,9 +207,9 @@ class Supervisor:
             excused=self.excused,
             background=Background(learnt, allowance, context.may_show, context.answered),
         )
-        ours = context.devices and not capacity.is_chosen(suite)
-        throttle = Throttle(room.share, self.history.share) if ours else None
-        if ours:
+        throttle = None
+        if context.devices and not capacity.is_chosen(suite):
+            throttle = Throttle(room.share, self.history.share)
             scheduler.ramp = ramp.Ramp(ramp.WITH_JAX if found.jax else ramp.USUAL)
         gauge = Gauge(context, self.pool.monitor, throttle)
         with recorded(Span("tests"), self.emit):

@@ -27,7 +27,7 @@ class Pool:
 
     def __init__(self, cells: int = 1) -> None:
         self.cells = cells
-        """How many may run at once."""
+        """How many cells may run at once."""
         self.seats = Seats(cores=capacity.cores())
         self.monitor = Monitor(self._in_use)
         self._leases: dict[Key, Lease] = {}
@@ -72,12 +72,13 @@ class Pool:
                 yield lease
         finally:
             with self.seats.lock:
-                self.seats.starting -= cell.name not in self._wanted
-                self._wanted.pop(cell.name, None)
+                if self._wanted.pop(cell.name, None) is None:  # It ended while it was starting.
+                    self.seats.starting -= 1
                 if self._sole_user == cell.name:
                     self._sole_user = ""
 
     def _start(self, cell: Cell, least: int, most: int, wait: Wait) -> Lease | None:
+        """None if the cell must wait, for other runs or for another cell of this one."""
         with self.seats.lock:
             if self.seats.must_not_be_disturbed or (self._sole_user and cell.inventory.devices):
                 wait.restart()
@@ -130,7 +131,8 @@ class Pool:
     def want(self, cell: Cell, devices: int) -> None:
         """Say how many devices a cell could still use. Those that no cell could are given back."""
         with self.seats.lock:
-            self.seats.starting -= cell.name not in self._wanted
+            if cell.name not in self._wanted:
+                self.seats.starting -= 1
             self._wanted[cell.name] = devices
             if not self.seats.starting:
                 self._give_back(keep=max(1, sum(self._wanted.values())))

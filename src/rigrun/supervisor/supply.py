@@ -1,7 +1,6 @@
 """Keep one cell supplied with devices: more when a job needs them, and none that are surplus."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
 
 from rigrun.base.errors import MachineError
 from rigrun.devices.device import Device
@@ -10,16 +9,18 @@ from rigrun.model.problem import Problem
 from rigrun.model.span import Span
 from rigrun.runners.context import Context
 from rigrun.schedule.dispatcher import Dispatcher
+from rigrun.supervisor import health
 from rigrun.supervisor.pool import Pool
-
-Check = Callable[[Context, Sequence[Device]], Awaitable[dict[Device, str]]]
 
 
 class Supply:
-    """Adds to `context.devices`, which keeps a device's place even after it is given back."""
+    """Asks the pool for a cell's devices while its tests run, and checks each that is new.
 
-    def __init__(self, context: Context, pool: Pool, check: Check) -> None:
-        self._context, self._pool, self._check = context, pool, check
+    It adds them to `context.devices`, which keeps a device's place even after it is given back.
+    """
+
+    def __init__(self, context: Context, pool: Pool) -> None:
+        self._context, self._pool = context, pool
         self._bad: set[Device] = set()
         self._wait: Wait | None = None
         self._waiting_since = self._next_try = 0.0
@@ -41,7 +42,7 @@ class Supply:
         enough = pool.grow(context.cell, least + len(self._bad), most + len(self._bad))
         held = pool.held(context.cell.inventory.devices)
         new = [device for device in held if device not in (*context.devices, *self._bad)]
-        faults = await self._check(context, new)
+        faults = await health.check(context, new)
         for device, fault in faults.items():
             context.note(device.set_aside_note(fault))
         self._bad.update(faults)
@@ -59,7 +60,7 @@ class Supply:
             most = max(needs.devices for needs in lacking)
             enough = await self._grow(least, most)
             if enough or least > self._usable:
-                self._stop_waiting()
+                self.stop_waiting()
                 scheduler.use([device.keys for device in self._context.devices])
                 dispatcher.make_do_with(len(self._held()), usable=self._usable)
             elif stuck:
@@ -76,18 +77,15 @@ class Supply:
         try:
             self._pool.wait(cell, least, self._wait)
         except MachineError as error:
-            self._stop_waiting()
+            self.stop_waiting()
             dispatcher.give_up_wider_than(least - 1, Problem.of(error))
 
-    def _stop_waiting(self) -> None:
+    def stop_waiting(self) -> None:
         if self._wait:
             self._pool.stop_waiting()
             waited = Span("devices", "lease more devices").between(self._waiting_since, time.time())
             self._context.emit(waited)
         self._wait = None
-
-    def close(self) -> None:
-        self._stop_waiting()
 
     def end_start_up(self) -> None:
         self._pool.want(self._context.cell, len(self._context.devices))

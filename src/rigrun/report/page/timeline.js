@@ -87,7 +87,7 @@ function paintLane(canvas, { bars, wanted = [] }, seconds) {
       const width = Math.max(least, (end - start) * scale);
       const left = Math.max(0, Math.floor(Math.min(start * scale, canvas.width - least)));
       if (width < 1) taken[left] += width;
-      else taken.fill(1, left, left + Math.round(width) - (width > 4 ? 1 : 0));
+      else taken.fill(1, left, width > 4 ? Math.floor(end * scale) - 1 : left + Math.round(width));
     }
     pen.fillStyle = style.getPropertyValue(`--${kind}-bar`);
     taken.forEach((share, x) => {
