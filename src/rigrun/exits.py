@@ -35,5 +35,6 @@ def perform(action: Callable[[], int | None]) -> Ending:
             problem = Problem.of(error)
             with deadlines.cleaning_up():
                 console.error(problem.text)
+                console.quote(problem.unsaid)
             code = problem.exit_code
         return Ending(code or 0, bool(deadlines.cancelled()))

@@ -40,7 +40,7 @@ def test_a_fault_on_the_other_node_costs_one_test(project, cluster):
     assert sorted(project.lines("places")) == places
     assert result.case("test_fails_while_the_others_wait").message.startswith("rank 3: ")
     assert result.case("test_exits_without_a_word").message.startswith("rank 2: crashed")
-    assert len(list(result.out.glob("slurm/*/shard-1/logs/worker-1-rank?.log"))) == 4
+    assert len(list(result.out.glob("slurm/*/shard-1/logs/worker-0-rank?.log"))) == 4
 
 
 OUTER_JOB = {

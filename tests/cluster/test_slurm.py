@@ -130,7 +130,7 @@ def test_a_pipeline_uploads_the_merged_report_and_keeps_its_failure_code(project
     assert result.counts == {"total": 5, "passed": 4, "failed": 1, "errored": 0, "skipped": 0}
     assert (len(result.cases), result.summary["problems"]) == (5, [])
     assert {path.name for path in result.out.iterdir() if path.is_dir()} == {"logs", "slurm"}
-    assert list(result.out.glob("slurm/*/shard-2/unit-*/logs/worker-1.log"))
+    assert list(result.out.glob("slurm/*/shard-2/unit-*/logs/worker-0.log"))
 
 
 def test_a_set_up_that_fails_in_one_shard_breaks_the_pipeline(project, cluster):

@@ -14,7 +14,7 @@ def test_a_gigabyte_of_output_is_kept_on_disk_and_not_in_memory(project):
     )
     small = (768 << 20,) * 2
     result = project.pytest(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, small))
-    log = project.out / "logs/worker-1.log"
+    log = project.out / "logs/worker-0.log"
     size = log.stat().st_size
     log.unlink()
     case = result.case("test_flood")

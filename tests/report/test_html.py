@@ -44,7 +44,9 @@ def test_a_run_is_told_from_the_verdict_down(project, browser):
     result = project.pytest("--known", "known.toml", "--retries", "1")
     page = browser.open(result.out / "report.html")
 
-    order = "verdict remarks new flaky fixed known grid timeline metrics tests printed environment"
+    order = (
+        "verdict remarks new flaky fixed known grid timeline metrics tests printed logs environment"
+    )
     assert page.each("main > *", "node.id") == order.split()
     assert page.texts("h1") == [f"FAILED {result.summary['name']}"]
     assert "test session starts" in page.texts("#printed pre")[0]
@@ -83,8 +85,7 @@ def test_each_failure_has_a_command_that_runs_it_and_nothing_else(project, brows
     names, commands = page.texts("#new .name"), page.texts("#new .command")
     assert names == ["t/test_broken.py", "t/test_a.py::test_one[it's $HOME; a=`b` *]"]
     for name, command in zip(names, commands, strict=True):
-        out = f"test-reports/{result.summary['name']}"
-        again = project.run("sh", "-c", f"cd / && {command}", out=out)
+        again = project.paste(command)
         assert (again.code, again.counts["total"], again.summary["problems"]) == (1, 1, [])
         assert [finding["test"] for finding in again.summary["new"]] == [name]
 
@@ -97,7 +98,7 @@ def test_shards_that_are_gated_together_still_say_how_to_run_a_failure(project, 
     page = browser.open(result.out / "report.html")
     assert page.texts("#matches") == ["2 of 2"]
     (command,) = page.texts("#new .command")
-    again = project.run("sh", "-c", command, out=f"test-reports/{result.summary['name']}")
+    again = project.paste(command)
     assert again.outcomes == {"test_a": "failed"}
 
 
@@ -154,7 +155,7 @@ def test_runs_without_results_say_why(project, browser, tmp_path):
 
     skipped = Summary(name="nightly", verdict="skipped", notes=["only docs changed"])
     page = opened(browser, Report(skipped), tmp_path)
-    assert page.texts("h1, .remark span:last-child") == ["SKIPPED nightly", "only docs changed"]
+    assert page.texts("h1, .said span") == ["SKIPPED nightly", "only docs changed"]
 
 
 def test_the_grid_sets_suites_against_device_python_and_abi(browser, tmp_path):

@@ -47,7 +47,7 @@ def test_the_command_for_a_ctest_failure_runs_only_that_test(project):
     project.write("rigrun.toml", "suites.native.ctest.dir = 'build'")
     first = project.rigrun("run", "native")
     command = re.findall(r"reproduce: (.*)", first.output)[0]
-    again = project.run("sh", "-c", command, out=f"test-reports/{first.summary['name']}")
+    again = project.paste(command)
     assert again.outcomes == {"gate": "failed"}
 
 

@@ -101,7 +101,7 @@ def test_a_cancel_masks_a_gigabyte_of_log_before_the_ci_service_kills_it(project
         result = running.finish(CI_KILLS_AFTER)
         assert (result.code, result.summary["verdict"], podman.names()) == (130, "cancelled", [])
         # A busy machine cuts out what it had no time to mask, says so, and keeps the log's end.
-        log = next(result.out.glob("*/logs/worker-1.log"))
+        log = next(result.out.glob("*/logs/worker-0.log"))
         with log.open("rb") as file:
             size = file.seek(-2 << 20, os.SEEK_END)
             end = file.read()

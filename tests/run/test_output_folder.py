@@ -44,7 +44,7 @@ def test_a_disk_that_fills_up_exits_3_and_leaves_no_half_report(project, small_d
 
 def test_rigrun_deletes_only_what_it_wrote(project):
     write(project, "test_a.py", "def test_fine(): pass")
-    mine = [project.write(f"out/{name}", "mine") for name in ("notes.txt", "logs/worker-1.log")]
+    mine = [project.write(f"out/{name}", "mine") for name in ("notes.txt", "logs/worker-0.log")]
     project.pytest("--isolate", "test")
     first = {path.name for path in (project.out / "logs").iterdir()}
     assert project.pytest("--isolate", "test").code == 0

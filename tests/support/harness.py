@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -199,6 +200,11 @@ class Project:
 
     def pytest(self, *args, **options):
         return self.rigrun("pytest", *args, **options)
+
+    def paste(self, command):
+        """Run a command that a report has given, with its own reports in the folder `again`."""
+        command = command.replace('"$(mktemp -d)"', shlex.quote(str(self.path / "again")))
+        return self.run("sh", "-c", f"cd / && {command}", out="again")
 
     def processes(self):
         """Whatever this project's commands started that is still alive."""

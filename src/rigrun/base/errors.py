@@ -9,6 +9,11 @@ class RigrunError(Exception):
 
     exit_code: int
 
+    def __init__(self, message: str, *, output: str = "", logs: tuple[str, ...] = ()) -> None:
+        """`output` is that of the program which failed, and `logs` are as a `Problem` has them."""
+        super().__init__(message)
+        self.output, self.logs = output, logs
+
 
 class UsageError(RigrunError):
     """The command line or a file of the user's is wrong."""

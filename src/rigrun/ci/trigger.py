@@ -34,8 +34,11 @@ class Trigger(services.Facts):
 
     def variables(self) -> dict[str, str]:
         """For a cluster's job, which must apply the rules alike and may lack the event's file."""
-        facts = json.dumps(asdict(self), default=str)
-        env = {_PASSED_ON: facts, "PR_ID": self.pr, "COMMIT_ID": self.commit, "BRANCH": self.branch}
+        return {_PASSED_ON: json.dumps(asdict(self), default=str), **self.plain_variables()}
+
+    def plain_variables(self) -> dict[str, str]:
+        """Those by which a user gives the same request, commit and branch."""
+        env = {"PR_ID": self.pr, "COMMIT_ID": self.commit, "BRANCH": self.branch}
         return {name: value for name, value in env.items() if value}
 
     @cached_property

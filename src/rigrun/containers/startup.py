@@ -73,12 +73,12 @@ def start(launch: Launch, timeout: float, secret_names: tuple[str, ...]) -> Star
             container.engine.ask("rm", "--force", "--volumes", container.name)
             last = _attempt(launch, launch.args(entrypoint=False), timeout)
     if last.after is None:
-        raise MachineError(_explain(launch, last))
+        raise _failure(launch, last)
     if first.fault:
         if first.status and not container.chore("has_shell_script", *first.entrypoint).status:
-            raise MachineError(_explain(launch, first))  # It is set-up, and no application.
+            raise _failure(launch, first)  # It is set-up, and no application.
         note = (
-            f"{spec.image} was started without its ENTRYPOINT {_story(first)}. Set"
+            f"{spec.image} was started without its ENTRYPOINT {_story(first, 12)}. Set"
             " container.entrypoint to false to skip it, or to true to insist on it and wait longer"
         )
     changes = _changes(launch, last.before, last.after if last.entrypoint else last.before)
@@ -168,21 +168,24 @@ def _drops_arguments(entrypoint: list[str]) -> bool:
     return False
 
 
-def _story(attempt: _Attempt) -> str:
+def _story(attempt: _Attempt, lines: int) -> str:
+    """The ENTRYPOINT, what became of it, and its last `lines`."""
     words = text.head(shlex.join(attempt.entrypoint), 200)
-    said = text.last_lines(attempt.output.strip(), 12)
+    said = text.last_lines(attempt.output.strip(), lines)
     return f"`{words}`, which {attempt.fault}" + (f": {said}" if said else "")
 
 
-def _explain(launch: Launch, attempt: _Attempt) -> str:
-    if not attempt.entrypoint:
-        said = text.last_lines(attempt.output.strip(), 12) or "no output"
+def _failure(launch: Launch, attempt: _Attempt) -> MachineError:
+    if attempt.entrypoint:
+        said = (
+            f"{launch.spec.image} has the ENTRYPOINT {_story(attempt, 1)}; mend it, or set"
+            " container.entrypoint = false to start without it"
+        )
+    else:
+        last = text.last_lines(attempt.output.strip(), 1) or "no output"
         what = f"{launch.spec.python} in " if attempt.image else ""  # Else it was never made.
-        return f"{what}{launch.spec.image} {attempt.fault}: {said}"
-    return (
-        f"{launch.spec.image} has the ENTRYPOINT {_story(attempt)}; mend it, or set"
-        " container.entrypoint = false to start without it"
-    )
+        said = f"{what}{launch.spec.image} {attempt.fault}: {last}"
+    return MachineError(said, output=attempt.output)
 
 
 def _changes(

@@ -39,7 +39,9 @@ class Uv:
         if answer.status:
             error = re.search(r"^error: (.*)", answer.stderr, re.MULTILINE | re.DOTALL)
             said = text.clip(error[1].strip(), 4000) if error else answer.complaint
-            raise MachineError(f"uv {commands.describe(answer.status)}: {said}")
+            raise MachineError(
+                f"uv {commands.describe(answer.status)}: {said}", output=answer.stderr
+            )
         return answer.stderr
 
     @property

@@ -19,7 +19,7 @@ def showing(
     """The cell's command for the failed test, or for `tests`, with more flags and variables."""
     overridden = [flag.partition("=")[0] for flag in flags]
     header = replace(failure.header, command=reproduce.without(failure.header.command, overridden))
-    before, after = reproduce.around(header, env, apart=True)
+    before, after = reproduce.around(header, env)
     case = replace(failure.case, rate=None) if "--repeat" in overridden else failure.case
     only = [f" --only={shlex.quote(test)}" for test in tests]
     chosen = only or [reproduce.selector(header, case)]

@@ -30,7 +30,7 @@ def judge(run: Run, policy: Policy) -> Judged:
         counts=Counts.of(run.cases),
         excluded=run.selected.excluded,
         seconds=run.seconds,
-        problems=list(run.problems),
+        problems=[problem.with_logs(run.locate) for problem in run.problems],
         skipped_everywhere=skipped_everywhere([run]),
         rates=[FailureRate.of(run.header.cell, c.id, c.rate) for c in run.cases if c.rate],
         notes=[note.text for note in run.notes if not note.minor],

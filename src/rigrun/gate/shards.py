@@ -1,12 +1,11 @@
 """Put the shards of a cell together, and check that they add up to the whole."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from rigrun.model.case import Case
-from rigrun.model.events import Header
+from rigrun.model.events import Described, Header
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
 from rigrun.model.span import Span
@@ -73,19 +72,18 @@ def _gaps(shards: Sequence[Run], cause: Problem) -> Iterator[Problem]:
 def concatenate(header: Header, runs: Sequence[Run]) -> Run:
     judged = all(run.regressions is not None for run in runs)
     regressions = [regression for run in runs for regression in run.regressions or ()]
+    runs = [run.with_logs(run.locate) for run in runs]
+    # Shards that met the same problem differ only in their logs.
+    problems = {(each.text, each.kind): each for run in runs for each in run.problems}
     return Run(
         header,
-        cases=[case for run in runs for case in _with_full_log_paths(run.cases, run.folder)],
-        attempts=[case for run in runs for case in _with_full_log_paths(run.attempts, run.folder)],
+        cases=[case for run in runs for case in run.cases],
+        attempts=[case for run in runs for case in run.attempts],
         spans=[span for run in runs for span in run.spans],
+        linked=[path for run in runs for path in run.linked],
+        described=Described(hash_seed=runs[0].described.hash_seed),
         notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
-        problems=list(dict.fromkeys(problem for run in runs for problem in run.problems)),
+        problems=list(problems.values()),
         seconds=sum(run.seconds for run in runs),
         regressions=regressions if judged or regressions else None,
     )
-
-
-def _with_full_log_paths(cases: Sequence[Case], folder: str) -> Iterator[Case]:
-    for case in cases:
-        logs = tuple(str(Path(folder, log).absolute()) for log in case.logs)
-        yield replace(case, logs=logs) if logs else case

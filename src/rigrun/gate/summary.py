@@ -1,8 +1,11 @@
 """The verdict and its grounds, as summary.json holds them."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -105,6 +108,11 @@ class Summary(msgspec.Struct, kw_only=True):
     metrics: list[Comparison] = []
     cells: list["CellSummary"] = []
 
+    def seen_from(self, folder: Path) -> "Summary":
+        """For a file in `folder`. Until then, the problems have the whole paths of their logs."""
+        link = partial(os.path.relpath, start=folder)
+        return msgspec.structs.replace(self, problems=[p.with_logs(link) for p in self.problems])
+
     def conclude(self, cause: Problem | None, *, skipped: bool) -> None:
         if cause:
             self.verdict, self.exit_code = _VERDICTS[cause.kind], cause.exit_code
@@ -186,7 +194,7 @@ def combine(name: str, judged: Sequence[Judged]) -> Report:
             continue
         parts.append(each)
         own = each.summary
-        total.problems += [p.causing(_within(own, p.text)) for p in own.problems]
+        total.problems += [p.saying(_within(own, p.text)) for p in own.problems]
         total.excluded += own.excluded
         total.seconds += own.seconds
         for field in (*FINDINGS, "rates", "metrics", "cells"):

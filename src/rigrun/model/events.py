@@ -137,7 +137,7 @@ class Described(BaseEvent, frozen=True):
     passing_output: bool = False
     """Whether JUnit files are to hold the output of tests that did not fail."""
     hash_seed: str = ""
-    """The tests' PYTHONHASHSEED. Only the journal keeps it."""
+    """The tests' PYTHONHASHSEED."""
 
 
 class Observed(BaseEvent, frozen=True):
@@ -200,6 +200,13 @@ class Wrote(BaseEvent, frozen=True):
     path: str
 
 
+class Linked(BaseEvent, frozen=True):
+    """A file about the run as a whole, such as rigrun's own log, to which the report links."""
+
+    path: str
+    """Relative to the run's folder."""
+
+
 class Ended(BaseEvent, frozen=True):
     """Closes a journal, with what the gate took from files that a later gate may lack."""
 
@@ -225,6 +232,7 @@ Event = (
     | Observed
     | Marked
     | Wrote
+    | Linked
     | Planned
     | Finished
     | Abandoned

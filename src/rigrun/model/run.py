@@ -1,8 +1,11 @@
 """A run: all that one journal, or one JUnit file, holds."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from rigrun.model.case import Case
 from rigrun.model.events import Described, Header, Note, Observed, Selected
@@ -34,3 +37,31 @@ class Run(msgspec.Struct, frozen=True):
     attempts: Sequence[Case] = ()
     """The runs of tests that gave no verdict, such as those before a retry, as they ended."""
     spans: Sequence[Span] = ()
+    linked: Sequence[str] = ()
+    """The files about the run as a whole. Like all its logs, they are relative to `folder`."""
+
+    def locate(self, log: str) -> str:
+        """The whole path of one of its logs."""
+        return os.path.abspath(Path(self.folder, log))  # noqa: PTH100
+
+    def link(self, log: str, start: Path) -> str:
+        """The way from `start` to one of its logs, which holds when both are moved or uploaded."""
+        return os.path.relpath(self.locate(log), start)
+
+    def with_logs(self, change: Callable[[str], str]) -> "Run":
+        """The run with the path of each log changed. One that is changed to "" is left out."""
+
+        def paths(logs: Sequence[str]) -> tuple[str, ...]:
+            return tuple(filter(None, map(change, logs)))
+
+        def changed(case: Case) -> Case:
+            return replace(case, logs=paths(case.logs)) if case.logs else case
+
+        return replace(
+            self,
+            cases=list(map(changed, self.cases)),
+            attempts=list(map(changed, self.attempts)),
+            problems=[replace(problem, logs=paths(problem.logs)) for problem in self.problems],
+            spans=[replace(span, log=span.log and change(span.log)) for span in self.spans],
+            linked=paths(self.linked),
+        )

@@ -16,7 +16,6 @@ from rigrun.ci.trigger import Trigger
 from rigrun.config.devices import DeviceKind
 from rigrun.config.explain import Explain
 from rigrun.config.flags import RunFlags, spell
-from rigrun.config.load import pick
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.placeholders import Several, fill
 from rigrun.config.schema import Config, Suite
@@ -56,8 +55,6 @@ class Plan:
     skipped: str
     """Why nothing is to run, if so."""
     notes: tuple[str, ...]
-    told: tuple[str, ...]
-    """The variables that would give another run the facts of the trigger which its tests get."""
 
     @property
     def name(self) -> str:
@@ -129,7 +126,11 @@ class Plan:
             parent=self.out,
             command=self._command(stage, suite),
             pipeline=InPipeline(
-                self.pipeline.name, settled, placeholders.facts(self.trigger), steps
+                self.pipeline.name,
+                settled,
+                placeholders.facts(self.trigger),
+                steps,
+                self._variables(),
             ),
         )
 
@@ -145,8 +146,13 @@ class Plan:
             explain=False,
             no_explain=bool(self.pipeline.explain),
         )
-        words = ("rigrun", self.name, *spell(own, without=RunFlags.__struct_fields__))
-        return ("env", *self.told, *words) if self.told else words
+        return ("rigrun", self.name, *spell(own, without=RunFlags.__struct_fields__))
+
+    def _variables(self) -> dict[str, str]:
+        """The trigger's facts, and what the container is passed."""
+        spec = self.pipeline.container
+        passed = [name for name in spec.pass_env if spec.image and name in os.environ]
+        return self.trigger.plain_variables() | {name: os.environ[name] for name in passed}
 
     def find(self, label: str) -> tuple[Stage, Suite]:
         """The suite that a cell's header names."""
@@ -201,7 +207,6 @@ def make(
         upload=upload,
         skipped=skipped or ("" if crossed else "; ".join(selection.notes)),
         notes=selection.notes,
-        told=placeholders.told(cause, written, pick(config, written.all_suites)),
     )
     # All at once, since the first step may print what only the last suite is given.
     secrets.learn_within(config.secrets, [pipeline, flags, plan.env, plan.suites])

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from rigrun.base import console, deadlines, files
 from rigrun.base.deadlines import NEVER, Deadline
+from rigrun.base.errors import MachineError
 from rigrun.config.explain import Explain
 from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config, Suite
@@ -32,6 +33,7 @@ from rigrun.pipeline.stages import Stage
 from rigrun.pipeline.steps import Steps, on_the_host, timed, title_of
 from rigrun.pipeline.uploading import Uploader
 from rigrun.plan.cell import Request, output_root
+from rigrun.process import logs
 from rigrun.process.site import InContainer, Local, Site
 from rigrun.report import github
 from rigrun.results.journal import NAME as JOURNAL
@@ -124,7 +126,9 @@ class PipelineRun:
         self._journal.write(Note(note))
 
     def _end(self, uploader: Uploader) -> int:
-        return self._flow.end(uploader.send_verdict).summary.exit_code
+        spans = self._journal.assembly.run().spans
+        late = [span.log for span in spans if span.kind == "teardown" and span.log]
+        return self._flow.end(lambda: uploader.send_verdict(late)).summary.exit_code
 
     def _run_cells(self, requests: Sequence[Request]) -> list[Report | None]:
         return self._flow.run_cells(requests, together=self._plan.overlaps)
@@ -138,7 +142,7 @@ class PipelineRun:
         for device in inventory.devices:
             console.say(f"{device.label}: {device.model}, driver {device.driver or 'unknown'}")
         record = Provenance.of(plan, inventory.devices)
-        path = self._flow.logs.new("environment", ".json")
+        path = self._flow.logs.link(self._flow.logs.new("environment", ".json"))
         record.write(path)
 
         chosen = engine.find(pipeline.container.engine) if pipeline.container.image else None
@@ -226,8 +230,14 @@ class PipelineRun:
         self._held.callback(os.close, launch.container.claim())
         self._held.callback(self._remove, launch.container)  # A failed start may leave one too.
         title = f"start {name} from {spec.image} with {chosen.name}"
-        with timed(Span("container", title), self._journal.write):
-            started = startup.start(launch, plan.pipeline.step_timeout, plan.config.secrets)
+        log = self._flow.logs.new("container")
+        with timed(Span("container", title, log=logs.relative(log)), self._journal.write):
+            try:
+                started = startup.start(launch, plan.pipeline.step_timeout, plan.config.secrets)
+            except MachineError as error:
+                error.logs = (logs.store(log, error.output or str(error)),)
+                raise
+            logs.store(log, started.output)
             console.quote(started.output)
         if started.note:
             self._note(started.note)

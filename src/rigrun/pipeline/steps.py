@@ -101,7 +101,7 @@ class Steps:
                 continue
             title = title_of(step, phase)
             log = self._new_log(step, phase)
-            with timed(Span(phase, title, log=f"logs/{log.name}" if log else ""), self.emit):
+            with timed(Span(phase, title, log=logs.relative(log) if log else ""), self.emit):
                 try:
                     self._perform(step, undo, log)
                 except MachineError as error:
@@ -150,7 +150,9 @@ class Steps:
                 console.say(f"{ending.complaint}; try {attempt + 2} of {retries + 1}")
                 deadlines.sleep(min(2**attempt / 2, 30, deadline.left))
             if attempt == retries or hopeless or deadline.passed:
-                raise MachineError(f"{ending.complaint}{_last_words(log)} (see {log})")
+                output = logs.excerpt(log)
+                said = ending.complaint + _last_words(output)
+                raise MachineError(said, output=output, logs=(logs.relative(log),))
 
     def _activate(self, step: Step, run: Callable[[Command], Ending], command: Command) -> Ending:
         """A script's output is shown once it has ended, for only then are its secrets known."""
@@ -227,6 +229,6 @@ class Steps:
         return {name: value for name, _, value in (e.partition("=") for e in entries) if name}
 
 
-def _last_words(log: Path) -> str:
-    line = text.last_lines(logs.excerpt(log), 1)
+def _last_words(output: str) -> str:
+    line = text.last_lines(output, 1)
     return f": {text.first_line(line, 300)}" if line.strip() else ""

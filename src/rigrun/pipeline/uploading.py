@@ -69,12 +69,18 @@ class Uploader:
             transfer.send(found, self._upload, self._plan.pipeline.step_timeout)
         self._sent = found
 
-    def send_verdict(self) -> None:
-        """Replace the interim reports, summary.json last. After a failed upload they stay."""
-        rest = {journal.NAME, "logs/rigrun.log", *journal.REPORTS} - {journal.SUMMARY}
+    def send_verdict(self, late_logs: Sequence[str]) -> None:
+        """Add the teardown's logs, and replace the interim reports, summary.json last.
+
+        After a failed upload, the interim reports stay.
+        """
+        if not self._sent:
+            return
+        added = [key for key in late_logs if not transfer.is_excluded(key, self._upload)]
+        paths = self._sent | {key: self._plan.out / key for key in added}
+        rest = {*added, journal.NAME, "logs/rigrun.log", *journal.REPORTS} - {journal.SUMMARY}
         with deadlines.cleaning_up(_GRACE_SECONDS):
             for keys in (rest, {journal.SUMMARY}):
-                found = {k: path for k, path in self._sent.items() if k in keys and path.exists()}
-                if found:
+                if found := {k: path for k, path in paths.items() if k in keys and path.exists()}:
                     timeout = self._plan.pipeline.step_timeout
                     transfer.send(found, self._upload, timeout, quiet=True)

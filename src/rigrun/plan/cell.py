@@ -51,6 +51,8 @@ class InPipeline:
     """As `Requested` has it."""
     setup: tuple[Step, ...]
     """The steps that come before this suite."""
+    variables: dict[str, str]
+    """Those that another run of the pipeline needs, if its tests are to see the same."""
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from rigrun.agent.scrub import blot, scrub
 from rigrun.base import deadlines, files, secrets, text
-from rigrun.model.events import Wrote
+from rigrun.model.events import Emit, Linked, Wrote
 
 _EXCERPT = 32_000
 _BRIEF_EXCERPT = 2_000
@@ -25,7 +25,7 @@ _MASKING_SECONDS = 6
 class Logs:
     """The `logs` folder of one journal. Processes write to these files directly."""
 
-    def __init__(self, out: Path, emit: Callable[[Wrote], None], kept: Iterable[Path] = ()) -> None:
+    def __init__(self, out: Path, emit: Emit, kept: Iterable[Path] = ()) -> None:
         """`kept` are an earlier attempt's files, which it may not have lived to mask."""
         self._folder = out / "logs"
         self._emit = emit
@@ -33,9 +33,6 @@ class Logs:
         self._clean = dict.fromkeys(kept, 0)
         """For each file, the offset up to which it holds none of `_secrets`."""
         self._secrets: list[str] = []
-
-    def unique(self, stem: str) -> str:
-        return f"{stem}-{next(self._counters[f'{stem}-'])}"
 
     def new(self, name: str, suffix: str = ".log") -> Path:
         """A new, empty file. It gets a number if the name is taken, by us or by the user."""
@@ -47,9 +44,14 @@ class Logs:
                 path = self._folder / (stem + (f"-{number}" if number > 1 else "") + suffix)
                 with suppress(FileExistsError):
                     path.touch(exist_ok=False)
-                    self._emit(Wrote(f"logs/{path.name}"))
+                    self._emit(Wrote(relative(path)))
                     self._clean[path] = 0
                     return path
+
+    def link(self, log: Path) -> Path:
+        """Have the report link to a file that belongs to no test, step or problem."""
+        self._emit(Linked(relative(log)))
+        return log
 
     def mask(self, grace: float = 0.5) -> None:
         """Overwrite the secrets that are in the files so far. A later call goes on from there.
@@ -81,6 +83,18 @@ class Logs:
             return 0
 
 
+def relative(log: Path) -> str:
+    """A log's path as cases and problems have it: from the folder of its run."""
+    return f"logs/{log.name}"
+
+
+def store(log: Path, output: str) -> str:
+    """Fill a log with output that was only in memory. Returns its `relative` path."""
+    with files.writing(log):
+        log.write_text(text.shown(output), encoding="utf-8")
+    return relative(log)
+
+
 def _cut_out(log: Path, offset: int) -> None:
     """Replace all from `offset` on with a notice and the log's end."""
     with suppress(OSError), log.open("r+b") as file:
@@ -108,7 +122,7 @@ def excerpt(
             if size <= limit:
                 data = os.pread(file.fileno(), size, start)
             else:
-                cut = f"\n[... {size - limit:,} bytes cut; all are in logs/{log.name} ...]\n"
+                cut = f"\n[... {size - limit:,} bytes cut; all are in {relative(log)} ...]\n"
                 # A secret that a cut runs through is whole in the margin, and is masked there.
                 margin = min(half, 4 * secrets.longest())
                 places = start, end - half - margin

@@ -65,7 +65,7 @@ def write(report: Report, folder: Path) -> None:
     junit_out.write(_for_junit(report.parts), folder / "junit.xml")
     masked_json.write(durations.of(report.runs), folder / "durations.json")
     html.write(report, folder)
-    masked_json.write(report.summary, folder / SUMMARY)
+    masked_json.write(report.summary.seen_from(folder), folder / SUMMARY)
 
 
 def write_requested(report: Report) -> None:

@@ -25,7 +25,7 @@ _SCRIPTS = (
     *("dom.js", "address.js", "tests.js", "lists.js", "timeline.js"),
     *("problems.js", "printed.js", "report.js"),
 )
-_STYLES = ("report.css", "timeline.css")
+_STYLES = ("report.css", "timeline.css", "problems.css")
 # The elements that `explain` fills in. No text in the page has a "<", so none can pass for them.
 _EXPLANATIONS = re.compile(r'(<\w+ id="(causes|explained)"[^<>]*>)[^<]*')
 
@@ -83,5 +83,5 @@ def _plain_lines(report: Report) -> Iterator[str]:
     """What is left where scripts are forbidden, as they are in Jenkins's artifacts."""
     summary = report.summary
     yield terminal.verdict_line(summary)
-    yield from (problem.text for problem in summary.problems)
+    yield from (words for p in summary.problems for words in (p.text, p.output) if words)
     yield from (line for _, line in terminal.finding_lines(report))

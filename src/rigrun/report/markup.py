@@ -25,6 +25,8 @@ def blocks(report: Report, news: Report) -> Iterator[str]:
     yield f"<h3>{mark} {_code(terminal.verdict_line(summary))}</h3>"
     for problem in news.summary.problems[:_MOST_PROBLEMS]:
         yield _pre(text.clip(problem.text, 2000))
+        if problem.output:
+            yield _folded("The end of the output", [problem.output])
     if len(summary.cells) > 1:
         rows = ((c.header.cell, c.verdict, c.tally) for c in summary.cells)
         cells = ("".join(f"<td>{_code(words)}</td>" for words in row) for row in rows)

@@ -1,6 +1,5 @@
 """The tests, as report.html's scripts read them. There may be 200,000, so the records are small."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -134,12 +133,12 @@ class _Rows:
             _Place(
                 worker,
                 devices,
-                [os.path.relpath(Path(run.folder, log), folder) for log in logs],
+                [run.link(log, folder) for log in logs],
                 shard,
             )
             for worker, devices, logs, shard in self._places
         ]
-        return Cell(reproduce.around(run.header, apart=reproduce.is_in_the_way(run)), places, rows)
+        return Cell(reproduce.of_cell(run), places, rows)
 
     def _place(self, case: Case) -> int:
         place = case.worker, case.devices, case.logs, case.shard

@@ -2,31 +2,28 @@
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 
-from rigrun.config.flags import RunFlags
 from rigrun.model.case import Case
 from rigrun.model.events import Header
 from rigrun.model.run import Run
-from rigrun.plan.cell import output_root
 
 
 def command(run: Run, case: Case) -> str:
     """Empty for another tool's report, which does not say how it was made."""
-    before, after = around(run.header, apart=is_in_the_way(run))
+    before, after = of_cell(run)
     return before and before + selector(run.header, case) + after
 
 
-def is_in_the_way(run: Run) -> bool:
-    """Whether the cell's command would write over this run, unless it were given `--out`."""
-    defaults = output_root(RunFlags()), Path(run.header.cwd, "test-reports")
-    return any(map(Path(run.folder).absolute().is_relative_to, defaults))
+def of_cell(run: Run) -> tuple[str, str]:
+    """With the run's hash seed, since a failure may depend on the order of a set."""
+    seed = run.described.hash_seed
+    return around(run.header, {"PYTHONHASHSEED": seed} if seed else None)
 
 
-def around(header: Header, env: Mapping[str, str] | None = None, *, apart: bool) -> tuple[str, str]:
+def around(header: Header, env: Mapping[str, str] | None = None) -> tuple[str, str]:
     """The cell's command, cut where a `selector` goes: ahead of the runner's own arguments.
 
-    With `apart`, its reports go to a new temporary folder.
+    Its reports go to a new temporary folder, so that the one which is being read stays.
     """
     words = header.command
     if not words:
@@ -34,10 +31,9 @@ def around(header: Header, env: Mapping[str, str] | None = None, *, apart: bool)
     cut = _end_of_flags(words)
     after = f" {shlex.join(words[cut:])}" if words[cut:] else ""
     variables = "".join(f"{name}={shlex.quote(value)} " for name, value in (env or {}).items())
-    before = f"cd {shlex.quote(header.cwd)} && {variables}{shlex.join(words[:cut])}"
-    if apart:  # The nodes of a cluster do not share /tmp.
-        before += f' --out="$(mktemp -d{" -p ." if "--slurm" in words[:cut] else ""})"'
-    return before, after
+    # The nodes of a cluster do not share /tmp.
+    out = '--out="$(mktemp -d -p .)"' if "--slurm" in words[:cut] else '--out="$(mktemp -d)"'
+    return f"cd {shlex.quote(header.cwd)} && {variables}{shlex.join(words[:cut])} {out}", after
 
 
 def without(words: Sequence[str], flags: Collection[str]) -> tuple[str, ...]:

@@ -80,6 +80,13 @@ def show_skips(report: Report) -> None:
     _show_reasons("skipped", [(c.id, c.message) for c in cases if c.outcome == "skipped"])
 
 
+def show_problem(problem: Problem) -> None:
+    console.error(problem.text)
+    console.quote(problem.unsaid)
+    for log in problem.logs:
+        console.say(f"  log: {log}")
+
+
 def show_skipped_everywhere(summary: Summary) -> None:
     skips = [(finding.test, finding.message) for finding in summary.skipped_everywhere]
     _show_reasons("skipped-everywhere", skips)
@@ -125,7 +132,7 @@ def show_verdict(report: Report, folder: Path | None, problems: Sequence[Problem
         if note != AUTOMATIC_CPU:  # The verdict's line says that.
             console.say(f"note: {note}", "yellow")
     for problem in problems:
-        console.error(problem.text)
+        show_problem(problem)
     if folder:
         console.say(f"reports: {folder}")
     console.say(verdict_line(summary), _VERDICT_COLOURS.get(summary.verdict, "red"))

@@ -15,6 +15,7 @@ from rigrun.model.events import (
     Event,
     Finished,
     Header,
+    Linked,
     Marked,
     Merged,
     Note,
@@ -43,6 +44,7 @@ def _described(run: Run, more: Described) -> Run:
         more.suite_name or known.suite_name,
         known.properties + more.properties,
         passing_output=more.passing_output or known.passing_output,
+        hash_seed=more.hash_seed or known.hash_seed,
     )
     return replace(run, described=known, header=replace(run.header, command=command))
 
@@ -77,8 +79,11 @@ class Assembly:
                 whole = self._for_others.affords(len(event.text))
                 self._notes.append(event if whole else replace(event, text=short(event.text)))
             case Problem() if event not in self.problems:
-                whole = self._for_failures.affords(len(event.text))
-                self.problems.append(event if whole else event.causing(short(event.text)))
+                whole = self._for_failures.affords(len(event.text) + len(event.output))
+                brief = replace(event, text=short(event.text), output="")
+                self.problems.append(event if whole else brief)
+            case Linked(path):
+                self._run = replace(run, linked=(*run.linked, path))
             case Selected():
                 self._run = replace(
                     run, selected=replace(event, junit=event.junit or run.selected.junit)

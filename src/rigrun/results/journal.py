@@ -107,7 +107,7 @@ class Journal:
             if passing and isinstance(error, passing):
                 raise
             problem = Problem.of(error)
-            self.blame(problem.causing(prefix + problem.text))
+            self.blame(problem.saying(prefix + problem.text))
 
     def as_ended(self) -> Run:
         """The run as it is if it ends now."""

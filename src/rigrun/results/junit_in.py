@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import sys
 from contextlib import suppress
@@ -21,6 +22,7 @@ from rigrun.model.run import Run
 from rigrun.results import format1, native
 from rigrun.results.junit_out import (
     CASE_PROPERTY,
+    NO_FACTS,
     PROBLEM_TYPE,
     PROPERTY,
     XFAIL_TYPE,
@@ -47,7 +49,6 @@ _PHASES: dict[str, Phase] = {"collection failure": "collection", "failed on tear
 _CRASHED = re.compile(r"worker '\w+' crashed|CRASHED with signal")
 _ILLEGAL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _ESCAPE = re.compile(r"&#(?:x0*1[bB]|27);")
-_NO_FACTS = CaseFacts()
 
 
 class NotJUnit(Exception):
@@ -197,6 +198,7 @@ class _Reader:
             run = msgspec.json.decode(value, type=Run)
         except ValueError as error:
             raise _Refused(f"its {PROPERTY} property is damaged: {error}") from None
+        run = run.with_logs(self._if_present)
         found = _Found(replace(run, folder=str(self._path.parent)), own=True)
         if format1.applies_to(run.header, self._path):
             found.old_excuses = format1.excuses(value)
@@ -289,6 +291,8 @@ class _Reader:
             order_dependent=facts.order_dependent,
             rate=facts.rate,
             history=facts.history,
+            worker=facts.worker,
+            logs=facts.logs and tuple(filter(self._if_present, facts.logs)),
         )
         case = self._budget.fit(case)
         self._failures += case.bad
@@ -303,6 +307,10 @@ class _Reader:
             suite.seen[case.id] = len(cases)
             cases.append(case)
 
+    def _if_present(self, log: str) -> str:
+        """A JUnit file is often passed on without the logs that lay beside it."""
+        return log if os.path.isfile(self._path.parent / log) else ""  # noqa: PTH113
+
     def _facts(self, opened: _OpenCase) -> CaseFacts:
         stored = opened.properties and opened.properties.pop(CASE_PROPERTY, None)
         if self._found.own and stored:
@@ -312,7 +320,7 @@ class _Reader:
             for words, phase in _PHASES.items():
                 if opened.message.startswith(words):
                     return CaseFacts(phase)
-        return _NO_FACTS
+        return NO_FACTS
 
     def _complain(self, trouble: str) -> None:
         self._found.problems.append(Problem(f"{self._path} {trouble}"))

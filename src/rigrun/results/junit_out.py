@@ -4,8 +4,9 @@ import html
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timezone
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, TextIO
 from xml.etree import ElementTree
@@ -58,6 +59,12 @@ class CaseFacts(msgspec.Struct, frozen=True, omit_defaults=True):
     order_dependent: bool = False
     rate: Rate | None = None
     history: tuple[str, ...] = ()
+    worker: int | None = None
+    logs: tuple[str, ...] = ()
+    """Relative to the file. These two are written only for a test that has failed."""
+
+
+NO_FACTS = CaseFacts()
 
 
 class _Texts:
@@ -85,7 +92,7 @@ def write(suites: Sequence[Suite], path: Path) -> None:
         _open(file, ElementTree.Element("testsuites", {"name": "rigrun"} | _totals(suites)))
         texts = _Texts()
         for suite in suites:
-            _write_suite(file, suite, texts)
+            _write_suite(file, suite, texts, path.parent)
         file.write("</testsuites>\n")
 
 
@@ -106,7 +113,7 @@ def _open(file: TextIO, element: ElementTree.Element) -> None:
     file.write(whole.removesuffix(f"</{element.tag}>") + "\n")
 
 
-def _write_suite(file: TextIO, suite: Suite, texts: _Texts) -> None:
+def _write_suite(file: TextIO, suite: Suite, texts: _Texts, folder: Path) -> None:
     run, name = suite.run, text.shown(suite.run.header.cell)
     head = ElementTree.Element(
         "testsuite", {"name": text.shown(suite.name) or name} | _totals([suite])
@@ -116,21 +123,24 @@ def _write_suite(file: TextIO, suite: Suite, texts: _Texts) -> None:
         head.attrib |= {"timestamp": started.isoformat(), "hostname": text.shown(run.header.host)}
     own = [(text.shown(key), text.shown(value)) for key, value in run.described.properties]
     # Attempts, and workers' spans, can be as many as the tests. Only the journal keeps them.
-    spans = [replace(span, log="") for span in run.spans if span.worker is None]
-    facts = encode(replace(run, cases=[], attempts=[], spans=spans, folder="")).decode()
+    spans = [span for span in run.spans if span.worker is None]
+    link = cache(partial(run.link, start=folder))
+    rest = replace(run, cases=[], attempts=[], spans=spans).with_logs(link)
+    facts = encode(replace(rest, folder="")).decode()
     _add_properties(head, [*(pair for pair in own if pair[0] != PROPERTY), (PROPERTY, facts)])
     _open(file, head)
     if suite.problems:
         said = [text.shown(problem.text) for problem in suite.problems]
         stand_in = ElementTree.Element("testcase", classname="rigrun", name=name, time="0")
         error = ElementTree.SubElement(stand_in, "error", type=PROBLEM_TYPE, message=said[0])
+        said += [text.shown(problem.output) for problem in suite.problems if problem.output]
         error.text, stand_in.tail = "\n".join(said), "\n"
         ElementTree.ElementTree(stand_in).write(file, encoding="unicode")
     for start in range(0, len(run.cases), _CHUNK):
         cases = [texts.of(case, run) for case in run.cases[start : start + _CHUNK]]
         chunk = junit_xml.TestSuite("", [_convert(case) for case in cases]).build_xml_doc()
         for case, element in zip(cases, chunk, strict=True):
-            _complete(element, case)
+            _complete(element, case, link)
         chunk.tag = None  # ElementTree then writes only the children.
         ElementTree.ElementTree(chunk).write(file, encoding="unicode")
     file.write("</testsuite>\n")
@@ -151,7 +161,7 @@ def _convert(case: Case) -> junit_xml.TestCase:
     return converted
 
 
-def _complete(element: ElementTree.Element, case: Case) -> None:
+def _complete(element: ElementTree.Element, case: Case, link: Callable[[str], str]) -> None:
     """Add what junit-xml has no field for, or leaves out when it is empty."""
     element.attrib |= {"classname": text.shown(case.classname), "time": f"{case.seconds:.3f}"}
     element.tail = "\n"
@@ -174,8 +184,10 @@ def _complete(element: ElementTree.Element, case: Case) -> None:
     if case.rate:
         properties[_RATE_PROPERTY] = str(case.rate)
     properties.pop(CASE_PROPERTY, None)  # A test cannot excuse itself.
-    if case.phase or case.excuse or case.order_dependent or case.rate or case.history:
-        facts = CaseFacts(case.phase, case.excuse, case.order_dependent, case.rate, case.history)
+    facts = CaseFacts(case.phase, case.excuse, case.order_dependent, case.rate, case.history)
+    if case.bad or case.flaky:
+        facts = replace(facts, worker=case.worker, logs=tuple(map(link, case.logs)))
+    if facts != NO_FACTS:
         properties[CASE_PROPERTY] = encode(facts).decode()
     if properties:
         _add_properties(element, properties.items())

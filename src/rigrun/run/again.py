@@ -1,5 +1,9 @@
 """What a cell's journal keeps so that it can be run again: by its user, and by `rigrun explain`."""
 
+import os
+import re
+
+from rigrun.base import secrets
 from rigrun.config.flags import INCIDENTAL, SEEN_BY_TESTS, spell
 from rigrun.model.events import Requested
 from rigrun.plan import axes
@@ -8,6 +12,10 @@ from rigrun.process.site import Local
 
 PLAIN = ("rigrun", "pytest")
 """The `command` of a request for what plain pytest would run."""
+_DECISIVE = re.compile(
+    r"RIGRUN_(CONFIG|ENGINE|TORCH_INDEX|INPUT_\w+)|PYTEST_(ADDOPTS|PLUGINS)|PYTHONPATH"
+)
+"""The variables that stand for flags, or decide which code runs."""
 
 
 def requested(request: Request) -> Requested:
@@ -42,7 +50,18 @@ def command(request: Request, cell: Cell) -> tuple[str, ...]:
         words += flag.split("=", 1)
     if cell.suite.nodes > 1:
         words += ["--slurm", "--nodes", str(cell.suite.nodes)]
+    if cell.suite.history or flags.history:  # `--history none` may hide a configured one.
+        words.append("--history-read-only")
+    if given := _variables(request):
+        words = ["env", *given, *words]
     return (*words, *(("--", *flags.args) if flags.args else ()))
+
+
+def _variables(request: Request) -> list[str]:
+    """As `NAME=VALUE`. A secret is left to the user's own shell, since it would be masked."""
+    given = {name: value for name, value in os.environ.items() if _DECISIVE.fullmatch(name)}
+    given |= request.pipeline.variables if request.pipeline else {}
+    return [f"{name}={value}" for name, value in given.items() if secrets.mask(value) == value]
 
 
 def _needs_installing(cell: Cell) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from rigrun.base import console, deadlines, files
-from rigrun.base.errors import NotResumable
+from rigrun.base.errors import NotResumable, RigrunError
 from rigrun.config.history import store_of
 from rigrun.config.schema import Config, Suite
 from rigrun.envs import managed
@@ -19,11 +19,12 @@ from rigrun.gate.known import Matcher
 from rigrun.gate.policy import Policy, baseline_path
 from rigrun.gate.summary import Report
 from rigrun.model.events import Event, Header, Note, Selected
-from rigrun.model.problem import Problem
+from rigrun.model.problem import Problem, original
 from rigrun.model.run import Run
 from rigrun.model.span import Span
 from rigrun.plan import cell as planning
 from rigrun.plan.cell import Cell, Request
+from rigrun.process import logs
 from rigrun.report import ending, progress
 from rigrun.results import history
 from rigrun.results.history import History
@@ -51,7 +52,7 @@ def run_cell(request: Request, afterwards: ExitStack, pool: Pool | None = None) 
         if request.flags.resume:  # What the earlier attempt has left must stay as it is.
             raise
         # This still gets a report, or an earlier green one could be taken for it.
-        failure = Problem.of(error)
+        failure = error
     preparation = _preparation(cell).between(started, time.time())
     header = replace(header_of(request, cell), started=started)
     folder = request.folder(header.cell)
@@ -75,7 +76,7 @@ def run_cell(request: Request, afterwards: ExitStack, pool: Pool | None = None) 
             if journal.seconds is None:
                 journal.write(preparation)
         if failure:
-            journal.blame(failure)
+            _blame_the_preparation(failure, out)
         if earlier and earlier.seconds is not None:
             console.say(f"{header.cell} had run to its end, so this is that run's verdict")
         elif cell:
@@ -103,6 +104,16 @@ def _preparation(cell: Cell | None) -> Span:
     if cell and managed.holds(cell.interpreter):
         return Span("environment", f"prepare the environment for Python {cell.interpreter.minor}")
     return Span("start-up", "find the devices and the environment")
+
+
+def _blame_the_preparation(error: BaseException, out: Output) -> None:
+    """An environment is built before the cell has a folder, so its log can be written only now."""
+    problem = Problem.of(error)
+    if isinstance(error, RigrunError) and problem.output:
+        with out.journal.blaming():
+            log = logs.store(out.logs.new("environment"), original(error).output)
+            problem = replace(problem, logs=(log,))
+    out.journal.blame(problem)
 
 
 def _shared_history(request: Request, cell: Cell, header: Header) -> "SharedHistory | None":

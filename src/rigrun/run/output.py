@@ -60,7 +60,7 @@ def take(
                 folder = Path(f"{fallback}-{number}")
         journal.seconds = earlier.seconds if earlier else None
         logs = Logs(folder, journal.write, logs_among(kept, folder))
-        stack.enter_context(decisions.kept_in(logs.new("rigrun")))
+        stack.enter_context(decisions.kept_in(logs.link(logs.new("rigrun"))))
         where = f"Python {platform.python_version()} on Linux {platform.release()}"
         decisions.log.info("rigrun %s, %s: %s", files.version(), where, shlex.join(sys.argv))
         yield Output(journal, logs)

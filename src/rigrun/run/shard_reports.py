@@ -32,6 +32,8 @@ class Found:
     cells: list[Run] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     """Those outside the cells, such as a failed set-up or a lost job."""
+    linked: list[str] = field(default_factory=list)
+    """The jobs' own logs. These, and those of `problems`, are whole paths."""
     ids: tuple[str, ...] = ()
     """Of every run that was read."""
     spans: list[Span] = field(default_factory=list)
@@ -66,12 +68,13 @@ def read(folder: Path, tasks: Mapping[int, Task], submitted: float, *, given_up:
         found.ids += tuple(run.header.run for run in runs)
         found.cells += [run for run in runs if not run.header.root]
         found.spans += (replace(span, shard=index) for span in _spans(runs, submitted))
-        summary = _summary(shard)
+        roots = [run.with_logs(run.locate) for run in runs if run.header.root]
+        log, summary = folder / f"shard-{index}.log", _summary(shard)
+        found.linked += [str(log), *(path for root in roots for path in root.linked)]
         if not (summary and task.ran_to_its_end) or summary.verdict == "cancelled":
             if not given_up:
-                last = _last_words(folder / f"shard-{index}.log")
                 found.problems.append(
-                    Problem(f"{label} was lost: {CLUSTER.NAME} says {task.words}; {last}")
+                    _lost(f"{label} was lost: {CLUSTER.NAME} says {task.words}", log)
                 )
             continue
         if task.state == "failed" and summary.verdict in ("passed", "skipped"):
@@ -81,9 +84,9 @@ def read(folder: Path, tasks: Mapping[int, Task], submitted: float, *, given_up:
         ids = {run.header.run for run in runs}
         if lost := [cell.header.cell for cell in summary.cells if cell.header.run not in ids]:
             problems.append(Problem(f"the journal of {text.sample(lost)} is missing"))
-        for root in (run for run in runs if run.header.root):
+        for root in roots:
             problems += root.problems
-        found.problems += [problem.causing(f"{label}: {problem.text}") for problem in problems]
+        found.problems += [problem.saying(f"{label}: {problem.text}") for problem in problems]
     return found
 
 
@@ -92,7 +95,7 @@ def _spans(runs: Sequence[Run], submitted: float) -> Iterator[Span]:
     started = min((run.header.started for run in runs), default=time.time())
     yield Span("queue", f"wait for {CLUSTER.NAME}").between(submitted, started)
     for root in (run for run in runs if run.header.root):
-        yield from (replace(s, log=s.log and str(Path(root.folder, s.log))) for s in root.spans)
+        yield from root.with_logs(root.locate).spans
 
 
 def _journals(folder: Path, shard: tuple[int, int]) -> tuple[list[Run], list[Problem]]:
@@ -115,7 +118,10 @@ def _summary(folder: Path) -> Summary | None:
         return None
 
 
-def _last_words(log: Path) -> str:
+def _lost(what: str, log: Path) -> Problem:
     if not log.exists():
-        return f"it wrote no log: it never started, or its node cannot see {log.parent}"
-    return f"{log} ends: {text.last_lines(logs.excerpt(log), 1) or '(it is empty)'}"
+        why = f"it never started, or its node cannot see {log.parent}"
+        return Problem(f"{what}; it wrote no log: {why}")
+    output = logs.excerpt(log)
+    last = text.last_lines(output, 1) or "(it is empty)"
+    return Problem(f"{what}; its log ends: {last}").showing(output, (str(log),))

@@ -1,11 +1,13 @@
 """`--slurm`: run the same command in an array of cluster jobs, a shard to a job, as one flow."""
 
+import os
 import shlex
 import sys
 import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -22,7 +24,7 @@ from rigrun.devices.vendors import all_masks
 from rigrun.gate import shards
 from rigrun.gate.judge import judge
 from rigrun.gate.policy import Policy
-from rigrun.model.events import Merged
+from rigrun.model.events import Linked, Merged
 from rigrun.model.problem import Problem, decisive
 from rigrun.model.run import Run
 from rigrun.report import github, markup, terminal
@@ -155,11 +157,14 @@ def _merge(
     def as_seen_here(problems: Sequence[Problem]) -> list[Problem]:
         return [stop.causing(p.text) if p.kind == "cancelled" else p for p in problems]
 
+    within_the_flow = partial(os.path.relpath, start=flow.folder)
     for problem in as_seen_here(found.problems):
-        journal.blame(problem)
+        journal.blame(problem.with_logs(within_the_flow))
+    for path in found.linked:
+        journal.write(Linked(within_the_flow(path)))
     journal.write(Merged(found.ids))
     for span in found.spans:
-        journal.write(span)
+        journal.write(replace(span, log=span.log and within_the_flow(span.log)))
     cause = decisive(journal.assembly.problems)
     cells = [replace(run, problems=as_seen_here(run.problems)) for run in found.cells]
     joined = shards.join(cells, cause)

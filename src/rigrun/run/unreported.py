@@ -85,7 +85,7 @@ class Visit:
 
     def blame(self, problem: Problem) -> None:
         if problem not in self.causes:
-            console.error(problem.text)
+            terminal.show_problem(replace(problem, logs=()))  # They go with the folder.
             self.causes.append(problem)
 
     def run_cell(self, request: Request) -> None:
@@ -101,7 +101,7 @@ class Visit:
             else:
                 console.say(f"{suite.name} was not asked: it is a {suite.runner} suite", "yellow")
         except RigrunError as error:
-            self.blame(Problem.of(error).causing(f"{suite.label}: {error}"))
+            self.blame(Problem.of(error).saying(f"{suite.label}: {error}"))
         deadlines.check()
 
     def _plan(self, request: Request) -> Cell:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from rigrun.base import text
@@ -37,9 +38,13 @@ class Collection:
 class CannotStart(Exception):
     """A process ended before it was of any use."""
 
-    def __init__(self, what: str, output: str = "", status: int | None = None) -> None:
-        super().__init__(f"{what}\n{text.last_lines(output, 12)}".strip())
-        self.what, self.output, self.status = what, output, status
+    def __init__(self, what: str, log: Path | None = None, status: int | None = None) -> None:
+        self.what, self.status = what, status
+        self.output = logs.excerpt(log) if log else ""
+        self.logs = (logs.relative(log),) if log else ()
+        killed = status is not None and status < 0  # Then its output ends in a dump of stacks.
+        last_words = "" if killed else text.first_line(text.last_lines(self.output, 1), 300)
+        super().__init__(f"{what}: {last_words}" if last_words else what)
 
 
 class Runner(Protocol):
@@ -62,5 +67,5 @@ async def ask(context: Context, worker: Worker, argv: Sequence[str]) -> str:
     assert process.exit is not None
     if overdue or process.exit.status:
         what = process.exit.error or f"{argv[0]} {overdue or process.fate}"
-        raise CannotStart(what, logs.excerpt(process.log), process.exit.status)
+        raise CannotStart(what, process.log, process.exit.status)
     return process.log.read_text(encoding="utf-8", errors="replace")

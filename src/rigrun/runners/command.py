@@ -16,7 +16,7 @@ from rigrun.process.messages import Result
 from rigrun.results import junit_in
 from rigrun.runners.attempt import Attempt
 from rigrun.runners.base import Collection
-from rigrun.runners.context import Context
+from rigrun.runners.context import Context, log_name
 from rigrun.schedule.dispatcher import Assignment
 from rigrun.schedule.scheduler import Worker
 
@@ -45,7 +45,10 @@ class CommandRunner:
             before = {pattern: self._stamps(pattern) for pattern in self._required()}
             argv = context.cell.expand([*(suite.command or ()), *context.cell.flags.args])
             ranks = Mailbox(
-                [context.spawn(argv, env, "command") for env in context.envs(assignment.worker)]
+                [
+                    context.spawn(argv, env, f"command-{log_name(assignment.worker, rank)}")
+                    for rank, env in enumerate(context.envs(assignment.worker))
+                ]
             )
             attempt = await self._follow(Attempt(test, ranks, context.test_deadline(test)))
             case = context.place(attempt.case(), assignment.worker, ranks, attempt.began)

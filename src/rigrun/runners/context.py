@@ -29,6 +29,11 @@ DEFAULT_TIMEOUT = 30 * 60.0
 _SHORTEST_OVERHEAD = 10.0
 
 
+def log_name(worker: Worker, rank: int = 0) -> str:
+    """Reports give a worker the same number. `Logs.new` adds a count for one that replaces it."""
+    return f"worker-{worker.number}-rank{rank}" if worker.needs.ranks else f"worker-{worker.number}"
+
+
 @dataclass
 class Context:
     """The supervisor makes one for each cell. Its runner and all its workers share it."""
@@ -172,7 +177,7 @@ class Context:
             devices=self.labels(worker),
             start=round(began, 3),
             seconds=case.seconds or round(time.time() - began, 6),
-            logs=tuple(f"logs/{process.log.name}" for process in ranks.processes),
+            logs=tuple(logs.relative(process.log) for process in ranks.processes),
             shortage=shortages.of(case, on_device=bool(self.devices)),
         )
 
@@ -180,5 +185,5 @@ class Context:
         """An error that belongs to no test, such as a crash after the last one."""
         suite, name = self.cell.suite.name, f"{process.log.stem} exit"
         case = Test(f"{suite}::{name}", suite, name).case("errored", what, fault="crash")
-        output, log = logs.excerpt(process.log, offset), f"logs/{process.log.name}"
+        output, log = logs.excerpt(process.log, offset), logs.relative(process.log)
         return replace(case, phase="exit", output=output, logs=(log,))

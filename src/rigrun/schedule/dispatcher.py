@@ -98,7 +98,7 @@ class Dispatcher:
         self._second_runs = SecondRuns(background.demands)
         self._usable = background.usable
         self._false_starts: Counter[Needs] = Counter()
-        self._last_failure = ""
+        self._last_failure = Problem("")
 
         runs = rounds.of(tests, suite.repeat, by_file=not (serial or one_round_at_a_time))
         known = suite, runs, 0 if on_cpu else capacity.devices, seconds
@@ -283,13 +283,13 @@ class Dispatcher:
                 self.emit(Attempted(other))
         return list(self._tallies.pop(test.id).cases()) if tally.complete else []
 
-    def remove(self, assignment: "Assignment", failure: str) -> None:
-        """A worker has ended. `failure` says why, if it could not start."""
+    def remove(self, assignment: "Assignment", failure: Problem) -> None:
+        """A worker has ended. If it could not start, `failure` has a text that says why."""
         shape = assignment.worker.needs.shape
         self.scheduler.release(assignment.worker)
-        if not assignment.reported and (failure or assignment.worker.has_worked):
+        if not assignment.reported and (failure.text or assignment.worker.has_worked):
             self._false_starts[shape] += 1
-            self._last_failure = failure or "it ended before its first test"
+            self._last_failure = failure.saying(failure.text or "it ended before its first test")
         elif assignment.reported and self._false_starts[shape] < _STARTS:
             self._false_starts[shape] = 0
         if self._false_starts[shape] >= _STARTS:
@@ -299,9 +299,10 @@ class Dispatcher:
 
     def _abandon(self, jobs: Sequence[Job]) -> None:
         if jobs and not self.stopped:
-            why = f"{_STARTS} workers could not start: {self._last_failure}"
+            why = f"{_STARTS} workers could not start: {self._last_failure.text}"
             tried = all(self._second_runs.has_tried(job.tests[-1]) for job in jobs)
-            self.emit(Note(why) if tried and jobs[0].needs.unsure else Problem(why, "machine"))
+            harmless = tried and jobs[0].needs.unsure
+            self.emit(Note(why) if harmless else self._last_failure.saying(why))
             self._give_up(jobs, "no worker could start")
 
     def _give_up(self, jobs: Sequence[Job], why: str) -> None:
@@ -415,7 +416,7 @@ class Assignment:
         self.reported += 1
         return self.dispatcher.settle(self, test, case, parts)
 
-    def close(self, failure: str = "") -> None:
+    def close(self, failure: str = "", output: str = "", logs: tuple[str, ...] = ()) -> None:
         """The worker is gone. Whatever became of it, its tests are accounted for."""
         if self.running:
             fault: Fault = "cancelled" if self.dispatcher.stopped else "crash"
@@ -424,5 +425,5 @@ class Assignment:
             case = replace(case, start=round(time.time() - seconds, 3), seconds=round(seconds, 6))
             self.report(replace(case, worker=self.worker.number, devices=self.devices))
         self.give_back()
-        self.dispatcher.remove(self, failure)
+        self.dispatcher.remove(self, Problem(failure, "machine").showing(output, logs))
         self._end_start_up()

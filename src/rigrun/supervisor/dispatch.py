@@ -59,7 +59,7 @@ async def _work(runner: Runner, assignment: Assignment) -> None:
         await runner.work(assignment)
     except CannotStart as error:
         log.warning("worker %d could not start: %s", worker.number, error.what)
-        assignment.close(str(error))
+        assignment.close(str(error), error.output, error.logs)
     except BaseException as error:
         # A worker that was cancelled before it worked was only surplus. Any other ends the run.
         if isinstance(error, Exception) or worker.has_worked:

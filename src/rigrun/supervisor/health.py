@@ -62,11 +62,12 @@ async def _health(context: Context, device: Device) -> str:
     process = context.spawn(cell.expand(argv), env, "health", check=True)
     limit = min(_SECONDS, context.overhead_seconds)
     if overdue := await context.wait(process, Deadline.after(limit)):
+        context.logs.link(process.log)
         return f"its health check {overdue}"
     assert process.exit is not None
     if process.exit.status == UNCHECKED:
         context.note(f"no health check ran: this interpreter cannot reach a {cell.device} device")
     elif process.exit.status:
-        said = text.last_lines(logs.excerpt(process.log), 1)
+        said = text.last_lines(logs.excerpt(context.logs.link(process.log)), 1)
         return f"its health check {process.fate}: {said or 'no output'}"
     return ""

@@ -36,12 +36,13 @@ async def check(context: Context, device: Device) -> str:
     argv = (cell.interpreter.path, str(AGENT), "torch_check", "computes", support.module)
     process = context.spawn(argv, vendors.pin(cell.device, [device]), "torch-check", check=True)
     if overdue := await context.wait(process, Deadline.after(_SECONDS).or_sooner(context.deadline)):
+        context.logs.link(process.log)
         return f"starting it through {torch} {overdue}"
     assert process.exit is not None
     if process.exit.status == UNCHECKED:
         context.note(f"{torch} lacks the functions with which rigrun tries a device", minor=True)
     elif process.exit.status:
-        said = text.last_lines(logs.excerpt(process.log), 1)
+        said = text.last_lines(logs.excerpt(context.logs.link(process.log)), 1)
         why = said if process.exit.status == 1 else process.fate
         driver = f"driver {device.driver}" if device.driver else "its driver"
         return f"{torch} cannot use it: {why}; install a build for {device.model} and {driver}"

@@ -106,7 +106,7 @@ def test_after(own): reduce()
     assert (
         result.case("test_crashes").message == "rank 1: crashed: the process was killed by SIGSEGV"
     )
-    assert {"worker-1-rank0.log", "worker-1-rank1.log"} <= {
+    assert {"worker-0-rank0.log", "worker-0-rank1.log"} <= {
         p.name for p in result.out.glob("logs/*")
     }
 
@@ -154,7 +154,7 @@ def test_a_hang_logs_the_stack_of_every_rank(project):
     result = project.pytest("--ranks", "2", "--workers", "1", "--timeout", "3")
     assert result.outcomes == {"test_hang": "errored", "test_after": "passed"}
     for rank in range(2):
-        assert f"in wait_{rank}" in (result.out / f"logs/worker-1-rank{rank}.log").read_text()
+        assert f"in wait_{rank}" in (result.out / f"logs/worker-0-rank{rank}.log").read_text()
 
 
 @pytest.mark.parametrize(

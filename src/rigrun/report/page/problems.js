@@ -6,10 +6,31 @@ function logLink(path) {
 }
 
 function remarks({ problems, notes }) {
-  const all = [...problems.map(({ text }) => ["problem", text]), ...notes.map((text) => ["note", text])];
+  const remark = ([kind, { text, output, logs = [] }]) => {
+    const words = el("p", {}, el("span", {}, text), logs.map(logLink));
+    return el("div.remark", {}, badge(kind), el("div.said", {}, words, output && el("pre.output", {}, output)));
+  };
+  const all = [...problems.map((problem) => ["problem", problem]), ...notes.map((text) => ["note", { text }])];
   const list = el("div");
-  const more = paged(list, all, 10, ([kind, text]) => el("p.remark", {}, badge(kind), el("span", {}, text)));
+  const more = paged(list, all, 10, remark);
   return all.length && el("div.panel", { id: "remarks" }, list, more);
+}
+
+/** A pipeline's steps, and the files that each run keeps about itself. */
+function records(all) {
+  const step = ({ name, seconds, failed, shard, log }) =>
+    el(
+      "div.remark.step",
+      {},
+      el("p.said", {}, shard && `shard ${shard}: `, name, failed && [" ", badge("failed")], log && logLink(log)),
+      el("span.quiet.time", {}, duration(seconds)),
+    );
+  const files = ({ name, files }) => el("div.remark", {}, el("p.said", {}, el("b", {}, name), files.map(logLink)));
+  const rows = all.flatMap((record) => [() => files(record), ...record.steps.map((each) => () => step(each))]);
+  const list = el("div");
+  const more = paged(list, rows, 30, (draw) => draw());
+  const title = all.some((record) => record.steps.length) ? "Steps and logs" : "Logs";
+  return all.length && section("logs", title, "", el("div.panel", {}, list, more));
 }
 
 function environment(cells) {

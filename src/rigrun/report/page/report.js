@@ -111,6 +111,7 @@ function main() {
     metrics(data.metrics, cells.length > 1),
     tests.length && list,
     printed(cells),
+    records(data.records),
     environment(cells),
   ].filter(Boolean);
   const parts = [verdict(summary, cells, tests, sections), remarks(summary), ...sections];

@@ -17,7 +17,7 @@ from rigrun.model.problem import Problem
 from rigrun.process import logs
 from rigrun.results import junit_in
 from rigrun.runners.base import CannotStart, Collection, ask
-from rigrun.runners.context import Context
+from rigrun.runners.context import Context, log_name
 from rigrun.runners.ctest import listing, options, outcome, resources
 from rigrun.runners.ctest.listing import Entry
 from rigrun.runners.ctest.ready_queue import Permit, ReadyQueue
@@ -102,8 +102,9 @@ class CTestRunner:
             return listing.parse(plain, described)
         except CannotStart as error:
             if error.status == 127:
-                raise MachineError(str(error)) from None
-            raise UsageError(f"cannot list the tests in {self._folder}: {error}") from None
+                raise MachineError(str(error), output=error.output, logs=error.logs) from None
+            said = f"cannot list the tests in {self._folder}: {error}"
+            raise UsageError(said, output=error.output, logs=error.logs) from None
         except ValueError:
             raise MachineError(
                 "ctest did not list its tests; version 3.21 or later is needed"
@@ -216,7 +217,8 @@ class CTestRunner:
             # The specification's ids count the devices that ctest would see.
             env |= vendors.pin(context.cell.device, context.cell.inventory.devices)
         began, suite = time.time(), context.cell.suite
-        process = context.spawn(self._argv(*args), env, test.id, lasting=bool(entry.sets_up))
+        name = f"{test.id}-{log_name(worker)}"
+        process = context.spawn(self._argv(*args), env, name, lasting=bool(entry.sets_up))
         overdue = await context.wait(process, context.test_deadline(test), suite.silence)
         reported = [case for run in junit_in.read(report) for case in run.cases]
         report.unlink(missing_ok=True)
@@ -254,9 +256,8 @@ class CTestRunner:
             if once and entry.id in self._first.dispatcher.seconds and entry not in self._reported:
                 self._context.emit(case)
             elif case.bad and not (entry in self._reported and self._reported[entry].bad):
-                where = "".join(f"; see {log}" for log in case.logs)
                 what = f"{entry.id}, which ran as another test's fixture, failed: {case.message}"
-                self._context.emit(Problem(what + where))
+                self._context.emit(Problem(what).showing(case.output, case.logs))
             else:
                 continue
             self._reported[entry] = case

@@ -14,7 +14,7 @@ from rigrun.base import text
 from rigrun.base.errors import UsageError
 from rigrun.model.case import Case, Test
 from rigrun.runners.base import CannotStart, Collection, ask
-from rigrun.runners.context import Context
+from rigrun.runners.context import Context, log_name
 from rigrun.runners.gtest import listing, options, report
 from rigrun.runners.gtest.batch import Batch
 from rigrun.runners.gtest.listing import Listed, Name
@@ -67,7 +67,8 @@ class GTestRunner:
                 async with cores:
                     return await self._list(binary, workers[0])
             except CannotStart as error:
-                cases.append(replace(_not_run(binary, error.what), output=error.output))
+                case = _not_run(binary, str(error))
+                cases.append(replace(case, output=error.output, logs=error.logs))
                 return []
 
         listed = await asyncio.gather(*map(list_one, self._binaries))
@@ -174,7 +175,7 @@ class GTestRunner:
                 recorded.add(case.id)
 
         named = [(each.name, test) for each, test in zip(listed, tests, strict=True)]
-        process = context.spawn(argv, env, binary)
+        process = context.spawn(argv, env, f"{binary}-{log_name(assignment.worker)}")
         batch = Batch(context, assignment, self._options, process, named, record)
         await batch.follow(xml)
         if self._options.output:

@@ -219,16 +219,17 @@ class Launcher:
                     if message.workers or not message.sets_up_once:
                         self.session_started.set()
         await self.drop_copies()  # Their forks would meet the same end.
-        what, output = overdue or process.fate, logs.excerpt(process.log)
+        what = overdue or process.fate
         status = process.exit.status if process.exit and not overdue else None
         if not file.test or context.deadline.passed:
-            raise CannotStart(f"pytest {what} while starting", output, status)
+            raise CannotStart(f"pytest {what} while starting", process.log, status)
         if status == -signal.SIGKILL and file.path not in self._killed_in:
             self._killed_in.add(file.path)  # The kill may have come from outside, at any file.
             return None
         said = f"collection failure: {what} while it was collected"
         case = file.test.case("errored", said, fault="timeout" if overdue else "crash")
-        case = replace(case, phase="collection", output=output, logs=(f"logs/{process.log.name}",))
+        output, log = logs.excerpt(process.log), logs.relative(process.log)
+        case = replace(case, phase="collection", output=output, logs=(log,))
         self.broken.setdefault(file.path, case)
         if overdue and "RANK" in env:
             self._tell_ranks_apart(file.path, env, stacks.printed_since(process, end), overdue)

@@ -17,7 +17,7 @@ from rigrun.process.mailbox import Mailbox, Overdue, Process
 from rigrun.process.messages import Exit, Listed, Page, Uncollected
 from rigrun.runners.attempt import detail_of, message_of
 from rigrun.runners.base import CannotStart, Collection
-from rigrun.runners.context import Context
+from rigrun.runners.context import Context, log_name
 from rigrun.runners.pytest import hidden_tests
 from rigrun.runners.pytest.collectors import Collectors
 from rigrun.runners.pytest.launcher import Env, Launcher
@@ -30,6 +30,8 @@ from rigrun.schedule.scheduler import Worker
 
 USAGE_ERROR = 4
 """pytest's exit status for a wrong argument, and for a conftest that does not import."""
+_JUNIT_ELSEWHERE = "--junitxml={out}/pytest.xml"
+"""The command that reproduces a failure must not write over the file that tells of it."""
 
 
 class PytestRunner:
@@ -73,17 +75,16 @@ class PytestRunner:
             self._told = len(broken)
         self._listed = listed
         self._session.begin()
+        args = (*listed.seeds, _JUNIT_ELSEWHERE) if listed.junit else listed.seeds
         context.emit(
-            Described(
-                listed.junit_name, args=listed.seeds, passing_output=listed.junit_passing_output
-            )
+            Described(listed.junit_name, args=args, passing_output=listed.junit_passing_output)
         )
         if listed.dist in ("loadfile", "loadscope"):
             tests = [replace(test, group=_scope(test, listed.dist)) for test in tests]
         opened = self._launcher.opened
         workers_asked = listed.workers or (0 if opened.automatic else opened.workers)
         serial = self._serial = await self._arrange(tests, listed.serial or opened.serial)
-        cases = [*broken.values(), *map(_uncollected, listed.uncollected)]
+        cases = [*broken.values(), *(_uncollected(f, context.logs) for f in listed.uncollected)]
         if not self._session.exclusive:
             tests, cases = await self._add_hidden(tests, cases)
         self._sizes = Counter(test.file for test in tests)
@@ -178,7 +179,9 @@ class PytestRunner:
                 deadline = self._context.overhead_deadline("hung")
                 _, message = await collector.mailbox.receive(deadline)
             except Overdue as overdue:
-                raise CannotStart(f"pytest {overdue} while listing its tests") from None
+                raise CannotStart(
+                    f"pytest {overdue} while listing its tests", collector.log
+                ) from None
             match message:
                 case Page():
                     tests += message.tests
@@ -187,8 +190,7 @@ class PytestRunner:
                 case Listed():
                     return tests, message
                 case Exit(status):
-                    output = logs.excerpt(collector.log)
-                    raise CannotStart(f"pytest {collector.fate}", output, status)
+                    raise CannotStart(f"pytest {collector.fate}", collector.log, status)
 
     async def work(self, assignment: Assignment) -> None:
         dispatcher, worker, session = assignment.dispatcher, assignment.worker, self._session
@@ -235,8 +237,7 @@ class PytestRunner:
         if self._one_to_a_device:
             spare = False
             await self._collectors.make_room(envs)
-        name = context.logs.unique("worker")
-        names = [f"{name}-rank{rank}" if needs.ranks else name for rank in range(len(envs))]
+        names = [log_name(worker, rank) for rank in range(len(envs))]
         parallel = workers > 1 and not (needs.session or session.exclusive)
         share = context.cell.free_mib * context.cell.suite.nodes // processes
         order: dict[str, object] = {
@@ -320,11 +321,11 @@ def _start_up_failure(error: CannotStart) -> Case:
     if error.status == USAGE_ERROR and "while loading conftest" not in error.output:
         lines = error.output.splitlines()
         said = [line for line in lines if "error: " in line.lower() and "usage: " not in line]
-        raise UsageError(f"pytest: {said[-1].split(': ', 1)[1] if said else error}")
-    words = ("collection failure", error.what, text.last_lines(error.output, 1))
+        why = said[-1].split(": ", 1)[1] if said else error
+        raise UsageError(f"pytest: {why}", output=error.output, logs=error.logs)
     whole = Test("collection", "", "collection")
-    case = whole.case("errored", ": ".join(filter(None, words)), phase="start-up")
-    return replace(case, output=error.output)
+    case = whole.case("errored", f"collection failure: {error}", phase="start-up")
+    return replace(case, output=error.output, logs=error.logs)
 
 
 def _scope(test: Test, dist: str) -> str:
@@ -332,7 +333,11 @@ def _scope(test: Test, dist: str) -> str:
     return test.file if dist == "loadfile" else test.id.partition("[")[0].rpartition("::")[0]
 
 
-def _uncollected(file: Uncollected) -> Case:
-    result = file.result
+def _uncollected(file: Uncollected, folder: logs.Logs) -> Case:
+    """pytest prints nothing of it while it collects, so one that failed gets a log of its own."""
+    result, detail = file.result, detail_of(file.result)
     case = file.test.case(result.outcome, message_of(result), phase=result.phase)
-    return replace(case, detail=detail_of(result))
+    if case.bad:
+        log = logs.store(folder.new(f"collect-{case.id}"), detail or case.message)
+        case = replace(case, logs=(log,))
+    return replace(case, detail=detail)

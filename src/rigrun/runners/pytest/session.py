@@ -4,6 +4,7 @@ import asyncio
 import re
 import signal
 from collections.abc import Sequence
+from pathlib import Path
 
 from rigrun.agent.channel import WORKER
 from rigrun.base import text
@@ -135,10 +136,12 @@ class Session:
                 self._properties.add((name, value))  # Every worker runs a session fixture.
                 self._context.emit(Described(properties=((name, value),)))
 
-    def stop(self, why: str) -> None:
+    def stop(self, why: str, log: Path | None = None) -> None:
         """What stops pytest's session fails the run, even if no test is left."""
         if not self._stop:
             self._stop = Problem(f"the session was stopped: {why}")
+            if log:
+                self._stop = self._stop.showing(logs.excerpt(log), (logs.relative(log),))
             self._context.emit(self._stop)
         if self.dispatcher:
             self.dispatcher.stopped = True
@@ -150,7 +153,7 @@ class Session:
         if process and process.exit and process.exit.status >= 0 and not self._over:
             self._over = True
             self._show(text.last_lines(logs.excerpt(process.log), 40))
-            self.stop(f"pytest {process.fate}")
+            self.stop(f"pytest {process.fate}", process.log)
 
     # Running tests in the session's process.
 
@@ -237,7 +240,8 @@ class Session:
             lines = printed.splitlines()
             said = [line for line in lines if line.startswith(("FAIL ", "ERROR: ", "Exit: "))]
             why = said[-1] if said else "its summary says why"
-            context.emit(Problem(f"pytest {process.fate}, for no test's fault: {why}"))
+            problem = Problem(f"pytest {process.fate}, for no test's fault: {why}")
+            context.emit(problem.showing(printed, (logs.relative(process.log),)))
 
     async def _wait(self, process: Process) -> str:
         """Messages and output both count as progress. Returns why it had to be killed, or ""."""
@@ -273,7 +277,8 @@ class Session:
             except CannotStart as error:
                 if error.status != -signal.SIGKILL:
                     self._over = True
-                    self._context.emit(Problem(f"the session could not be closed: {error}"))
+                    problem = Problem(f"the session could not be closed: {error}")
+                    self._context.emit(problem.showing(error.output, error.logs))
         if not (self._over or self._context.deadline.passed):
             self._context.emit(Problem("the session was killed each time that it was to close"))
         await collectors.close()

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from rigrun.base.deadlines import Deadline
 from rigrun.base.decisions import log
-from rigrun.process import logs
 from rigrun.process.mailbox import Mailbox, Overdue, Process
 from rigrun.process.messages import Exit, Leaving, Message, Result, SharedTeardown, Start, Want
 from rigrun.process.ports import Port
@@ -224,7 +223,7 @@ class PytestWorker:
     def _blame_the_worker(self, process: Process, what: str, more: str = "") -> None:
         """Something went wrong while no test was running."""
         if not (self._assignment.reported or self._dismissed):
-            raise CannotStart(f"the worker {what} before its first test", logs.excerpt(process.log))
+            raise CannotStart(f"the worker {what} before its first test", process.log)
         if not self.faulted:
             when = "at exit, after its last test" if self._dismissed else "between two tests"
             error = self._context.exit_error(
