@@ -34,7 +34,7 @@ def check_out(project, name, files, at="."):
     project.out = project.path / "out"
     project.write("rigrun.toml", (ROOT / f"ci/upstream/{name}.toml").read_text())
     project.write("pip.py", LOG_PIP)
-    project.env |= {"PIP_CALLS": str(project.path / "pip-calls"), "PYTHONDONTWRITEBYTECODE": "1"}
+    project.env["PIP_CALLS"] = str(project.path / "pip-calls")
 
 
 def test_transformer_engine_runs_its_tests_and_a_broken_back_end_fails(project):
@@ -53,6 +53,7 @@ def test_transformer_engine_runs_its_tests_and_a_broken_back_end_fails(project):
         "tests/pytorch/test_sanity_import.py": "",
     }
     check_out(project, "transformer-engine", files)
+    project.env["PYTHONDONTWRITEBYTECODE"] = "1"  # flash_attn.py is replaced within a second.
     install = ("--install", "touch libtransformer_engine.so")
     result = project.rigrun("ci.attention", *install, env={"BROKEN": "2.7.3"})
     assert result.code == 3, result

@@ -9,5 +9,4 @@ collect_ignore = [kit.RELEASE.name]
 def project(project):
     """The project that the release ran, on a machine with two stand-in GPUs."""
     kit.furnish(project)
-    project.starts_anew = True  # A fork would hide a fault in what a command imports.
     return project

@@ -36,7 +36,13 @@ OTHER_RUN_FLAGS = {
         --torch 2.11 --torch-index https://index.invalid --slurm --shards 2 --nodes 2 --last-failed
     """,
 }
-both_programs = pytest.mark.parametrize("program", ["rigrun", "invoke"])
+
+
+@pytest.fixture(params=["rigrun", "invoke"])
+def program(request, project):
+    """Both run the same tasks, so one start as a user's shows any fault in what a task imports."""
+    project.starts_anew = request.param == "rigrun"
+    return request.param
 
 
 def succeed(project, command, **options):
@@ -45,7 +51,6 @@ def succeed(project, command, **options):
     return result
 
 
-@both_programs
 @pytest.mark.parametrize(
     "task",
     [
@@ -80,7 +85,6 @@ def test_the_xpu_pipeline_takes_its_scopes_and_its_own_flags(project):
     assert "NEOReadDebugKeys" in plan
 
 
-@both_programs
 @pytest.mark.parametrize(
     ("task", "shown"),
     [
@@ -107,7 +111,6 @@ def test_a_task_that_runs_no_tests_takes_every_flag(project, program, task, show
     assert shown in succeed(project, f"{program} {task}").output
 
 
-@both_programs
 def test_container_exec_takes_every_flag_and_asks_the_engine_for_the_container(project, program):
     flags = ("--engine", "podman", "--name", "absent-box", "--timeout", "1m")
     result = project.run(program, "container.exec", *flags, "--", "true")
@@ -115,7 +118,6 @@ def test_container_exec_takes_every_flag_and_asks_the_engine_for_the_container(p
     assert "absent-box" in result.output
 
 
-@both_programs
 def test_the_gate_takes_every_flag(project, program):
     case = '<testcase classname="check_mixed" name="test_known"><failure/></testcase>'
     project.write("theirs.xml", f"<testsuite>{case}</testsuite>")
@@ -125,7 +127,6 @@ def test_the_gate_takes_every_flag(project, program):
     assert kit.findings(result.summary) == {"known": ["test_known"]}
 
 
-@both_programs
 def test_the_matrix_has_the_released_keys(project, program):
     flags = "--suites green --python 3.10,3.12 --device cuda --abi all --shards 2"
     rows = json.loads(succeed(project, f"{program} ci.matrix {flags}").output)["include"]
@@ -137,6 +138,7 @@ def test_the_matrix_has_the_released_keys(project, program):
 
 @pytest.mark.parametrize(("program", "kept"), [("rigrun", []), ("invoke", ["tasks.py"])])
 def test_init_writes_its_three_files(project, program, kept):
+    project.starts_anew = True
     names = {"rigrun.toml", "noxfile.py", "tasks.py"}
     for name in names.difference(kept):
         (project.path / name).unlink()
@@ -159,40 +161,34 @@ def cells(suite, pythons=PYTHONS, devices=("cpu", "cuda", "rocm", "xpu"), abis=(
     return {f"{suite}-{p}({d}-abi{a})" for p, d, a in itertools.product(pythons, devices, abis)}
 
 
-def sessions_chosen_by(project, *selection):
-    """Each session starts, and has nothing to do."""
-    result = project.run("nox", "--install-only", "--no-venv", "--report", "nox.json", *selection)
-    assert result.code == 0, result
-    return {session["name"] for session in json.loads(project.read("nox.json"))["sessions"]}
-
-
 def test_every_session_name_selects_its_session(project):
     names = set()
     for suite in ("green", *BUNDLED_SUITES.split()):
         names |= {suite, *(f"{suite}-{python}" for python in PYTHONS), *cells(suite)}
-    assert sessions_chosen_by(project, "-s", *names) == names
+    # Each session starts, and has nothing to do.
+    result = project.run("nox", "--install-only", "--no-venv", "--report", "nox.json", "-s", *names)
+    assert result.code == 0, result
+    assert {each["name"] for each in json.loads(project.read("nox.json"))["sessions"]} == names
 
 
-@pytest.mark.parametrize(
-    ("tag", "sessions"),
-    [
-        ("green", cells("green")),
-        ("quick", cells("green")),
-        ("rocm", cells("green", devices=["rocm"])),
-        ("py3.10", cells("green", pythons=["3.10"])),
-        ("abi0", cells("green", abis=[0])),
-        ("xpu-py3.13-abi1", {"green-3.13(xpu-abi1)"}),
-        ("auto-py3.12", {"green-3.12"}),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_tag_selects_its_sessions(project, tag, sessions):
-    chosen = sessions_chosen_by(project, "-t", tag)
-    of_released_pythons = {name for name in chosen if any(python in name for python in PYTHONS)}
-    assert {name for name in of_released_pythons if name.startswith("green")} == sessions
+def test_each_tag_selects_its_sessions(project):
+    expected = {
+        "green": cells("green"),
+        "quick": cells("green"),
+        "rocm": cells("green", devices=["rocm"]),
+        "py3.10": cells("green", pythons=["3.10"]),
+        "abi0": cells("green", abis=[0]),
+        "xpu-py3.13-abi1": {"green-3.13(xpu-abi1)"},
+        "auto-py3.12": {"green-3.12"},
+    }
+    listed = json.loads(project.run("nox", "--list", "--json", "-t", *expected).output)
+    released = tuple(f"green-{python}" for python in PYTHONS)
+    tags = {s["session"]: s["tags"] for s in listed if s["session"].startswith(released)}
+    assert {tag: {name for name in tags if tag in tags[name]} for tag in expected} == expected
 
 
 def test_a_session_takes_run_flags_and_then_the_runners_arguments(project):
+    project.starts_anew = True
     session = f"nox --no-venv -s 'green-{PYTHON}(cuda-abi1)' --"
     assert succeed(project, f"{session} --out out -- -k add").outcomes == {"test_add": "passed"}
     shutil.copy(kit.WRITTEN / "mixed/durations.json", project.path)
@@ -246,6 +242,7 @@ def test_a_variable_limits_the_wait_for_a_tool(project, variable, tool, task):
     ],
 )
 def test_a_run_ends_with_the_released_exit_code(project, command, code, verdict):
+    project.starts_anew = True
     result = project.rigrun(*shlex.split(command))
     assert result.code == code, result
     assert (result.summary["exit_code"], result.summary["verdict"]) == (code, verdict)

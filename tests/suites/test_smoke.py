@@ -2,11 +2,12 @@
 
 import pytest
 
-SUITES = ("attention", "gpups", "llm", "auto-parallel", "graph-trainer", "determinism")
+# tests/test_packaging.py runs attention's.
+SUITES = ("gpups", "llm", "auto-parallel", "graph-trainer", "determinism", "op-regression")
 SIDE_BY_SIDE = ("gpups", "op-regression")  # with ranks, and without
 
 
-@pytest.mark.parametrize("suite", [*SUITES, "op-regression"])
+@pytest.mark.parametrize("suite", SUITES)
 def test_the_smoke_subset_passes(run_suite, suite):
     result = run_suite(suite, "-m", "smoke", workers=2 if suite in SIDE_BY_SIDE else 1)
     assert result.code == 0, result

@@ -1,38 +1,51 @@
-"""Run a `rigrun` command in a fork of a process that has imported it.
+"""Run a `rigrun`, `invoke` or `nox` command in a fork of a process that has imported rigrun.
 
 The tests run thousands of short commands, and imports take over a third of their time. The fork is
 still a process of its own, with the folder, variables, output and exit code of a new one. Commands
-that a test signals or watches, and those of nox and invoke, always start anew.
+that a test signals or watches always start anew.
 """
 
+import atexit
+import gc
 import multiprocessing
 import os
+import pkgutil
 import shutil
 import sys
 from pathlib import Path
 
-_PROGRAM = str(Path(sys.executable).with_name("rigrun"))
+_SCRIPTS = Path(sys.executable).parent
+_ENTRY_POINTS = {
+    "rigrun": "rigrun.cli:main",
+    "invoke": "invoke.main:program.run",
+    "nox": "nox.__main__:main",
+}
 _READ_AT_START_UP = ("PYTHON", "LANG", "LC_", "LD_")
+_PRELOADED = """
+    cli run.suites pipeline.run pipeline.explaining containers.manage history.shared
+    triage.accept triage.diff triage.prune
+"""
 
 _server = multiprocessing.get_context("forkserver")
-_server.set_forkserver_preload(["rigrun.cli", "rigrun.run.suites", "rigrun.pipeline.run"])
+_server.set_forkserver_preload([f"rigrun.{name}" for name in _PRELOADED.split()])
 
 
 def can_run(argv, env):
     program, *args = argv
-    changed = (name for name, value in env.items() if os.environ.get(name) != value)
+    changed = {name for name, value in env.items() if os.environ.get(name) != value}
     return (
-        program == "rigrun"
-        and args[:1] != ["debug"]  # It takes the terminal.
+        program in _ENTRY_POINTS
+        and "debug" not in args  # It takes the terminal.
         and {"--help", "-h"}.isdisjoint(args)  # For these, rigrun starts itself again.
-        and not any(name.startswith(_READ_AT_START_UP) for name in changed)
-        and shutil.which(program, path=env["PATH"]) == _PROGRAM
+        and not any(name.startswith(_READ_AT_START_UP) for name in changed - {"PYTHONPATH"})
+        and not any(Path(folder, "sitecustomize.py").exists() for folder in _python_path(env))
+        and shutil.which(program, path=env["PATH"]) == str(_SCRIPTS / program)
     )
 
 
 def run(argv, cwd, env, log, seconds):
     """The command's exit code."""
-    process = _server.Process(target=_become_rigrun, args=(argv, cwd, env, log))
+    process = _server.Process(target=_become, args=(argv, cwd, env, log))
     process.start()
     try:
         process.join(seconds)
@@ -42,14 +55,21 @@ def run(argv, cwd, env, log, seconds):
         process.kill()
 
 
-def _become_rigrun(argv, cwd, env, log):
-    from rigrun.cli import main
-
+def _become(argv, cwd, env, log):
+    gc.freeze()  # Or the first full collection would copy the server's whole heap.
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     with log.open("w") as file:
         for descriptor in (1, 2):
             os.dup2(file.fileno(), descriptor)
-    sys.argv = [_PROGRAM, *argv[1:]]
-    main()
+    sys.path[:0] = _python_path(env)
+    sys.argv = [str(_SCRIPTS / argv[0]), *argv[1:]]
+    try:
+        pkgutil.resolve_name(_ENTRY_POINTS[argv[0]])()
+    finally:
+        atexit._run_exitfuncs()  # multiprocessing leaves with `os._exit`.
+
+
+def _python_path(env):
+    return [folder for folder in env.get("PYTHONPATH", "").split(os.pathsep) if folder]
