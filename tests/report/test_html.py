@@ -4,9 +4,14 @@ import signal
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+from rigrun.gate.baselines import Baselines, setting
+from rigrun.gate.judge import judge
+from rigrun.gate.policy import Policy
 from rigrun.gate.summary import Report, Summary, combine
 from rigrun.model.case import Case
+from rigrun.model.events import Header
 from rigrun.model.explanation import Explanation
+from rigrun.model.run import Run
 from rigrun.report import html
 from support.harness import wait_for
 from support.pages import MARKUP, cell, opened
@@ -59,6 +64,10 @@ def test_a_run_is_told_from_the_verdict_down(project, browser):
     row = ["regressed", "test_a.py::test_fixed", "loss", "2.5", "2", "+25%", "exact"]
     assert page.texts("#metrics td") == row
     assert result.summary["cells"][0]["header"]["interpreter"] in page.texts("#environment")[0]
+
+    assert page.texts("#verdict p")[0].startswith("2 passed, 2 failed in ")
+    options = ["passed (2)", "failed (2)", "new (1)", "known (1)", "flaky (1)", "fixed (1)"]
+    assert page.texts("#status option")[1:] == options
 
     page.click(":is(#known, #fixed, #flaky) summary")
     assert page.each(":is(#known, #fixed, #flaky) .test", "node.open") == [True] * 3
@@ -225,3 +234,21 @@ def test_a_cause_joins_the_page_for_each_failure_that_it_stands_for(browser, tmp
     assert (own, same, "same way as a" in stand_in) == (MARKUP, MARKUP, True)
     assert page.texts("#new .explanation .command") == ["sh", "sh"]
     assert (tmp_path / "report.html").read_text().count("a: polluted, culprit &lt;/script") == 1
+
+
+def test_a_metric_has_enough_digits_to_differ_and_nan_is_not_missing(browser, tmp_path):
+    values = {"close": "2.3025853", "nan": "nan", "huge": "-inf", "same": "0.123456789"}
+    stored = {"close": 2.3025851, "nan": 1, "huge": 1, "same": 0.123456789, "absent": 1234567}
+    case = Case("t", "", "t", "passed", properties={f"metric:{k}": v for k, v in values.items()})
+    run = Run(Header("kernels"), cases=[case])
+    policy = Policy(baselines=Baselines(values={setting(run.header): {"t": stored}}))
+    page = opened(browser, Report.of(judge(run, policy)), tmp_path)
+    assert page.each(
+        "#metrics tbody tr", "[...node.cells].slice(2, 6).map((c) => c.textContent)"
+    ) == [
+        ["close", "2.3025853", "2.3025851", "+0.00000869%"],
+        ["nan", "NaN", "1", ""],
+        ["huge", "-Infinity", "1", ""],
+        ["absent", "\N{EN DASH}", "1234567", ""],
+        ["same", "0.123457", "0.123457", "0%"],
+    ]

@@ -184,11 +184,7 @@ def shown_parts(page):
 
 def press(page, *keys):
     """Returns what the timeline then says of the chosen bar."""
-    for *shift, key in (each.split("+") for each in keys):
-        code = {"Tab": 9, "Enter": 13}.get(key, 0)
-        event = {"key": key, "windowsVirtualKeyCode": code, "modifiers": 8 if shift else 0}
-        for kind in ("rawKeyDown", "keyUp"):
-            page.call("Input.dispatchKeyEvent", type=kind, **event)
+    page.press(*keys)
     return page.texts("#timeline .caption")[0]
 
 

@@ -12,6 +12,8 @@ FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
     " --disable-component-update --disable-sync --remote-debugging-pipe"
 )
+SEEN = "node.checkVisibility() ? node.textContent : null"
+KEY_CODES = {"Tab": 9, "Enter": 13}
 
 
 class Browser:
@@ -52,20 +54,45 @@ class Browser:
     def seen(self, *methods):
         return [event["params"] for event in self.events if event["method"] in methods]
 
-    def open(self, path, *, scheme="light", scripts=True, width=1200, height=900):
+    def open(self, path, fragment="", *, scheme="light", scripts=True, width=1200, height=900):
         """Load a page. From then on, `js` fails if it has raised or logged an error."""
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
         colours = {"name": "prefers-color-scheme", "value": scheme}
         self.call("Emulation.setEmulatedMedia", features=[colours])
         self.call("Emulation.setScriptExecutionDisabled", value=not scripts)
+        if fragment:  # Or the browser would only scroll the page that it has.
+            self._load("Page.navigate", url="about:blank")
+        self._load("Page.navigate", url=path.as_uri() + fragment)
+        return self.settled() if scripts else self
+
+    def _load(self, method, **params):
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
+        self.call(method, **params)
         while not self.seen("Page.loadEventFired"):
             self._receive()
-        if scripts:
-            self.js("new Promise((go) => requestAnimationFrame(() => requestAnimationFrame(go)))")
+
+    def settled(self):
+        self.js("new Promise((go) => requestAnimationFrame(() => requestAnimationFrame(go)))")
         return self
+
+    def follow(self, selector):
+        """Click the first such link, read what it leads to, and go Back."""
+        click = f"document.querySelector({json.dumps(selector)}).click()"
+        self._load("Runtime.evaluate", expression=click, userGesture=True)
+        (words,) = self.texts("body")
+        self._load("Runtime.evaluate", expression="history.back()")
+        self.settled()
+        return words
+
+    def press(self, *keys):
+        """Each is a key's name, such as "Tab" or "Shift+Tab"."""
+        self.call("Emulation.setFocusEmulationEnabled", enabled=True)
+        for *shift, key in (each.split("+") for each in keys):
+            event = {"key": key, "windowsVirtualKeyCode": KEY_CODES.get(key, 0)}
+            event |= {"modifiers": 8 if shift else 0, "text": "\r" if key == "Enter" else ""}
+            for kind in ("keyDown", "keyUp"):
+                self.call("Input.dispatchKeyEvent", type=kind, **event)
 
     def js(self, expression):
         options = {"returnByValue": True, "awaitPromise": True, "userGesture": True}
@@ -83,6 +110,9 @@ class Browser:
 
     def texts(self, selector):
         return self.each(selector, "node.textContent")
+
+    def visible(self, selector):
+        return [words for words in self.each(selector, SEEN) if words is not None]
 
     def click(self, selector):
         assert self.each(selector, "node.click()"), f"nothing matches {selector}"

@@ -15,6 +15,8 @@ def opened(browser, report, folder, **options):
     return browser.open(folder / "report.html", **options)
 
 
-def cell(cases, seconds=10, **facts):
+def cell(cases, seconds=10, folder="", **facts):
     facts = {"cell": "kernels", "suite": "kernels", "run": "1", "started": 1000} | facts
-    return Report.of(judge(Run(Header(**facts), cases=cases, seconds=seconds), Policy()))
+    return Report.of(
+        judge(Run(Header(**facts), cases=cases, seconds=seconds, folder=str(folder)), Policy())
+    )

@@ -1,6 +1,7 @@
 """Metrics as report.html shows them. They travel as text, since JSON has no NaN."""
 
 import math
+from decimal import Decimal
 
 import msgspec
 
@@ -8,6 +9,7 @@ from rigrun.gate.baselines import Comparison
 
 _WORST_FIRST = ("regressed", "not recorded", "no baseline", "matched")
 _USUAL_DIGITS, _ALL_DIGITS = 6, 17
+_EXACT_INTEGERS = 2**53
 
 
 class Metric(msgspec.Struct):
@@ -42,8 +44,8 @@ def _spelt(value: float | None, baseline: float | None) -> tuple[str, str]:
 def _number(value: float | None, digits: int) -> str:
     if value is None:
         return "\N{EN DASH}"
-    rounded = repr(float(f"{value:.{digits}g}")).removesuffix(".0")
-    return rounded.replace("nan", "NaN").replace("inf", "Infinity")
+    rounded = Decimal(f"{value:.{digits}g}")  # It spells NaN and Infinity as people do.
+    return f"{value:.0f}" if 10**digits <= abs(value) < _EXACT_INTEGERS else f"{rounded:g}"
 
 
 def _change(found: Comparison) -> str:

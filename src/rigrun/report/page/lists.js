@@ -38,16 +38,12 @@ function group(tests) {
     el("span.what", {}, el("span.reason", {}, example.story.message || "No reason given"), el("span.why", {}, example.id + others), marks(example)),
     !example.cell.alone && el("span.quiet.cell", {}, cells.size > 1 ? plural(cells.size, "cell") : example.cell.header.cell),
   ];
-  const hasTraceback = example.story.detail || example.story.attempts;
   let members;
-  const node = folded("group", line, () => {
-    members = lines([example, ...tests.filter((test) => test !== example)], 5, card);
-    if (hasTraceback) members.reveal(example);
-    return members;
-  });
+  const node = folded("group", line, () => (members = lines([example, ...tests.filter((test) => test !== example)], 5, card)));
   node.firstChild.addEventListener("click", () => {
-    if (!node.open && hasTraceback) address.note({ section: node.closest("section").id, ...addressOf(example) });
-    else if (tests.includes(testAt(tests, address.read()))) address.note(NO_TEST);
+    const opens = !node.open;
+    if (opens && (example.story.detail || example.story.attempts)) members.reveal(example).note();
+    else if (!opens && testAt(tests, address.read())) address.note(NO_TEST);
   });
   return Object.assign(node, { reveal: (test) => node.unfold() && members.reveal(test) });
 }

@@ -64,7 +64,7 @@ function card(test) {
     if (!closes) note();
     else if (address.read().test === test.id) address.note(NO_TEST);
   };
-  return Object.assign(node, { reveal: () => node.unfold() });
+  return Object.assign(node, { note, reveal: () => node.unfold() });
 }
 
 const block = (title, content) => content && [el("h3", {}, title), content];
