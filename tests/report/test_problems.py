@@ -167,4 +167,6 @@ def test_a_workers_number_is_that_of_its_log(project, browser):
         for log in map(file_at, logs):
             assert re.search(r"worker-(\d+)", log.name)[1] == number
             assert f"I am {number}" in log.read_text()
-            assert str(log) in result.output
+    named = set(map(Path, re.findall(r"  log: (.*)", result.output)))
+    assert len(named) >= 4
+    assert named <= {file_at(log) for _, logs in stories for log in logs}

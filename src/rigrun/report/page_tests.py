@@ -157,7 +157,7 @@ class _Rows:
             story.order_dependent = case.order_dependent
             if self._run.header.command:
                 story.selector = reproduce.selector(self._run.header, case)
-        if case.bad and case.fault != "not-run":
+        if case.bad and (case.output or case.fault != "not-run"):
             detail = case.detail or case.message
             story.detail, story.output = texts.add_if_room(case, detail, case.output)
             story.cut = story.detail == texts.add(CUT)
