@@ -1,5 +1,7 @@
 """Images with every kind of ENTRYPOINT, under real podman."""
 
+import shutil
+
 import pytest
 
 from support import standins
@@ -87,6 +89,22 @@ def test_an_entrypoint_that_runs_no_command_is_left_out_with_a_note(
     assert (why in note, "container.entrypoint" in note) == (True, True), note
 
 
+def test_an_engine_that_fails_to_answer_once_does_not_fail_the_start(project, podman):
+    # Every other `inspect` fails, so that the first of each attempt does.
+    flaky = f"""
+        #!/bin/sh
+        if [ "$2" = inspect ] && ! rm {project.bin}/failed 2>/dev/null; then
+            touch {project.bin}/failed; echo "Error: database is locked" >&2; exit 125
+        fi
+        exec {shutil.which("podman")} "$@"
+    """
+    project.write(project.bin / "podman", flaky, executable=True)
+    configure(project, 'suites = ["good"]' + podman.table(image=podman.image("false")))
+    result = job(project)
+    assert (result.code, podman.names()) == (0, []), result
+    assert "`false`, which exited with status 1" in result.output
+
+
 def test_a_set_up_script_that_fails_is_a_fault_unless_it_is_turned_off(project, podman):
     script = "#!/bin/sh\necho tried >>entered; echo the driver is too old >&2; exit 5"
     with_script(project, podman, script)
@@ -94,6 +112,9 @@ def test_a_set_up_script_that_fails_is_a_fault_unless_it_is_turned_off(project, 
     assert (result.code, seen(project), podman.names()) == (3, [], []), result
     for words in ("exited with status 5", "the driver is too old", "entrypoint = false"):
         assert words in result.output
+    problem = result.summary["problems"][0]
+    assert (problem["output"], problem["logs"]) == ("the driver is too old", ["logs/container.log"])
+    assert project.read("out/logs/container.log") == "the driver is too old\n"
     with_script(project, podman, script, "entrypoint = false")
     result = job(project)
     assert (result.code, project.lines("entered")) == (0, ["tried"]), result

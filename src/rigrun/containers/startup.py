@@ -29,6 +29,8 @@ _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 _NOT_THE_ENTRYPOINTS = ("_", "PWD", "OLDPWD", "SHLVL", "HOSTNAME")
 _POLL_SECONDS = 0.02
 _ASK_SECONDS = 1
+_PAUSES = (0, 0.1, 0.4, 1.5)
+"""Seconds before each try at `inspect`."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class _Attempt:
     after: Mapping[str, str] | None = None
     """That of rigrun's first process, once it has reported."""
     running: bool = False
+    lost: str = ""
+    """Why the engine cannot tell what became of it."""
     status: int = 0
     """That of an ENTRYPOINT which was run and could have run its command."""
     output: str = ""
@@ -104,12 +108,13 @@ def _attempt(launch: Launch, args: list[str], timeout: float) -> _Attempt:
     engine, attempt, report = launch.container.engine, _Attempt(), launch.exchange / chores.REPORT
     report.unlink(missing_ok=True)
     answer = engine.ask(*args, timeout=timeout, env=launch.hidden, check=False)
-    _inspect(launch, attempt)
     if answer.status:
+        _inspect(launch, attempt)
         _check_mounts(launch, answer.stderr)
         attempt.status, attempt.output = 0, answer.complaint
         attempt.fault = f"could not be started ({engine.name} {commands.describe(answer.status)})"
         return attempt
+    _follow(launch, attempt)
     seconds = timeout if launch.spec.entrypoint else min(timeout, patience())
     limit, turn = Deadline.after(seconds), Deadline.after(_ASK_SECONDS)
     hopeless = _drops_arguments(attempt.entrypoint)
@@ -117,7 +122,7 @@ def _attempt(launch: Launch, args: list[str], timeout: float) -> _Attempt:
         deadlines.sleep(_POLL_SECONDS)
         if turn.passed:
             _read_output(launch, attempt)
-            _inspect(launch, attempt)
+            _follow(launch, attempt)
             turn = Deadline.after(_ASK_SECONDS)
     with suppress(OSError, ValueError):
         attempt.after = json.loads(report.read_bytes()) if attempt.running else None
@@ -127,6 +132,8 @@ def _attempt(launch: Launch, args: list[str], timeout: float) -> _Attempt:
         return attempt
     if hopeless:
         attempt.status, attempt.fault = 0, "takes no command"
+    elif attempt.lost:
+        attempt.fault = f"was lost by {engine.name} ({attempt.lost})"
     elif attempt.running:
         attempt.fault = f"did not run its command within {text.duration(seconds)}"
     else:
@@ -134,11 +141,22 @@ def _attempt(launch: Launch, args: list[str], timeout: float) -> _Attempt:
     return attempt
 
 
-def _inspect(launch: Launch, attempt: _Attempt) -> None:
-    """Nothing is learnt of a container that is missing, or that is another job's."""
+def _follow(launch: Launch, attempt: _Attempt) -> None:
+    """Bring `attempt` up to date, for a container that has been started.
+
+    An engine may give no answer while the container is exiting, which says nothing of its state.
+    """
+    for pause in _PAUSES:
+        deadlines.sleep(pause)
+        if not (complaint := _inspect(launch, attempt)):
+            return
+    attempt.running, attempt.lost = False, complaint
+
+
+def _inspect(launch: Launch, attempt: _Attempt) -> str:
+    """Returns "", or why nothing was learnt: the container may be missing, or another job's."""
     container = launch.container
     answer = container.engine.ask("container", "inspect", container.name, check=False)
-    attempt.running = False
     with suppress(ValueError, LookupError, TypeError):
         row = json.loads(answer.stdout)[0]
         if container.tag.scratch == json.loads(row["Config"]["Labels"][LABEL])["scratch"]:
@@ -146,6 +164,8 @@ def _inspect(launch: Launch, attempt: _Attempt) -> None:
             attempt.image = row["Image"]
             attempt.before = dict(pair.partition("=")[::2] for pair in row["Config"]["Env"])
             attempt.running, attempt.status = row["State"]["Running"], row["State"]["ExitCode"]
+            return ""
+    return text.first_line(answer.stderr) or "its answer does not describe this container"
 
 
 def _read_output(launch: Launch, attempt: _Attempt) -> None:
