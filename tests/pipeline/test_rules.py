@@ -195,6 +195,14 @@ def test_an_event_file_of_another_shape_rules_nothing_out(project):
     assert not skipped(project, event(project, "pull_request", **odd))
 
 
+def test_a_commit_id_that_no_program_can_be_given_rules_nothing_out(project):
+    configure(project, 'suites = ["good"]\nwhen.paths = ["src"]')
+    request = {"base": {"sha": "a\0b"}, "head": {"sha": "c\0\ud800"}}
+    result = job(project, env=event(project, "pull_request", pull_request=request))
+    assert (result.code, result.outcomes) == (0, {"good": "passed"}), result
+    assert "the changed paths are unknown" in result.output
+
+
 def test_what_a_merge_queue_or_a_child_pipeline_does_know_still_decides(project):
     configure(project, 'suites = ["good"]\nwhen = { paths = ["src"], events = ["schedule"] }')
     first = commit(project.path, {"a.py": ""})

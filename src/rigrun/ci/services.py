@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rigrun.base import console
+from rigrun.base import console, text
 from rigrun.config.decode import dig
 
 _BEHIND = {
@@ -158,4 +158,5 @@ def _remote(branch: str) -> str:
 
 
 def _word(data: Any, *keys: str) -> str:
-    return str(dig(data, *keys) or "")
+    """JSON can hold a NUL or half a surrogate pair, which no argument or variable can."""
+    return text.clean(str(dig(data, *keys) or ""))
