@@ -23,6 +23,11 @@ class Trigger(services.Facts):
 
     root: Path
 
+    @property
+    def known_base(self) -> str:
+        """Empty for a new branch, which has only zeros before it."""
+        return self.base if self.base.strip("0") else ""
+
     def is_among(self, events: Sequence[str]) -> bool:
         return self.event in map(canonical, events)
 
@@ -45,7 +50,7 @@ class Trigger(services.Facts):
     def changed(self) -> list[str] | None:
         """Paths from the top of the repository, or None if there is no telling."""
         why = "there is no base commit; --base names one"
-        if self.base.strip("0"):  # A new branch has only zeros before it.
+        if self.known_base:
             # A push can also take commits away, which a diff from the merge base would not show.
             span = f"{self.base}{'..' if self.event == 'push' else '...'}{self.head}"
             # Without --no-renames, a file that was moved out of a listed folder would go unseen.

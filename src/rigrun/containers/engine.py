@@ -71,7 +71,9 @@ class Engine:
         env: Mapping[str, str] | None = None,
     ) -> commands.Answer:
         env = {**os.environ, **(env or {})}
-        return commands.ask([self.name, *args], timeout=timeout or patience(), check=check, env=env)
+        return commands.ask(
+            [self.name, *args], timeout=timeout or answer_timeout(), check=check, env=env
+        )
 
     def labelled(self, label: str) -> dict[str, dict[str, str]]:
         """The labels of each container, running or not, that has `label`, by its name."""
@@ -87,7 +89,7 @@ class Engine:
             raise MachineError(f"{self.name} did not list containers: {answer.complaint}") from None
 
 
-def patience() -> float:
+def answer_timeout() -> float:
     """How long an engine may take to answer, or to remove a container."""
     return Duration.from_variable("RIGRUN_ENGINE_TIMEOUT", "60s")
 

@@ -120,8 +120,8 @@ def stop(engine_name: EngineName | None, name: str) -> None:
             lock = stack.enter_context(Path(found.tag.lock).open("rb"))
         found.remove()
         # The leases end a moment after the container, and the next command may want them.
-        patience = Deadline.after(5)
-        while lock and not patience.passed:
+        deadline = Deadline.after(5)
+        while lock and not deadline.passed:
             with suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 break
@@ -150,16 +150,10 @@ def reap(engine_name: EngineName | None, *, dry_run: bool) -> None:
 
 def _by_name(engine_name: EngineName | None) -> dict[str, container.Container]:
     """Those of every engine that answers. It is a fault if none does."""
-    containers: dict[str, container.Container] = {}
-    answered = False
+    listings = []
     for candidate in engine.candidates(engine_name):
-        try:
-            containers |= {found.name: found for found in container.existing(candidate)}
-            answered = True
-        except MachineError:
-            continue
-    return (
-        containers
-        if answered
-        else {c.name: c for c in container.existing(engine.find(engine_name))}
-    )
+        with suppress(MachineError):
+            listings.append(container.existing(candidate))
+    if not listings:  # `find` says what is wrong with each engine.
+        listings.append(container.existing(engine.find(engine_name)))
+    return {found.name: found for listing in listings for found in listing}

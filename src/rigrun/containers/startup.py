@@ -20,13 +20,14 @@ from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError
 from rigrun.containers import mounts
 from rigrun.containers.container import LABEL
-from rigrun.containers.engine import patience
+from rigrun.containers.engine import answer_timeout
 from rigrun.containers.launch import GIT_CONFIG, Launch
 from rigrun.devices.vendors import all_masks
+from rigrun.process import shell
 from rigrun.process.site import InContainer
 
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
-_NOT_THE_ENTRYPOINTS = ("_", "PWD", "OLDPWD", "SHLVL", "HOSTNAME")
+_NOT_THE_ENTRYPOINTS = (*shell.OWN_VARIABLES, "HOSTNAME")
 _POLL_SECONDS = 0.02
 _ASK_SECONDS = 1
 _PAUSES = (0, 0.1, 0.4, 1.5)
@@ -82,7 +83,7 @@ def start(launch: Launch, timeout: float, secret_names: tuple[str, ...]) -> Star
         if first.status and not container.chore("has_shell_script", *first.entrypoint).status:
             raise _failure(launch, first)  # It is set-up, and no application.
         note = (
-            f"{spec.image} was started without its ENTRYPOINT {_story(first, 12)}. Set"
+            f"{spec.image} was started without its ENTRYPOINT {_describe(first, 12)}. Set"
             " container.entrypoint to false to skip it, or to true to insist on it and wait longer"
         )
     changes = _changes(launch, last.before, last.after if last.entrypoint else last.before)
@@ -115,22 +116,22 @@ def _attempt(launch: Launch, args: list[str], timeout: float) -> _Attempt:
         attempt.fault = f"could not be started ({engine.name} {commands.describe(answer.status)})"
         return attempt
     _follow(launch, attempt)
-    seconds = timeout if launch.spec.entrypoint else min(timeout, patience())
-    limit, turn = Deadline.after(seconds), Deadline.after(_ASK_SECONDS)
-    hopeless = _drops_arguments(attempt.entrypoint)
-    while attempt.running and not (report.exists() or hopeless or limit.passed):
+    seconds = timeout if launch.spec.entrypoint else min(timeout, answer_timeout())
+    limit, next_look = Deadline.after(seconds), Deadline.after(_ASK_SECONDS)
+    drops_command = _drops_arguments(attempt.entrypoint)
+    while attempt.running and not (report.exists() or drops_command or limit.passed):
         deadlines.sleep(_POLL_SECONDS)
-        if turn.passed:
+        if next_look.passed:
             _read_output(launch, attempt)
             _follow(launch, attempt)
-            turn = Deadline.after(_ASK_SECONDS)
+            next_look = Deadline.after(_ASK_SECONDS)
     with suppress(OSError, ValueError):
         attempt.after = json.loads(report.read_bytes()) if attempt.running else None
     if attempt.entrypoint or attempt.after is None:
         _read_output(launch, attempt)
     if attempt.after is not None:
         return attempt
-    if hopeless:
+    if drops_command:
         attempt.status, attempt.fault = 0, "takes no command"
     elif attempt.lost:
         attempt.fault = f"was lost by {engine.name} ({attempt.lost})"
@@ -183,12 +184,12 @@ def _check_mounts(launch: Launch, said: str) -> None:
 def _drops_arguments(entrypoint: list[str]) -> bool:
     """Whether it is a shell form, or another `sh -c` that never looks at them."""
     match entrypoint:
-        case [shell, *_, "-c", script] if Path(shell).name in _SHELLS:
+        case [program, *_, "-c", script] if Path(program).name in _SHELLS:
             return not any(word in script for word in ("$@", "$*", "${@", "${*"))
     return False
 
 
-def _story(attempt: _Attempt, lines: int) -> str:
+def _describe(attempt: _Attempt, lines: int) -> str:
     """The ENTRYPOINT, what became of it, and its last `lines`."""
     words = text.head(shlex.join(attempt.entrypoint), 200)
     said = text.last_lines(attempt.output.strip(), lines)
@@ -198,7 +199,7 @@ def _story(attempt: _Attempt, lines: int) -> str:
 def _failure(launch: Launch, attempt: _Attempt) -> MachineError:
     if attempt.entrypoint:
         said = (
-            f"{launch.spec.image} has the ENTRYPOINT {_story(attempt, 1)}; mend it, or set"
+            f"{launch.spec.image} has the ENTRYPOINT {_describe(attempt, 1)}; mend it, or set"
             " container.entrypoint = false to start without it"
         )
     else:

@@ -1,1 +1,1 @@
-"""What surrounds the suites: set-up, a container, an upload, and Slurm."""
+"""A pipeline's rules, stages and steps, and its run: from set-up to upload and teardown."""

@@ -37,15 +37,15 @@ def set_up_again(config: Config, cells: Sequence[Recorded], inquiry: Inquiry) ->
     requested = cells[0].requested
     pipeline = config.pipeline(requested.pipeline)
     flags = replace(requests.flags_of(cells[0], flags_of(pipeline)), force=True, upload="none")
-    cause = trigger.read(Path(config.root))
-    pr, commit, branch = (requested.trigger.get(k, v) for k, v in placeholders.facts(cause).items())
-    cause = dataclasses.replace(cause, pr=pr, commit=commit, branch=branch)
+    now = trigger.read(Path(config.root))
+    pr, commit, branch = (requested.trigger.get(k, v) for k, v in placeholders.facts(now).items())
+    then = dataclasses.replace(now, pr=pr, commit=commit, branch=branch)
     if folder.is_our_pipelines(out := Path(cells[0].run.folder).parent):
         own = Path(os.environ["RIGRUN_PIPELINE_SCRATCH"])
-        _as_a_step(make(config, pipeline, flags, out, cause, own), cells, inquiry)
+        _as_a_step(make(config, pipeline, flags, out, then, own), cells, inquiry)
         return
     with scratch.folder() as out:
-        plan = make(config, pipeline, flags, out, cause)
+        plan = make(config, pipeline, flags, out, then)
         with (
             scratch.if_killed("rm", "-rf", "--", str(plan.scratch)),
             flow.start(plan.name, plan.flags, out, out) as several,
@@ -55,15 +55,13 @@ def set_up_again(config: Config, cells: Sequence[Recorded], inquiry: Inquiry) ->
 
 def _as_a_step(plan: Plan, cells: Sequence[Recorded], inquiry: Inquiry) -> None:
     """A teardown step has inherited what the pipeline's own set-up did, and no more."""
-    pipeline = plan.pipeline
-    holds = pipeline.container.image or pipeline.devices or pipeline.max_memory is not None
     for cell in cells:
         with inquiry.trying([cell]):
             stage, suite = plan.find(cell.run.header.label)
-            if holds or stage.setup:
+            if plan.holds_devices or stage.setup:
                 raise UsageError(
                     "a step cannot use its pipeline's container, lease or a stage's set-up;"
-                    f" set `explain = true` in pipelines.{pipeline.name} instead"
+                    f" set `explain = true` in pipelines.{plan.pipeline.name} instead"
                 )
             inquiry.explain(cell, plan.request(stage, suite, Local(env=stage.env)))
 
@@ -89,8 +87,8 @@ class _ExplainingRun(PipelineRun):
         self._held.enter_context(scratch.if_killed(sys.executable, "-m", "rigrun", *stop))
         return super()._start_container(chosen, lease)
 
-    def _test(self, record: Provenance, path: Path) -> None:
-        self._try(self._cells, self._inquiry)
+    def _run_suites(self, record: Provenance, path: Path) -> None:
+        self._run_trials(self._cells, self._inquiry)
 
     def _tear_down(self) -> None:
         seconds = max(self._inquiry.limit.left, 0) + _TEARDOWN_SECONDS

@@ -137,14 +137,16 @@ def check_out(url: str, to: Path, pin: str, picks: list[str]) -> None:
         env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     env |= {"GIT_CONFIG_COUNT": str(first + len(settings)), "GIT_TERMINAL_PROMPT": "0"}
 
-    def git(*args: str, network: bool = False, check: bool = True) -> str:
-        done = subprocess.run(["git", *args], cwd=to, env=env, stdout=subprocess.PIPE, text=True)
-        if check and done.returncode:
+    def run(*args: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(["git", *args], cwd=to, env=env, stdout=subprocess.PIPE, text=True)
+
+    def git(*args: str, network: bool = False) -> str:
+        if (done := run(*args)).returncode:
             fail(f"{done.stdout}git {args[0]} failed for {args[-1]}", retry=network)
-        return "" if done.returncode else done.stdout.strip() or "done"
+        return done.stdout.strip()
 
     def commit(name: str) -> str:
-        if git("fetch", "--quiet", "--", "origin", name, check=False):
+        if not run("fetch", "--quiet", "--", "origin", name).returncode:
             return git("rev-parse", "FETCH_HEAD^{commit}")
         # An abbreviated hash cannot be asked for, and some servers refuse a whole one too.
         git("fetch", "--quiet", "origin", "+refs/heads/*:refs/remotes/origin/*", network=True)

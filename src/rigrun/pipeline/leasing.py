@@ -11,10 +11,9 @@ from rigrun.schedule.jobs import needs_of
 
 
 def acquire(plan: Plan, inventory: Inventory, emit: Emit) -> leases.Lease:
-    """On the host each suite leases for itself, unless the pipeline asks for more."""
+    """The lease is empty if the suites lease for themselves."""
     pipeline, devices = plan.pipeline, inventory.sound
-    asks = pipeline.container.image or pipeline.devices or pipeline.max_memory is not None
-    if not (asks and inventory.devices):
+    if not (plan.holds_devices and inventory.devices):
         return leases.Lease()
     least = most = pipeline.devices if isinstance(pipeline.devices, int) else len(devices)
     if most > len(devices) or not devices:

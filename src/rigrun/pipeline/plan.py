@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from rigrun.base import secrets
 from rigrun.base.errors import UsageError, unknown
 from rigrun.caches import store
-from rigrun.ci import trigger
 from rigrun.ci.trigger import Trigger
+from rigrun.ci.trigger import read as read_trigger
 from rigrun.config.devices import DeviceKind
 from rigrun.config.explain import Explain
 from rigrun.config.flags import RunFlags, spell
@@ -79,6 +79,12 @@ class Plan:
         kinds = [suite.device for suite in self.suites]
         named = [kind for kind in kinds if kind not in (None, "cpu")]
         return named[0] if named else None if None in kinds else "cpu"
+
+    @property
+    def holds_devices(self) -> bool:
+        """Whether it leases them from its start to its end. Otherwise each suite leases its own."""
+        pipeline = self.pipeline
+        return bool(pipeline.container.image or pipeline.devices or pipeline.max_memory is not None)
 
     @property
     def folders(self) -> list[Path]:
@@ -178,28 +184,30 @@ def make(
     pipeline: Pipeline,
     flags: PipelineFlags,
     out: Path,
-    cause: Trigger | None = None,
+    trigger: Trigger | None = None,
     scratch: Path | None = None,
 ) -> Plan:
     """Nothing is started or written. Wrong usage is found even if a rule skips the pipeline."""
-    cause, scratch = cause or trigger.read(Path(config.root), flags.base), scratch or new_scratch()
+    trigger = trigger or read_trigger(Path(config.root), flags.base)
+    scratch = scratch or new_scratch()
     flags = replace(flags, out=str(out), python=flags.python or pipeline.python)
-    selection = stages.select(pipeline, flags, cause)
-    values = values_of(config, pipeline, flags, cause, [*selection.scopes], scratch)
+    selection = stages.select(pipeline, flags, trigger)
+    values = values_of(config, pipeline, flags, trigger, [*selection.scopes], scratch)
     upload = _upload(pipeline, flags, values)
     values["out"] = str(out)
     written = _override(pipeline, flags)
     pipeline = fill(written, values)
-    base = cause.base if cause.base.strip("0") else ""  # A new branch has only zeros before it.
-    pipeline = replace(pipeline, explain=fill(written.explain, {"base": base} | values))
+    pipeline = replace(
+        pipeline, explain=fill(written.explain, {"base": trigger.known_base} | values)
+    )
     requires = _requirements(pipeline, flags, values)
     crossed = tuple(stages.cross(config, written, flags, selection, values, requires))
-    skipped = "" if flags.force else rules.why_skipped(pipeline, cause)
+    skipped = "" if flags.force else rules.why_skipped(pipeline, trigger)
     plan = Plan(
         config=config,
         pipeline=pipeline,
         flags=flags,
-        trigger=cause,
+        trigger=trigger,
         out=out,
         scratch=scratch,
         env=_environment(pipeline, values, out),
@@ -217,14 +225,14 @@ def values_of(
     config: Config,
     pipeline: Pipeline,
     flags: PipelineFlags,
-    cause: Trigger,
+    trigger: Trigger,
     scopes: Sequence[str],
     scratch: Path,
 ) -> dict[str, str]:
     """The value of each placeholder but `{out}`."""
     abi = 1 if pipeline.managed and flags.abi is None else flags.abi  # as in a nox session
     return {
-        **placeholders.of_trigger(cause),
+        **placeholders.of_trigger(trigger),
         **_inputs(pipeline, flags),
         "pipeline": pipeline.name,
         "scopes": ",".join(scopes),

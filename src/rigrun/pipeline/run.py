@@ -48,8 +48,12 @@ if TYPE_CHECKING:  # A pipeline that passes should not wait for these imports.
 # GitHub kills a job 10 s after it cancels it, and the container must be gone well before that.
 _GRACE_SECONDS = 2.5
 """For the upload and the teardown together."""
-_SHARE_OF_THE_REST, _TO_STOP_SECONDS = 0.8, 3
-"""Of the time to the pipeline's limit, explaining leaves some for its own end and the upload."""
+_UPLOAD_SHARE = 0.6
+"""Of that grace, if there is a teardown too."""
+_EXPLAIN_SHARE = 0.8
+"""Of the time to the pipeline's limit. The rest is for the upload."""
+_EXPLAIN_STOP_SECONDS = 3
+"""What explaining takes to stop, once its budget has run out."""
 
 
 def run_pipeline(config: Config, pipeline: Pipeline, flags: PipelineFlags) -> int:
@@ -87,7 +91,10 @@ def run_unreported(plan: Plan, visit: unreported.Visit) -> int:
 
 
 class PipelineRun:
-    """What a pipeline adds to a flow: a lease, a container and steps before, and more after."""
+    """What a pipeline adds to a flow: a lease, a container and set-up, then upload and teardown.
+
+    Subclasses keep all that, and do something else where the suites would run and be reported.
+    """
 
     def __init__(self, plan: Plan, several: Flow) -> None:
         self._plan, self._flow, self._journal = plan, several, several.journal
@@ -99,8 +106,8 @@ class PipelineRun:
         """The scratch folder, the lease and the container."""
         self._settings = ExitStack()
         """What set-up has changed on the host."""
-        self._standing: dict[str, Site] = {}
-        """By its name, the stage that was set up last, unless part of that has been undone."""
+        self._last_set_up: dict[str, Site] = {}
+        """By the stage's name, the site that the latest set-up left, while all of that holds."""
 
     def run(self) -> int:
         uploader = Uploader(self._plan)
@@ -168,9 +175,9 @@ class PipelineRun:
                     timeout=pipeline.wait,
                     leased=lease.devices,
                 )
-        self._test(record, path)
+        self._run_suites(record, path)
 
-    def _test(self, record: Provenance, path: Path) -> None:
+    def _run_suites(self, record: Provenance, path: Path) -> None:
         for stages in self._plan.batches():
             # What a stage's set-up changes, in the environment or on the host, ends with it.
             with self._journal.blaming(), ExitStack() as undo:
@@ -184,7 +191,7 @@ class PipelineRun:
         from rigrun.explain.inquiry import Inquiry
 
         self._flow.account_for_the_rest()  # From here on, passing the limit is no one's failure.
-        seconds = min(asked.budget, self._flow.limit.left * _SHARE_OF_THE_REST - _TO_STOP_SECONDS)
+        seconds = min(asked.budget, self._flow.limit.left * _EXPLAIN_SHARE - _EXPLAIN_STOP_SECONDS)
         if deadlines.cancelled() or seconds <= 0:
             self._note("the failures were not explained, because the pipeline had to stop")
             return
@@ -193,23 +200,26 @@ class PipelineRun:
             cells = folder.cells(paths)
             inquiry = Inquiry(cells, asked, Deadline.after(seconds, "the budget of {} ran out"))
             with recorded(Span("explain", "explain the failures"), self._journal.write):
-                self._try(list(inquiry.waiting), inquiry)
+                self._run_trials(list(inquiry.waiting), inquiry)
             deadlines.check()
             inquiry.conclude(self._flow.folder)
         except (Exception, deadlines.OutOfTime) as error:
             self._note(f"the failures were not explained: {Problem.of(error).text}")
 
-    def _try(self, cells: Sequence["Recorded"], inquiry: "Inquiry") -> None:
-        """Run trials for these cells, each within its stage's set-up."""
-        places: dict[str, list[tuple[Recorded, Stage, Suite]]] = {n: [] for n in self._standing}
+    def _run_trials(self, cells: Sequence["Recorded"], inquiry: "Inquiry") -> None:
+        """Explain these cells' failures, each within its stage's set-up."""
+        # The stage that is still set up goes first, before another's set-up replaces it.
+        by_stage: dict[str, list[tuple[Recorded, Stage, Suite]]] = {
+            n: [] for n in self._last_set_up
+        }
         for cell in cells:
             with inquiry.trying([cell]):
                 stage, suite = self._plan.find(cell.run.header.label)
-                places.setdefault(stage.name, []).append((cell, stage, suite))
-        for own in filter(None, places.values()):
+                by_stage.setdefault(stage.name, []).append((cell, stage, suite))
+        for own in filter(None, by_stage.values()):
             with inquiry.trying(cell for cell, _, _ in own), ExitStack() as undo:
                 stage = own[0][1]
-                site = self._standing.get(stage.name) or self._set_up(stage, undo)
+                site = self._last_set_up.get(stage.name) or self._set_up(stage, undo)
                 for cell, _, suite in own:
                     request = self._plan.request(stage, suite, site)
                     inquiry.explain(cell, request, within=self._plan.scratch)
@@ -218,10 +228,10 @@ class PipelineRun:
         steps = dataclasses.replace(self._steps)
         steps.export(stage.env)
         if stage.setup:
-            self._standing = {}
+            self._last_set_up = {}
             steps.run(stage.setup, undo)
             if not any(step.sysctl for step in stage.setup):
-                self._standing = {stage.name: steps.site}
+                self._last_set_up = {stage.name: steps.site}
         return steps.site
 
     def _start_container(self, chosen: engine.Engine, lease: leases.Lease) -> InContainer:
@@ -278,7 +288,7 @@ class PipelineRun:
             self._settings.close()
         with deadlines.cleaning_up(_GRACE_SECONDS):
             if uploader.wanted:
-                share = 0.6 if teardown else 1
+                share = _UPLOAD_SHARE if teardown else 1
                 with journal.blaming(), deadlines.cleaning_up(_GRACE_SECONDS * share):
                     uploader.send_all(self._flow.parts, journal.write)
             if teardown:

@@ -30,7 +30,8 @@ Phase = Literal["set-up", "teardown"]
 
 _FETCH = Path(__file__).with_name("fetch.py")
 _NETWORK_RETRIES = 4
-_SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
+_ACTIVATING = ("source", "conda")
+_FETCHING = ("download", "git")
 
 # Vendors' scripts read their arguments and do not survive `set -e` or `set -u`.
 _CAPTURE = (
@@ -76,7 +77,7 @@ def left_out(step: Step) -> str:
 
 def on_the_host(step: Step) -> bool:
     """An image need not have git, certificates or zstd, so fetching is done from the host."""
-    return step.host or step.action in ("download", "git")
+    return step.host or step.action in _FETCHING
 
 
 def title_of(step: Step, phase: str) -> str:
@@ -134,9 +135,10 @@ class Steps:
         deadline = Deadline.after(step.timeout or self.plan.pipeline.step_timeout)
         deadline = deadline.or_sooner(deadlines.limit())
         command = self._command(step, python)
-        usual = _NETWORK_RETRIES if step.action in ("download", "git") else 0
-        retries = usual if step.retries is None else step.retries
-        activates = step.action in ("source", "conda")
+        fetches, activates = step.action in _FETCHING, step.action in _ACTIVATING
+        retries = step.retries
+        if retries is None:
+            retries = _NETWORK_RETRIES if fetches else 0
 
         def run(command: Command) -> Ending:
             return shell.run(command, site, python, log, deadline)
@@ -145,11 +147,11 @@ class Steps:
             ending = self._activate(step, run, command) if activates else run(command)
             if not ending.complaint:
                 break
-            hopeless = usual and ending.status != os.EX_TEMPFAIL
-            if attempt < retries and not hopeless:
+            permanent = fetches and ending.status != os.EX_TEMPFAIL
+            if attempt < retries and not permanent:
                 console.say(f"{ending.complaint}; try {attempt + 2} of {retries + 1}")
                 deadlines.sleep(min(2**attempt / 2, 30, deadline.left))
-            if attempt == retries or hopeless or deadline.passed:
+            if attempt == retries or permanent or deadline.passed:
                 output = logs.excerpt(log)
                 said = ending.complaint + _last_words(output)
                 raise MachineError(said, output=output, logs=(logs.relative(log),))
@@ -195,7 +197,7 @@ class Steps:
                 env |= {"PIP_EXTRA_INDEX_URL": "", "PIP_FIND_LINKS": ""}
         elif step.require:
             argv = [python, "-I", str(CHORES), "require", *step.require]
-        elif step.action in ("source", "conda"):
+        elif step.action in _ACTIVATING:
             given = step.source or step.conda or ""
             script = _CAPTURE.format(activate=_SOURCE if step.source else _CONDA)
             words = [given] if isinstance(given, str) else given
@@ -210,7 +212,7 @@ class Steps:
         """Keep what a script changed, and the interpreter that it leads to."""
         if not after:
             raise MachineError("the script called `exit`, so its environment is lost")
-        names = (name for name in {*before, *after} if name not in _SHELLS_OWN)
+        names = (name for name in {*before, *after} if name not in shell.OWN_VARIABLES)
         changes = {name: after.get(name) for name in names if before.get(name) != after.get(name)}
         # rigrun's own environment is usually active, and would outrank the new one.
         roots = ("CONDA_PREFIX",) if step.conda else ("VIRTUAL_ENV", "CONDA_PREFIX")

@@ -19,7 +19,10 @@ _GRACE_SECONDS = 1
 
 
 class Uploader:
-    """Teardown may delete the files, so they go first, with reports that do not yet say passed."""
+    """Sends one run of a pipeline to its store.
+
+    Teardown may delete the files, so they go first, with reports that do not yet say passed.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._upload = plan, plan.upload

@@ -14,6 +14,9 @@ SCRIPT = "RIGRUN_SCRIPT"
 BASH: tuple[str, ...] = ("bash", "-eo", "pipefail", "-c", f'eval "${SCRIPT}"')
 """Runs the script in that variable, which keeps it off the process list."""
 
+OWN_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
+"""A shell changes these whatever its script does."""
+
 _POLL_SECONDS = 0.1
 _CHUNK = 1 << 20
 _TIMED_OUT = 124

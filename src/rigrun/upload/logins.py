@@ -111,7 +111,7 @@ def _azure(machine: bool) -> Settings:
     if not (machine or _is_set(keys) or shutil.which("az")):
         raise _missing("az", "set AZURE_STORAGE_KEY, or run `az login`")
     # obstore turns to the CLI after every key, and in place of the metadata service.
-    return {**found} if machine else {**found, "use_azure_cli": True}
+    return found if machine else {**found, "use_azure_cli": True}
 
 
 _VENDORS: dict[str, Callable[[bool], Settings]] = {"s3": _aws, "gs": _google, "az": _azure}

@@ -73,7 +73,7 @@ def connect(upload: Upload, *, patient: bool = True) -> Store:
         return _Folder(folder, upload.link or folder.as_uri())
     scheme, _, rest = upload.to.partition("://")
     bucket, _, prefix = rest.strip("/").partition("/")
-    with _blamed(f"correct the login for {scheme}://{bucket}: "):
+    with _as_machine_error(f"correct the login for {scheme}://{bucket}: "):
         client, base = _client(scheme, bucket, upload, _RETRIES if patient else _IMPATIENT_RETRIES)
     return _Bucket(client, prefix, upload.link or f"{base}/{quote(prefix)}")
 
@@ -112,7 +112,7 @@ def _client(scheme: str, bucket: str, upload: Upload, retries: int) -> tuple[Any
 
 
 @contextmanager
-def _blamed(preface: str = "") -> Iterator[None]:
+def _as_machine_error(preface: str = "") -> Iterator[None]:
     """obstore raises many kinds of exception, with its debugging output after the first line."""
     try:
         yield
@@ -140,25 +140,25 @@ class _Bucket:
         head = list(itertools.islice(pieces, 2))
         # A stream is sent in parts, which takes three requests or more.
         body = b"".join(head) if len(head) < 2 else itertools.chain(head, pieces)
-        with _blamed():
+        with _as_machine_error():
             self.client.put(
                 self._path(key), body, attributes=attributes, chunk_size=CHUNK, max_concurrency=2
             )
 
     def get(self, key: str, most: int) -> bytes | None:
-        with _blamed(), suppress(FileNotFoundError):
+        with _as_machine_error(), suppress(FileNotFoundError):
             answer = self.client.get(self._path(key))
             return bytes(answer.bytes()) if answer.meta["size"] <= most else b""
         return None
 
     def names(self, folder: str) -> list[str]:
-        with _blamed():
+        with _as_machine_error():
             listed = self.client.list_with_delimiter(self._path(folder).rstrip("/") or None)
         folders = [f"{path.rpartition('/')[2]}/" for path in listed["common_prefixes"]]
         return [*folders, *(entry["path"].rpartition("/")[2] for entry in listed["objects"])]
 
     def delete(self, key: str) -> None:
-        with _blamed():
+        with _as_machine_error():
             self.client.delete(self._path(key))
 
     def link(self, key: str) -> str:
@@ -188,13 +188,17 @@ class _Folder:
                 partial.unlink(missing_ok=True)
 
     def get(self, key: str, most: int) -> bytes | None:
-        with _blamed(), suppress(FileNotFoundError):
+        with _as_machine_error(), suppress(FileNotFoundError):
             path = self.path / key
             return path.read_bytes() if path.stat().st_size <= most else b""
         return None
 
     def names(self, folder: str) -> list[str]:
-        with _blamed(), suppress(FileNotFoundError), os.scandir(self.path / folder) as entries:
+        with (
+            _as_machine_error(),
+            suppress(FileNotFoundError),
+            os.scandir(self.path / folder) as entries,
+        ):
             return [e.name + ("" if e.is_file() else "/") for e in entries]
         return []
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 _AT_ONCE = 8
 _MOST_FAILURES = 16
-"""With no success before them, these mean that the rest would fail too, each after its retries."""
+"""If so many files fail before any arrives, the upload stops: each failure takes its retries."""
 
 
 def gather(folder: Path, upload: Upload, prefix: str = "") -> dict[str, Path]:
@@ -76,7 +76,7 @@ def send(found: Mapping[str, Path], upload: Upload, timeout: float, *, quiet: bo
     """Raises `MachineError` if any file did not arrive. The local files are never touched."""
     deadline = Deadline.after(timeout)
     store = _bounded("the login", lambda: stores.connect(upload), deadline)
-    # The reports go first, in case there is no time for more.
+    # Threads take from the end, so the reports go first, in case there is no time for more.
     waiting = sorted(found, key=lambda key: key in journal.REPORTS)
     results: queue.SimpleQueue[tuple[str, str]] = queue.SimpleQueue()
     given_up = threading.Event()
