@@ -130,6 +130,7 @@ def test_a_pipeline_uploads_the_merged_report_and_keeps_its_failure_code(project
     assert result.counts == {"total": 5, "passed": 4, "failed": 1, "errored": 0, "skipped": 0}
     assert (len(result.cases), result.summary["problems"]) == (5, [])
     assert {path.name for path in result.out.iterdir() if path.is_dir()} == {"logs", "slurm"}
+    assert '"Waiting in the queue"' in (result.out / "report.html").read_text()
     assert list(result.out.glob("slurm/*/shard-2/unit-*/logs/worker-0.log"))
 
 

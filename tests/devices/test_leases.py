@@ -7,7 +7,7 @@ import os
 import psutil
 
 from support import standins
-from support.devices import hold, record, seen
+from support.devices import hold, record, seconds_waited, seen
 from support.faults import write
 from support.harness import need, wait_for
 from support.standins import uuid
@@ -61,6 +61,7 @@ def test_waiting_is_bounded_names_the_holder_and_holds_nothing_meanwhile(project
     refused = project.run(*both, "--wait", "1", "--", "test_a.py")
     assert refused.code == 3
     assert f"cuda:1 is held by pid {holder.process.pid} " in refused.output
+    assert seconds_waited(project.path / "both") >= 1
 
     waiter = project.start(*both, "--", "test_a.py")
     wait_for(lambda: "waiting" in waiter.output)

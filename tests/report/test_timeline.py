@@ -294,21 +294,24 @@ def test_the_keyboard_and_a_click_open_exactly_the_chosen_test_on_a_narrow_page(
     page = opened(browser, two_workers(), tmp_path, width=390)
     assert page.js("document.documentElement.scrollWidth") <= 390
     assert min(page.each(".track", "node.clientWidth")) > 300
-    page.js("window.asked = []; showTest = (test) => asked.push(test.id)")
     focus(page, "k")
     assert press(page).startswith(MARKUP)
     assert press(page, "Tab") == "t[1] · passed · 3s · from 2s"
-    assert press(page, "Shift+ArrowRight", "Enter") == "t · failed · 4s · from 4s"
-    assert press(page, "Tab", "Tab", "End", "Enter").startswith("t[10] ·")
+    assert press(page, "Shift+ArrowRight") == "t · failed · 4s · from 4s"
+    assert press(page, "Tab", "Tab", "End").startswith("t[10] ·")
     assert press(page, "ArrowDown").startswith("t ·")
+    press(page, "Enter")
+    assert page.texts("#new .test[open] > summary .name") == ["t"]
+    assert page.js("document.activeElement.closest('section').id") == "new"
 
-    box = "(node.scrollIntoView(), node.getBoundingClientRect().toJSON())"
-    (box,) = page.each("[aria-label='worker 0']", box)
-    for share in (0.1, 0.49, 0.51):
+    for share, test in ((0.1, "t"), (0.49, "t[1]"), (0.51, "t[10]")):
+        box = "(node.scrollIntoView(), node.getBoundingClientRect().toJSON())"
+        (box,) = page.each("[aria-label='worker 0']", box)
         at = {"x": box["x"] + share * box["width"], "y": box["y"] + 5, "clickCount": 1}
         for kind in ("mousePressed", "mouseReleased"):
             page.call("Input.dispatchMouseEvent", type=kind, button="left", **at)
-    assert page.js("asked") == ["t", "t[10]", "t[1]", "t[10]"]
+        assert page.js("address.read().test") == test
+    assert "t[10]" in page.texts("#tests .test[open] > summary .name")
 
 
 def test_quick_tests_with_long_gaps_do_not_look_like_a_busy_lane(browser, tmp_path):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from support import standins
-from support.devices import hold
+from support.devices import hold, seconds_waited
 from support.faults import write
 from support.harness import wait_for
 
@@ -102,6 +102,7 @@ def test_only_a_skip_that_asks_for_devices_waits_for_them(project):
     asks = {"REASON": "needs 2 GPUs"}
     refused = project.pytest("--wait", "1", "--", "test_a.py", env=asks)
     assert (refused.code, refused.found("missing")) == (3, ["test_two"]), refused
+    assert seconds_waited(refused.out) >= 1
 
     waiter = project.start("rigrun", "pytest", "--out", "out", "--", "test_a.py", env=asks)
     wait_for(lambda: "waiting" in waiter.output)

@@ -62,3 +62,9 @@ def hold(project, **env):
     running = project.start(*argv, env=env, out="holder")
     wait_for((project.path / "holding").exists)
     return running
+
+
+def seconds_waited(out):
+    """For devices, by the journal in that folder."""
+    events = map(json.loads, (out / "journal.jsonl").read_text().splitlines())
+    return sum(event.get("seconds", 0) for event in events if event.get("kind") == "devices")
