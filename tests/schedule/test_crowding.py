@@ -9,6 +9,7 @@ import pytest
 from rigrun.config.schema import Suite
 from rigrun.model import case as model
 from rigrun.schedule import ramp
+from rigrun.schedule.assignment import assign
 from rigrun.schedule.demands import Memory
 from rigrun.schedule.dispatcher import Background, Dispatcher
 from rigrun.schedule.scheduler import Capacity, Scheduler
@@ -144,7 +145,7 @@ def test_tests_that_take_much_host_memory_are_not_put_side_by_side():
         on_cpu=True,
         background=Background(known, Memory(0, 2000)),
     )
-    first = [each.take()[0].id for each in list(iter(dispatcher.next_worker, None))]
+    first = [each.take()[0].id for each in list(assign(dispatcher))]
     assert first == ["big1", "small1", "small2"]
 
 
@@ -171,7 +172,7 @@ def test_workers_go_on_from_one_size_of_test_to_the_next_and_never_overfill_the_
     dispatcher = on_one_device(sizes)
     workers, started, ran = [], 0, []
     while dispatcher.unanswered:
-        new = list(iter(dispatcher.next_worker, None))
+        new = list(assign(dispatcher))
         workers, started = workers + new, started + len(new)
         worker = workers.pop(0)
         taken = worker.take()  # A worker asks for its next test before its last has ended.
@@ -198,7 +199,7 @@ def test_workers_go_on_from_one_size_of_test_to_the_next_and_never_overfill_the_
 )
 def test_large_tests_leave_memory_for_small_ones_unless_they_cannot_wait(sizes, seconds, expected):
     dispatcher = on_one_device(sizes, mib=85_000, workers=16, seconds=seconds)
-    firsts = [worker.take()[0] for worker in iter(dispatcher.next_worker, None)]
+    firsts = [worker.take()[0] for worker in assign(dispatcher)]
     assert Counter(sizes[int(test.id)] for test in firsts) == expected
 
 
@@ -206,7 +207,7 @@ def test_large_tests_leave_memory_for_small_ones_unless_they_cannot_wait(sizes, 
 def test_a_worker_finishes_the_small_tests_first_unless_a_larger_one_cannot_wait(seconds, place):
     sizes = [60_000] + [9_000] * 2 + [0] * 20
     dispatcher = on_one_device(sizes, mib=70_000, workers=2, seconds={"0": 99, "2": seconds})
-    large, small = iter(dispatcher.next_worker, None)
+    large, small = assign(dispatcher)
 
     def run_one(worker):
         taken = worker.take()
@@ -220,7 +221,7 @@ def test_a_worker_finishes_the_small_tests_first_unless_a_larger_one_cannot_wait
 
 def test_memory_stays_booked_until_the_next_test_begins():
     dispatcher = on_one_device([60_000, 0, 0], mib=66_000)
-    (large,) = iter(dispatcher.next_worker, None)
+    (large,) = assign(dispatcher)
     large.begin(large.take()[0].id)
     (small,) = large.take()
     assert dispatcher.next_worker() is None
@@ -288,7 +289,7 @@ def test_workers_above_the_share_are_dismissed_and_their_tests_still_run():
     tests = [model.Test(str(n), "", str(n)) for n in range(12)]
     scheduler, seconds = Scheduler(Capacity(1, 4, 4)), {test.id: 1 for test in tests}
     dispatcher = Dispatcher(Suite(pytest=()), tests, scheduler, seconds, [].append, on_cpu=False)
-    workers, sizes = list(iter(dispatcher.next_worker, None)), []
+    workers, sizes = list(assign(dispatcher)), []
     while workers:
         sizes.append(len(workers))
         for worker in list(workers):
@@ -298,5 +299,5 @@ def test_workers_above_the_share_are_dismissed_and_their_tests_still_run():
                 worker.close()
                 workers.remove(worker)
         scheduler.share = 2
-        workers += iter(dispatcher.next_worker, None)
+        workers += assign(dispatcher)
     assert (sizes, dispatcher.unanswered) == ([4, 4, 2, 2, 2, 2], 0)

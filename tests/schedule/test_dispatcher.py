@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rigrun.config.schema import Suite
 from rigrun.model import case as model
 from rigrun.model.events import Attempted
+from rigrun.schedule.assignment import assign
 from rigrun.schedule.dispatcher import Dispatcher
 from rigrun.schedule.scheduler import Capacity, Scheduler
 
@@ -56,7 +57,7 @@ def play(chance, label):
     mortality, workers, begun = pick([0, 0.05, 0.3, 0.9]), {}, Counter()
 
     for _ in range(100_000):
-        while assignment := dispatcher.next_worker():
+        for assignment in assign(dispatcher):
             workers[id(assignment)] = assignment, []
         check_capacity(dispatcher.scheduler)
         if not workers:
@@ -100,7 +101,7 @@ def makespan(work, capacity):
     )
     clock, now = [], 0
     while True:
-        while assignment := dispatcher.next_worker():
+        for assignment in assign(dispatcher):
             heapq.heappush(clock, (now, assignment.worker.number, assignment))
         if not clock:
             return now

@@ -23,8 +23,7 @@ from rigrun.runners.base import Collection, Runner
 from rigrun.runners.context import Context
 from rigrun.runners.pytest.runner import USAGE_ERROR
 from rigrun.schedule.capacity import Known
-from rigrun.schedule.dispatcher import too_few
-from rigrun.schedule.jobs import Needs, needs_of
+from rigrun.schedule.jobs import Needs, needs_of, too_few
 from rigrun.schedule.scheduler import Capacity
 from rigrun.supervisor.single import SingleWorker, only_worker
 

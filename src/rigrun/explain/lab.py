@@ -27,7 +27,8 @@ from rigrun.results.history import History
 from rigrun.runners import RUNNERS, base
 from rigrun.runners.base import CannotStart, Runner
 from rigrun.runners.context import Context
-from rigrun.schedule.dispatcher import Assignment, Dispatcher
+from rigrun.schedule.assignment import assign
+from rigrun.schedule.dispatcher import Circumstances, Dispatcher
 from rigrun.schedule.scheduler import Capacity, Scheduler
 from rigrun.supervisor import dispatch
 from rigrun.supervisor.loop import Supervisor
@@ -89,8 +90,7 @@ class Lab:
 
     async def _work(self, lane: Lane) -> Results:
         recorder = _Recorder(self._context, self.room, lane)
-        assignment = recorder.next_worker()
-        assert assignment is not None
+        assignment = next(assign(recorder))
         assignment.worker.number = lane.number
         assignment.worker.devices = tuple(map(self.devices.index, lane.devices)) or (0,)
         runner = self._runner
@@ -123,7 +123,7 @@ class _Recorder(Dispatcher):
             suite, tests, scheduler, seconds, lambda _: None, on_cpu=not context.devices
         )
 
-    def settle(self, assignment: Assignment, test: Test, case: Case, parts: Sequence[Case]) -> None:
+    def settle(self, test: Test, case: Case, parts: Sequence[Case], how: Circumstances) -> None:
         self.results |= {secrets.mask(each.id): each for each in (case, *parts)}
 
 

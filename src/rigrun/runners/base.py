@@ -9,7 +9,7 @@ from rigrun.base import text
 from rigrun.model.case import Case, Test
 from rigrun.process import logs
 from rigrun.runners.context import Context
-from rigrun.schedule.dispatcher import Assignment
+from rigrun.schedule.assignment import Assignment
 from rigrun.schedule.scheduler import Worker
 
 

@@ -17,7 +17,7 @@ from rigrun.results import junit_in
 from rigrun.runners.attempt import Attempt
 from rigrun.runners.base import Collection
 from rigrun.runners.context import Context, log_name
-from rigrun.schedule.dispatcher import Assignment
+from rigrun.schedule.assignment import Assignment
 from rigrun.schedule.scheduler import Worker
 
 Stamps = dict[Path, tuple[int, int, int]]

@@ -1,41 +1,45 @@
 """Account for every test: hand each out, take back what did not start, and give one verdict.
 
-Like the scheduler, this knows no processes, so any schedule of deaths can be played against it.
+Like the scheduler, this knows no processes, so its tests can end any worker at any moment.
 """
 
-import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from rigrun.base import text
 from rigrun.base.decisions import log
 from rigrun.config.schema import Suite
-from rigrun.model.case import Case, Demand, Fault, Shortage, Test, as_earlier
-from rigrun.model.events import Attempted, Began, Emit, Event, Note, Observed
+from rigrun.model.case import Case, Demand, Shortage, Test
+from rigrun.model.events import Attempted, Emit, Event, Note, Observed
 from rigrun.model.problem import Problem
 from rigrun.model.span import Span
 from rigrun.schedule import demands, groups, rounds
 from rigrun.schedule.demands import Memory
-from rigrun.schedule.jobs import Job, Needs, group_of, in_order, pack
+from rigrun.schedule.jobs import Job, Needs, in_order, pack, too_few
+from rigrun.schedule.retries import Retries
 from rigrun.schedule.scheduler import Scheduler, Worker
+from rigrun.schedule.seats import Seat
 from rigrun.schedule.second_runs import SecondRuns
 
 _STARTS = 3
 """When this many workers in a row end without running a test, their jobs are given up."""
-_BATCH_SECONDS = 0.1
 
 
-@dataclass
-class _Failure:
-    """A failed attempt at a test that is being retried."""
+class Circumstances(NamedTuple):
+    """How an attempt at a test ran, which decides whether it counts."""
 
-    case: Case
-    parts: Sequence[Case]
+    needs: Needs
+    seat: Seat
+    used: Memory
+    pressure: Shortage
+    """The memory that was seen nearly full meanwhile."""
     after_others: bool
+    """Whether its worker had run other tests before."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class Background:
 class Dispatcher:
     """Decides what becomes of each test of a cell, and emits its case.
 
-    The supervisor calls `next_worker` until it gives None, and has a runner play each worker.
+    The supervisor makes an `Assignment` for each `next_worker`, and has a runner be that worker.
     The runner takes tests from its `Assignment` and reports on them. The dispatcher then either
     emits the case, or queues the test for another attempt. When a worker ends, for whatever
     reason, the tests that it had not begun go back to the scheduler.
@@ -94,7 +98,7 @@ class Dispatcher:
         self._failed: set[str] = set()
         """The cases that count towards `maxfail`."""
         self._tallies: dict[str, rounds.Tally] = {}
-        self._failures: dict[str, list[_Failure]] = defaultdict(list)
+        self._retries = Retries(suite.retries)
         self._second_runs = SecondRuns(background.demands)
         self._usable = background.usable
         self._false_starts: Counter[Needs] = Counter()
@@ -136,15 +140,14 @@ class Dispatcher:
         self.scheduler.closed -= {job.needs.shape for job in jobs}
         self.scheduler.add(jobs)
 
-    def next_worker(self) -> "Assignment | None":
-        """The assignment for a worker that should start now, if one should."""
+    def next_worker(self) -> Worker | None:
+        """A worker that should start now, if one should."""
         if self.stopped:
             return None
         scheduler = self.scheduler
         while self._later and not (scheduler.workers or scheduler.waiting_needs()):
             self._add_next()
-        worker = scheduler.place()
-        return Assignment(self, worker) if worker else None
+        return scheduler.place()
 
     def stop(self, why: Event) -> None:
         """Hand out nothing more. The journal counts what has no verdict as never started."""
@@ -153,11 +156,11 @@ class Dispatcher:
         self.stopped = True
 
     def settle(
-        self, assignment: "Assignment", test: Test, case: Case, parts: Sequence[Case]
+        self, test: Test, case: Case, parts: Sequence[Case], how: Circumstances
     ) -> Case | None:
         """Take one attempt's result: queue another attempt, or give the verdict and return it."""
         case = replace(case, round=test.round) if test.round else case
-        cases = self._judge(assignment, test, case, parts) if self._is_open(test) else ()
+        cases = self._judge(test, case, parts, how) if self._is_open(test) else ()
         if not cases:
             self.emit(Attempted(case))
         elif cases[-1].parent:  # The cases from a command's report do not say when it ran.
@@ -173,40 +176,27 @@ class Dispatcher:
         return test.id in self._open and not (tally and test.round in tally.done)
 
     def _judge(
-        self, assignment: "Assignment", test: Test, case: Case, parts: Sequence[Case]
+        self, test: Test, case: Case, parts: Sequence[Case], how: Circumstances
     ) -> Sequence[Case]:
         """The cases that the test has in this round. None yet, if it is to run again."""
-        needs, failures = assignment.needs, self._failures.get(test.id, [])
-        after_others = assignment.reported > 1
-        if after_others and self.scheduler.ramp:
+        if how.after_others and self.scheduler.ramp:
             self.scheduler.ramp.observe(case.seconds)
-        # A fixture that earlier tests used may be what they left it, which no retry would show.
-        inherited = after_others and case.phase == "shared-teardown"
+        # Earlier tests may have broken a shared fixture. A retry without them would hide that.
+        inherited = how.after_others and case.phase == "shared-teardown"
         if case.outcome != "passed" and not (self.stopped or inherited):
-            if self._put_off(assignment, test, case):
+            if self._put_off(test, case, how):
                 return ()
-            if case.bad and len(failures) < self.suite.retries:
-                self._failures[test.id].append(_Failure(case, parts, after_others))
-                self._queue([test], needs._replace(fresh=True, session=False))
+            if self._retries.grant(test.id, case, parts, after_others=how.after_others):
+                self._queue([test], how.needs._replace(fresh=True, session=False))
                 return ()
-        case = self._second_runs.conclude(case, needs, assignment.used, self._most_devices([test]))
-        if failures:
-            case = _after([failure.case for failure in failures], case)
-            # It failed behind other tests, and passed as soon as it had a worker to itself.
-            dependent = len(failures) == 1 and failures[0].after_others and not case.bad
-            case = replace(case, order_dependent=dependent)
-            failed = [part for failure in failures for part in failure.parts if part.bad]
-            parts = [_after([old for old in failed if old.id == part.id], part) for part in parts]
-            if parts and not any(part.earlier or part.bad for part in parts):
-                parts.append(case)  # What was flaky is the command, and none of its tests.
-        return parts or [case]
+        case = self._second_runs.conclude(case, how.needs, how.used, self._most_devices([test]))
+        return self._retries.conclude(test.id, case, parts)
 
-    def _put_off(self, assignment: "Assignment", test: Test, case: Case) -> bool:
+    def _put_off(self, test: Test, case: Case, how: Circumstances) -> bool:
         """Arrange a second run, if crowding or hidden devices may be to blame."""
-        needs, seat = assignment.needs, assignment.worker.seat
         group = self._groups.get((test.id, test.round))
         most = self._most_devices(group.tests if group else [test])
-        again = self._second_runs.wanted(case, needs, seat, assignment.pressure, most)
+        again = self._second_runs.wanted(case, how.needs, how.seat, how.pressure, most)
         if group and group.needs and not again and case.outcome == "skipped":
             again = group.needs  # It may have skipped for want of a test that was put off.
             self._second_runs.put_off(case)
@@ -283,14 +273,14 @@ class Dispatcher:
                 self.emit(Attempted(other))
         return list(self._tallies.pop(test.id).cases()) if tally.complete else []
 
-    def remove(self, assignment: "Assignment", failure: Problem) -> None:
+    def remove(self, worker: Worker, failure: Problem, *, has_reported: bool) -> None:
         """A worker has ended. If it could not start, `failure` has a text that says why."""
-        shape = assignment.worker.needs.shape
-        self.scheduler.release(assignment.worker)
-        if not assignment.reported and (failure.text or assignment.worker.has_worked):
+        shape = worker.needs.shape
+        self.scheduler.release(worker)
+        if not has_reported and (failure.text or worker.has_worked):
             self._false_starts[shape] += 1
             self._last_failure = failure.saying(failure.text or "it ended before its first test")
-        elif assignment.reported and self._false_starts[shape] < _STARTS:
+        elif has_reported and self._false_starts[shape] < _STARTS:
             self._false_starts[shape] = 0
         if self._false_starts[shape] >= _STARTS:
             # Workers that did start carry on. Once the last has ended, the rest is given up.
@@ -310,120 +300,3 @@ class Dispatcher:
         for job in jobs:
             for test in job.tests:
                 self._answer(test, [self._second_runs.withdraw(test) or test.not_run(why)])
-
-
-def _after(failures: Sequence[Case], last: Case) -> Case:
-    """The last attempt decides, unless it skipped: a test alone may lack what it depends on."""
-    if failures and last.outcome == "skipped":
-        *failures, last = failures
-    earlier = (as_earlier(failure.message, failure.detail) for failure in failures)
-    return replace(last, earlier=(*earlier, *last.earlier))
-
-
-def too_few(needs: Needs, available: int) -> str:
-    hint = "; set share_devices to let ranks share one" if needs.ranks == needs.devices else ""
-    return f"it needs {needs.devices} devices, and this run can use {available}{hint}"
-
-
-@dataclass
-class Assignment:
-    """The tests that one worker has been given: the runner's side of the dispatcher."""
-
-    dispatcher: Dispatcher
-    worker: Worker
-    devices: tuple[str, ...] = ()
-    """The labels of the worker's."""
-    running: Test | None = None
-    needs: Needs = field(default_factory=Needs)
-    """The running test's. The worker's own change as soon as it asks for its next test."""
-    began: float = 0
-    """When the running test did, by `time.monotonic`."""
-    used: Memory = field(default_factory=Memory)
-    pressure: Shortage = ""
-    """The memory that has been seen nearly full during the running test."""
-    reported: int = 0
-    _pressure_now: Shortage = ""
-    _held: dict[str, Test] = field(default_factory=dict)
-    """Tests that the worker has been given and has not begun."""
-    _starting_since: float | None = field(default_factory=time.time)
-    """None once it has begun a test."""
-
-    def feel(self, pressure: Shortage) -> None:
-        """Take note of which memory is nearly full now, if any."""
-        self._pressure_now, self.pressure = pressure, self.pressure or pressure
-
-    def note_use(self, used: Memory) -> None:
-        """Take note of memory that the running test holds, or has held."""
-        self.used = Memory(*map(max, self.used, used))
-
-    @property
-    def within_group(self) -> bool:
-        """Whether its next test must run in the same worker as its last."""
-        first = next(iter(self._held.values()), None)
-        return bool(first and (self.worker.needs.fresh or group_of(self.dispatcher.suite, first)))
-
-    def take(self, most: int = 1) -> list[Test]:
-        """The worker's next tests, in place of any that it has not begun. Empty when done."""
-        dispatcher, scheduler = self.dispatcher, self.dispatcher.scheduler
-        if dispatcher.stopped:
-            return []
-        if not self.within_group:
-            self.give_back()
-            # Batches shrink towards the end, so that no worker sits on the last tests.
-            fair = scheduler.waiting(self.worker.needs) // (4 * scheduler.capacity.workers)
-            seconds = 0.0
-            while job := scheduler.take(self.worker, nearby=bool(self._held)):
-                grouped = group_of(dispatcher.suite, job.tests[0])
-                first = next(iter(self._held.values()), None)
-                if first and (grouped or job.tests[0].round != first.round):
-                    scheduler.put_back(self.worker, [job])
-                    break
-                self._held.update((test.id, test) for test in job.tests)
-                seconds += job.seconds
-                if grouped or len(self._held) >= min(most, fair) or seconds > _BATCH_SECONDS:
-                    break
-        return [test for test, _ in zip(self._held.values(), range(most), strict=False)]
-
-    def give_back(self) -> None:
-        """Let other workers have the tests that this one has not begun."""
-        if self._held:
-            dispatcher, needs = self.dispatcher, self.worker.needs
-            jobs = pack(dispatcher.suite, self._held.values(), 0, dispatcher.seconds)
-            dispatcher.scheduler.put_back(self.worker, [job._replace(needs=needs) for job in jobs])
-            self._held = {}
-
-    def begin(self, test: str) -> Test:
-        self.running, self.needs = self._held.pop(test), self.worker.needs
-        self.dispatcher.scheduler.book_exactly(self.worker)
-        self.began, self.used, self.pressure = time.monotonic(), Memory(), self._pressure_now
-        self._end_start_up()
-        self.dispatcher.emit(Began(self.worker.number, test))
-        return self.running
-
-    def _end_start_up(self) -> None:
-        if self._starting_since:
-            span = Span("worker", worker=self.worker.number, devices=self.devices)
-            self.dispatcher.emit(span.between(self._starting_since, time.time()))
-        self._starting_since = None
-
-    def report(self, case: Case, parts: Sequence[Case] = ()) -> Case | None:
-        """The result of the running test. A command's own report gives `parts` in its place.
-
-        Returns the test's verdict, or None if it is to run again.
-        """
-        assert self.running is not None
-        test, self.running = self.running, None
-        self.reported += 1
-        return self.dispatcher.settle(self, test, case, parts)
-
-    def close(self, failure: str = "", output: str = "", logs: tuple[str, ...] = ()) -> None:
-        """The worker is gone. Whatever became of it, its tests are accounted for."""
-        if self.running:
-            fault: Fault = "cancelled" if self.dispatcher.stopped else "crash"
-            case = self.running.case("errored", failure or "its worker ended", fault=fault)
-            seconds = time.monotonic() - self.began
-            case = replace(case, start=round(time.time() - seconds, 3), seconds=round(seconds, 6))
-            self.report(replace(case, worker=self.worker.number, devices=self.devices))
-        self.give_back()
-        self.dispatcher.remove(self, Problem(failure, "machine").showing(output, logs))
-        self._end_start_up()

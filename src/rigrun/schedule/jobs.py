@@ -111,3 +111,9 @@ def in_order(
     ]
     runs = itertools.groupby(plain, lambda t: (needs_of(suite, available, t), group_of(suite, t)))
     return [pack(suite, list(run), available, seconds) for _, run in runs]
+
+
+def too_few(needs: Needs, available: int) -> str:
+    """Why a job cannot run."""
+    hint = "; set share_devices to let ranks share one" if needs.ranks == needs.devices else ""
+    return f"it needs {needs.devices} devices, and this run can use {available}{hint}"

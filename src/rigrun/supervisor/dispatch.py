@@ -9,7 +9,8 @@ from rigrun.base.decisions import log
 from rigrun.model.problem import Problem
 from rigrun.runners.base import CannotStart, Runner
 from rigrun.runners.context import Context
-from rigrun.schedule.dispatcher import Assignment, Dispatcher
+from rigrun.schedule.assignment import Assignment, assign
+from rigrun.schedule.dispatcher import Dispatcher
 from rigrun.supervisor.gauge import Gauge
 from rigrun.supervisor.supply import Supply
 
@@ -31,7 +32,7 @@ async def run(
             gauge.apply(dispatcher, tasks.values())
             if not dispatcher.stopped:
                 await supply.provide(dispatcher)
-            while assignment := dispatcher.next_worker():
+            for assignment in assign(dispatcher):
                 assignment.devices = context.labels(assignment.worker)
                 tasks[asyncio.ensure_future(_work(runner, assignment))] = assignment
             supply.give_back_the_surplus(dispatcher)

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 from rigrun.model.case import Shortage
 from rigrun.runners.context import Context
+from rigrun.schedule.assignment import Assignment
 from rigrun.schedule.demands import CONTEXT_MIB, Memory
-from rigrun.schedule.dispatcher import Assignment, Dispatcher
+from rigrun.schedule.dispatcher import Dispatcher
 from rigrun.schedule.seats import Key
 from rigrun.schedule.throttle import Throttle
 from rigrun.supervisor.monitor import Monitor, Reading
@@ -39,7 +40,7 @@ class Gauge:
         busy = []
         for assignment in assignments:
             devices = assignment.worker.seat.devices
-            assignment.feel(self._pressure(reading, devices))
+            assignment.note_pressure(self._pressure(reading, devices))
             use = self._use(reading, assignment.worker.number)
             assignment.worker.seat.seen_mib = use.device_mib + CONTEXT_MIB if use.device_mib else 0
             if assignment.running and assignment.began <= reading.at:

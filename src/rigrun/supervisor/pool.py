@@ -13,8 +13,7 @@ from rigrun.devices.leases import Lease
 from rigrun.devices.waiting import Wait
 from rigrun.plan.cell import Cell
 from rigrun.schedule import capacity
-from rigrun.schedule.dispatcher import too_few
-from rigrun.schedule.jobs import needs_of
+from rigrun.schedule.jobs import needs_of, too_few
 from rigrun.schedule.seats import Key, Seats
 from rigrun.supervisor.monitor import Monitor
 

@@ -21,7 +21,7 @@ from rigrun.runners.context import Context, log_name
 from rigrun.runners.ctest import listing, options, outcome, resources
 from rigrun.runners.ctest.listing import Entry
 from rigrun.runners.ctest.ready_queue import Permit, ReadyQueue
-from rigrun.schedule.dispatcher import Assignment
+from rigrun.schedule.assignment import Assignment
 from rigrun.schedule.scheduler import Worker
 
 _CUSTOM_COMMAND = re.compile(r"^Run command: ", re.MULTILINE)

@@ -22,7 +22,7 @@ from rigrun.runners.context import Context
 from rigrun.runners.gtest import report
 from rigrun.runners.gtest.listing import Name
 from rigrun.runners.gtest.options import Options
-from rigrun.schedule.dispatcher import Assignment
+from rigrun.schedule.assignment import Assignment
 
 _POLL_SECONDS = 0.05
 _MARKER = re.compile(rb"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\n]*)\n|: Failure\n")

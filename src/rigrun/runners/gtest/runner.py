@@ -20,7 +20,7 @@ from rigrun.runners.gtest.batch import Batch
 from rigrun.runners.gtest.listing import Listed, Name
 from rigrun.runners.repeated_names import distinct
 from rigrun.schedule import capacity
-from rigrun.schedule.dispatcher import Assignment
+from rigrun.schedule.assignment import Assignment
 from rigrun.schedule.scheduler import Worker
 
 _FILTER_BYTES = 120_000  # Linux takes no argument over 128 KiB.

@@ -24,7 +24,8 @@ from rigrun.runners.pytest.launcher import Env, Launcher
 from rigrun.runners.pytest.session import RANKS_SECONDS, Session
 from rigrun.runners.pytest.worker import PytestWorker
 from rigrun.schedule import capacity
-from rigrun.schedule.dispatcher import Assignment, Dispatcher
+from rigrun.schedule.assignment import Assignment
+from rigrun.schedule.dispatcher import Dispatcher
 from rigrun.schedule.jobs import Needs
 from rigrun.schedule.scheduler import Worker
 

@@ -14,8 +14,8 @@ from rigrun.runners.attempt import Attempt
 from rigrun.runners.base import CannotStart
 from rigrun.runners.context import Context
 from rigrun.runners.pytest.session import Session
+from rigrun.schedule.assignment import Assignment
 from rigrun.schedule.demands import Memory
-from rigrun.schedule.dispatcher import Assignment
 
 _LARGEST_BATCH = 64
 _QUICK_SECONDS = 0.01
