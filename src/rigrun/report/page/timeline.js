@@ -3,10 +3,10 @@
 
 const TICK_STEPS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200];
 // A bar's colour is the CSS variable of its kind. Later kinds are painted over earlier ones.
-const QUIET_BARS = ["idle", "tests", "start-up", "teardown", "queue", "devices", "container", "set-up", "environment", "explain", "upload", "worker", "passed", "fixed", "skipped"];
+const QUIET_BARS = ["idle", "tests", "start-up", "teardown", "queue", "devices", "container", "set-up", "environment", "explain", "upload", "worker", "passed", "fixed", "skipped", "not-run"];
 // These are never drawn thinner than a few pixels, so that one failure shows among thousands of passes.
 const LOUD_BARS = ["second-run", "retry", "known", "flaky", "cancelled", "timeout", "failed", "errored"];
-const BAR_WORDS = { worker: "starting", retry: "retried", "second-run": "ran again", timeout: "timed out" };
+const BAR_WORDS = { worker: "starting", retry: "retried", "second-run": "ran again", timeout: "timed out", "not-run": "not run" };
 const TIMELINE_HINT = "Point at a bar, or Tab to a lane and use the arrow keys. A click or Enter opens the test or the step's log. Grey is idle.";
 
 const byStart = (a, b) => a.start - b.start;
@@ -49,8 +49,9 @@ function lanesOf(account, tests, cells) {
     if (!atPlace.has(place)) atPlace.set(place, lanesAt(cell, place));
     const cut = account.cuts.reduce((sum, [from, to]) => sum + Math.max(0, Math.min(test.start, to) - from), 0);
     const start = test.start - account.start - cut;
+    // A test can count as not run and yet have taken time, as when some of its rounds are missing.
     const fault = ["cancelled", "timeout"].includes(test.story.fault) && test.story.fault;
-    const bar = { kind: fault || status(test), start, end: start + seconds, test };
+    const bar = { kind: fault || status(test).replace(" ", "-"), start, end: start + seconds, test };
     for (const found of atPlace.get(place)) found.bars.push(bar);
   }
 
