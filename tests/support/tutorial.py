@@ -18,7 +18,7 @@ _VARYING = {
     r"/\S*/(?:python|py3\S*)(?=\W|$)": "PYTHON",
     r"\b\d+(?:\.\d+)?s\b|\b\d+m\d+s\b": "TIME",
     r"(?<![\d.])\d+\.\d+\.\d+\w*|(?<![\d.])3\.1\d\b": "VERSION",
-    r"0x[0-9a-f]+|worker-\d+|^\[\d+/": "NUMBER",
+    r"0x[0-9a-f]+|worker-[\d-]+|(?<=PYTHONHASHSEED=)\d+|^\[\d+/": "NUMBER",
     r"={3,}": "===",  # pytest pads a line to a fixed width.
     r"cpu \((?!chosen).*\)": "cpu (MODEL)",
 }
