@@ -1,7 +1,7 @@
 """Small jobs that run where the tests do. An image has Python, and need have nothing else.
 
-`python chores.py FUNCTION ARGS...` calls one. A container that a release has made names this file
-in its command, and may be started again, so the file keeps its path.
+`python chores.py FUNCTION ARGS...` calls one. A container's command holds this file's path, and
+the container may be started again after rigrun is upgraded, so the file must not move.
 """
 
 import glob
@@ -23,7 +23,7 @@ REPORT = "environment.json"
 
 
 def stay(seconds: str, exchange: str) -> None:
-    """Be a container's first process. Such a one must reap orphans, and heed SIGTERM itself."""
+    """Be a container's first process, which must reap orphans and handle SIGTERM itself."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     end = time.monotonic() + float(seconds)

@@ -178,7 +178,7 @@ class Agent:
             os.environ["PATH"] = scripts + os.pathsep + path
 
     def do_close(self) -> None:
-        """The supervisor masks the logs itself. The agent does so only if that is dead."""
+        """The supervisor is alive and will mask the logs, so the agent need not."""
         self._logs.clear()
         raise EOFError
 

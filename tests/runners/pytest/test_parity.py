@@ -250,7 +250,7 @@ def test_coverage_is_judged_on_the_merged_data(project, fork, selection, code):
 def test_a_bare_cov_measures_only_the_project(project):
     project.write("test_a.py", "def test_one(): pass")
     result = project.pytest("--", "-p", "pytest_cov", "--cov", "--cov-fail-under=100")
-    assert (result.code, "agent" in result.output) == (0, False), result
+    assert (result.code, "pytest_plugin/" in result.output) == (0, False), result
 
 
 def test_a_test_may_patch_json(project):

@@ -134,9 +134,8 @@ class DeviceQueries:
         while True:
             number, args, kwargs, environment = pickle.load(file)
             _become(environment)
-            connection.sendall(
-                pickle.dumps(tuple(_reply(self._functions[number](*args, **kwargs))))
-            )
+            reply = _reply(self._functions[number](*args, **kwargs))
+            connection.sendall(pickle.dumps(tuple(reply)))
 
     def end_child(self) -> None:
         """The next question starts another."""

@@ -32,7 +32,7 @@ class ImportHooks:
         specs = (getattr(f, "find_spec", PathFinder.find_spec)(name, path, target) for f in others)
         spec = next(filter(None, specs), None)
         loader: Any = spec and spec.loader
-        # A loader can be patched only if it takes attributes, and has no such one of its own.
+        # Leave alone a loader that takes no attributes, or that has been patched already.
         if not hasattr(loader, "__dict__") or "exec_module" in vars(loader):
             return spec
 

@@ -46,7 +46,7 @@ def wants_nextitem(config: pytest.Config) -> bool:
 
 
 def _only_reports(config: pytest.Config) -> Callable[[Any], bool]:
-    """A test of whether a hook belongs to an installed plugin that helps to run no test."""
+    """A function that tells whether a hook is of an installed plugin that only reports."""
     running = {id(each.plugin) for each in implementations(config, _RUNNING)}
     hearing = {id(each.plugin) for each in implementations(config, _RESULTS)}
 

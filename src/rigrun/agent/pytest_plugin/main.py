@@ -66,9 +66,8 @@ class Collector:
         self._collecting = collecting.Collecting(channel, skip, check := startup.check)
         self._generators = RandomGenerators(check.imports) if check else None
         if check and self._generators:
-            check.on_risk = CleanPoints(
-                channel, startup, check, self._generators, self._continue_from_copy
-            ).on_risk
+            go_on = self._continue_from_copy
+            check.on_risk = CleanPoints(channel, startup, check, self._generators, go_on).on_risk
         self.plugins = [self, self._startup, self._collecting, self._recorder]
         self._items: dict[str, pytest.Item] | None = None
         self._hooks = ProjectHooks()
