@@ -97,6 +97,11 @@ def assertion(name, source):
     return failure(name, "assert 1 == 2", detail=f">       {source}\nE       assert 1 == 2")
 
 
+def set_up(model, line):
+    message = f"in setup: OSError: cannot load {model}"
+    return Case(model, "", model, "errored", message=message, file="conftest.py", line=line)
+
+
 @pytest.mark.parametrize(
     ("cases", "expected"),
     [
@@ -108,8 +113,9 @@ def assertion(name, source):
         ),
         ([failure(f"t{n}", "OSError: no", file="a.py", line=n + 1) for n in range(2)], [1, 1]),
         ([failure(f"t{n}", "OSError: no", file="a.py", line=n + 1) for n in range(3)], [3]),
+        ([set_up("vit", 1), set_up("bert", 1), set_up("llama", 1), set_up("gpt", 2)], [3, 1]),
     ],
-    ids=["segfaults", "assertions-in-junit", "assertions", "two-by-chance", "three"],
+    ids=["segfaults", "assertions-in-junit", "assertions", "two-by-chance", "three", "fixture"],
 )
 def test_words_that_fit_any_cause_are_told_apart_by_their_place(cases, expected):
     assert sizes(*cases) == expected
@@ -125,3 +131,11 @@ def test_after_x_the_tests_that_never_started_are_no_errors(project, browser):
     assert page.texts("#status > option")[1:] == ["passed (1)", "failed (1)", "not run (50)"]
     assert page.visible("#missing .badge") == ["50 tests"]
     assert "errored" not in page.js("document.querySelector('main').innerText")
+
+
+def test_a_segfaults_stack_is_not_buried_under_pytests_own_frames(project):
+    project.write("test_a.py", "import ctypes\ndef test_a(): ctypes.string_at(0)")
+    result = project.pytest()
+    frames = re.findall(r'\|   File ".* in (.*)', result.output)
+    assert frames == ["string_at", "test_a"]
+    assert "pytest_pyfunc_call" in (result.out / "logs" / "worker-0.log").read_text()

@@ -18,6 +18,7 @@ from rigrun.gate.summary import (
     Summary,
     skipped_everywhere,
 )
+from rigrun.model import likeness
 from rigrun.model.case import Case
 from rigrun.model.problem import Problem, decisive
 from rigrun.model.run import Run
@@ -60,7 +61,7 @@ def _sort_cases(run: Run, policy: Policy) -> tuple[list[Case], list[Found]]:
         rate = f"{case.rate}: " if case.rate and case.rate.failed else ""
         said = rate + text.first_line(message)
         finding = Finding(run.header.cell, case.id, said, link, case.history)
-        found.append(Found(kind, finding, case, run))
+        found.append(Found(kind, finding, case, run, _cause(kind, case, message)))
 
     for case in run.cases:
         entries, excuse = matcher.find(case), None
@@ -87,6 +88,12 @@ def _sort_cases(run: Run, policy: Policy) -> tuple[list[Case], list[Found]]:
         elif entries and case.outcome == "passed":
             find("fixed", case, entries[0].reason, entries[0].link)
     return cases, found
+
+
+def _cause(kind: str, case: Case, message: str) -> str:
+    if kind == "flaky":
+        return likeness.signature(replace(case, message=message, line=0))
+    return likeness.signature(case) if kind == "new" else message
 
 
 def _check_counts(run: Run, summary: Summary) -> int:

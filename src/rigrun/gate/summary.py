@@ -145,6 +145,8 @@ class Found(NamedTuple):
     finding: Finding
     case: Case
     run: Run
+    cause: str
+    """Equal for findings of one kind that probably have one cause."""
 
 
 @dataclass(frozen=True)

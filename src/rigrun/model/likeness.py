@@ -105,7 +105,10 @@ def exception(case: Case) -> str:
 
 def place(case: Case) -> str:
     """Where a failure lies whose words would fit any cause, such as a plain `assert`; else ""."""
-    said = headline(case)
+    return _place(case, headline(case))
+
+
+def _place(case: Case, said: str) -> str:
     if case.line and _COMPARISON.match(said):
         return f"an assertion at {case.file}:{case.line}"
     if _WORDLESS.fullmatch(said):
@@ -142,8 +145,9 @@ def _unwrapped(source: str) -> str:
 
 def signature(case: Case) -> str:
     """Equal for failures that probably share a cause."""
-    name, words = _parts(headline(case))
-    return place(case) or name + _blurred(words)
+    said = headline(case)
+    name, words = _parts(said)
+    return _place(case, said) or name + _blurred(words)
 
 
 def grouped(cases: Iterable[Case]) -> dict[str, list[Case]]:

@@ -1,9 +1,8 @@
 """Put the tests that failed, or skipped, for one cause together. Every view shows these groups."""
 
 from collections.abc import Callable, Hashable, Iterable
+from itertools import chain
 from typing import TypeVar
-
-from msgspec.structs import replace
 
 from rigrun.gate.summary import Found, Report
 from rigrun.model import likeness
@@ -20,8 +19,12 @@ _ENOUGH_ALIKE = 3
 def of(report: Report, kind: str) -> list[list[Found]]:
     """The findings of one kind, from all cells, by their cause. The largest group comes first."""
     found = (each for part in report.parts for each in part.found if each.kind == kind)
-    groups = largest_first(found, _cause)
-    return [part for group in groups for part in _parted_if_few(group)] if kind == "new" else groups
+    if kind != "new":
+        return largest_first(found, lambda each: each.cause)
+    groups = largest_first(found, lambda each: (each.cause, _whereabouts(each.case)))
+    parted = (part for group in groups for part in _parted_if_few(group))
+    joined = (list(chain(*same)) for same in largest_first(parted, _fixture))
+    return sorted(joined, key=len, reverse=True)
 
 
 def example(group: list[Found]) -> Found:
@@ -43,19 +46,23 @@ def _parted_if_few(group: list[Found]) -> list[list[Found]]:
     return largest_first(group, lambda each: (each.case.file, each.case.line))
 
 
-def _cause(found: Found) -> Hashable:
-    case = found.case
-    if found.kind == "new":
-        return likeness.signature(case), _whereabouts(case)
-    if found.kind == "flaky":
-        return likeness.signature(replace(case, message=case.earlier[0], line=0))
-    return case.excuse.reason if case.excuse else found.finding.message
+def _fixture(group: list[Found]) -> Hashable:
+    """The line of a set-up at which all these failed, else a key that no other group has.
+
+    A fixture's message may name the test or its parameters, and so differ in more than numbers.
+    """
+    first = group[0].case
+    place = "errored", "", "", first.file, first.line
+    cases = (each.case for each in group)
+    if first.line and all((c.outcome, c.fault, c.phase, c.file, c.line) == place for c in cases):
+        return place, likeness.exception(first)
+    return id(group)
 
 
 def _whereabouts(case: Case) -> Hashable:
     """For messages that fit any cause, and whose signature does not say where they arose."""
     if not case.fault:  # A JUnit file has no line for a plain `assert`, but has its source.
-        return () if case.line else likeness.statements(case)
+        return likeness.statements(case) if not case.line and "\nE " in case.detail else ()
     if threads := stacks.read(case.output):  # All segfaults read alike, as do all timeouts.
         return threads[0][0].file, threads[0][0].function
     return case.id.partition("[")[0]

@@ -32,7 +32,8 @@ def blocks(report: Report, news: Report) -> Iterator[str]:
         cells = ("".join(f"<td>{_code(words)}</td>" for words in row) for row in rows)
         yield f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
     for group in failures:
-        _, _, case, run = groups.example(group)
+        shown = groups.example(group)
+        case, run = shown.case, shown.run
         title = f"{_code(case.id)}{terminal.alike_words(group)}: "
         title += _code(text.first_line(case.message) or case.outcome)
         title += "".join(f" &middot; {_code(mark)}" for mark in case.history)

@@ -22,7 +22,8 @@ _MOST_REASONS = 10
 def show_failures(report: Report) -> None:
     """One traceback for each cause."""
     for group in groups.of(report, "new")[:_MOST_TRACEBACKS]:
-        _, _, case, run = shown = groups.example(group)
+        shown = groups.example(group)
+        case, run = shown.case, shown.run
         console.say(f"\n{case.outcome.upper()} {case.id}{alike_words(group)}", "red")
         console.quote(text.clip(case.detail or case.message, 6000))
         if case.output.strip():

@@ -19,7 +19,7 @@ from rigrun.model.case import SEVERITY, Case, Fault, Outcome, Phase, as_earlier
 from rigrun.model.events import Header
 from rigrun.model.problem import Problem
 from rigrun.model.run import Run
-from rigrun.results import format1, native
+from rigrun.results import format1, junit_dialects
 from rigrun.results.junit_out import (
     CASE_PROPERTY,
     NO_FACTS,
@@ -219,7 +219,9 @@ class _Reader:
             message, fault = attributes.get("message", ""), _FAULTS.get(attributes.get("type", ""))
             if self._found.own:
                 case.stands_for_problems = attributes.get("type") == PROBLEM_TYPE
-            elif outcome == "skipped" and (why := native.why_not_run(case.attributes, message)):
+            elif outcome == "skipped" and (
+                why := junit_dialects.why_not_run(case.attributes, message)
+            ):
                 outcome, fault, message = "errored", "not-run", why
             elif outcome != "skipped" and _CRASHED.search(message):
                 fault = "crash"
@@ -268,7 +270,7 @@ class _Reader:
         if outcome == "passed" and not (classname or name):  # pytest, when it is interrupted
             name, outcome = "unnamed", "errored"
             opened.message, opened.fault = "not run: the run ended during this test", "not-run"
-        elif outcome == "passed" and native.never_started(opened.attributes):
+        elif outcome == "passed" and junit_dialects.never_started(opened.attributes):
             outcome, opened.message = "skipped", "it never started: a global set-up skipped it"
         elif not name and "result" in opened.attributes:  # gtest
             name = "set-up or tear-down"

@@ -198,7 +198,8 @@ class Attempt:
         result = self.results.get(process)
         whole = result.output if result and not self.fault else None
         start, end = whole or (self.offsets.get(process, 0), None)
-        return logs.excerpt(process.log, start, end, brief=not bad)
+        printed = logs.excerpt(process.log, start, end, brief=not bad)
+        return stacks.shortened(printed) if self.fault else printed
 
 
 def _was_killed(process: Process) -> bool:

@@ -13,6 +13,8 @@ _TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n((?:  .*\n)*)")
 _CHAINED = re.compile(r"^(?:During handling of the above|The above exception was)", re.MULTILINE)
 _RANK_LABEL = re.compile(r"^\[rank(\d+)\]: ?(.*\n)", re.MULTILINE)
 """torch puts this before each line of a traceback, once there is a process group."""
+_OF_PYTEST = r'  File ".*/(?:_pytest/|pluggy/|agent/pytest_plugin/|agent/__main__).*\n'
+_PYTEST_FRAMES = re.compile(rf'^(  File ".*\n)((?:{_OF_PYTEST}){{3,}})', re.MULTILINE)
 
 
 class Frame(NamedTuple):
@@ -40,6 +42,15 @@ def read(printed: str) -> list[Stack]:
     printed = _RANK_LABEL.sub(r"\2", printed)
     unwinding, _, aborted = printed.partition("Fatal Python error: ")
     return _dump(unwinding) or _traceback(unwinding) or _dump(aborted)
+
+
+def shortened(printed: str) -> str:
+    """Forty of a test's frames are pytest's and rigrun's own, and bury the two that matter."""
+
+    def counted(found: re.Match[str]) -> str:
+        return f"{found[1]}  [{len(found[2].splitlines())} frames of pytest and rigrun]\n"
+
+    return _PYTEST_FRAMES.sub(counted, printed)
 
 
 def by_rank(printed: str) -> dict[int, str]:

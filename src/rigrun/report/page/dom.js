@@ -12,6 +12,8 @@ function el(name, properties, ...children) {
 
 const grouped = new Intl.NumberFormat("en-US").format;
 const plural = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+/** A test's id, which breaks after a folder, a file or a class if it must. */
+const breakable = (id) => id.split(/(?<=\/|::)|(?=\[)/).map((part) => [part, el("wbr")]);
 const badge = (word) => el(`span.badge.${word.replaceAll(" ", "-")}`, {}, word);
 
 function duration(seconds) {

@@ -74,7 +74,7 @@ function grid(allCells) {
 function metrics(all, withCell) {
   const row = (metric) => [
     el("td", {}, badge(metric.status)),
-    el("td.name", {}, metric.test, withCell && el("div.quiet", {}, metric.cell)),
+    el("td.name", {}, breakable(metric.test), withCell && el("div.quiet", {}, metric.cell)),
     el("td", {}, metric.metric),
     [metric.value, metric.baseline, metric.change].map((words) => el("td.number", {}, words)),
     el("td", {}, metric.rule),

@@ -53,7 +53,7 @@ const marks = ({ story, explained }) => [
 function card(test) {
   const line = [
     badge(status(test)),
-    el("span.what", {}, el("span.name", {}, test.id), el("span.why", {}, test.story.message), marks(test)),
+    el("span.what", {}, el("span.name", {}, breakable(test.id)), el("span.why", {}, test.story.message), marks(test)),
     !test.cell.alone && el("span.quiet.cell", {}, test.cell.header.cell),
     el("span.quiet.time", {}, duration(test.seconds)),
   ];
@@ -108,7 +108,7 @@ function attempts({ cell, outcome, seconds, place, story }) {
     const node = folded("attempt", line, () => el("div", {}, own && el("p.quiet", {}, where(own)), failure(attempt)));
     return story.detail ? node : node.unfold();
   };
-  const last = { outcome, seconds, place: cell.places.indexOf(place) };
+  const last = { outcome, seconds, message: story.detail && story.message, place: cell.places.indexOf(place) };
   const repeated = story.attempts[0].round !== undefined;
   return el("div.attempts", {}, [...story.attempts, ...(repeated ? [] : [last])].map(row));
 }

@@ -30,9 +30,9 @@ _REMEDIES: dict[Kind, str] = {
     "start-up": "Name the files that you need, since `-k` and `-m` still import them all, and"
     " move slow work from import time into fixtures. With `--overlap`, several cells start up"
     " at the same time.",
-    "worker": "A worker is new after each crash, timeout or retry, and for each test or file"
-    " under `--isolate`. It starts at once if it can be forked, which `--fork never` prevents,"
-    " and so do a device, thread or socket in use at import. logs/rigrun.log names the line.",
+    "worker": "Each retry, crash and timeout needs a new worker, as does each test or file under"
+    " `--isolate`. Mend those tests, or lower `--retries`. A worker starts soonest as a fork,"
+    " and logs/rigrun.log says if something prevented that.",
     "retry": "`--repeat 20 --only ID` gives a test's failure rate. Mend the tests that need a"
     " retry, or lower `--retries` if they fail every time.",
     "second-run": "These tests ran again alone, or with more devices. History spares them the"

@@ -17,7 +17,7 @@ from rigrun.base import text
 from rigrun.model.case import SEVERITY, Case, Fault, Outcome, Test
 from rigrun.process import logs
 from rigrun.process.mailbox import SILENT, Process
-from rigrun.results import native
+from rigrun.results import junit_dialects
 from rigrun.runners.context import Context
 from rigrun.runners.gtest import report
 from rigrun.runners.gtest.listing import Name
@@ -208,7 +208,7 @@ class Batch:
         outcome: Outcome = "skipped" if element.get("result") == "skipped" else "passed"
         if failures := element.findall("failure"):
             outcome = "failed"
-        elif native.never_started(element.attrib):
+        elif junit_dialects.never_started(element.attrib):
             if outcome == "passed":
                 return test.case("skipped", "skipped by the binary's global set-up")
             self._failed_between_tests |= not self._options.fail_fast
