@@ -6,14 +6,14 @@ from functools import partial
 import pytest
 
 from rigrun.base import deadlines
-from rigrun.explain.bisection import Inconclusive, Result, Trials
+from rigrun.explain.bisection import Inconclusive, Points, Result
 from rigrun.explain.versions import Series
 
 POINTS = "01234567"
 
 
 def search(verdict):
-    trials = Trials([], None, str)
+    trials = Points([], None, str)
     trials.at = lambda point, _, again=False: Result(verdict(int(point), again), "it ran")
     return trials.first_bad(None, Series(POINTS))[0]
 

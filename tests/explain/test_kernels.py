@@ -57,22 +57,22 @@ def test_a_clean_report_has_no_finding():
     assert not first_finding("========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n")
 
 
-@pytest.mark.parametrize(
-    ("report", "culprit"),
-    [
-        (STORE, "fill at /src/kernels.py:7"),
-        (WITHOUT_LINES, "wild, launched at test_a.py:3"),
-        ("", "fill, launched at test_a.py:3"),
-    ],
-)
-def test_a_device_fault_is_traced_to_its_kernel(project, report, culprit):
+def test_a_device_fault_is_traced_to_its_kernel(project):
     standins.nvidia(project, 1)
-    project.write("report", report)
     tool = f'cat {project.path}/report; while [ "${{1#--}}" != "$1" ]; do shift; done; "$@"; exit 1'
     standins.script(project, "compute-sanitizer", tool)
     project.write("late.py", LATE)
     project.write("test_a.py", TEST)
     assert "test_a.py:4" in project.pytest().case("test_store").text
-    (found,) = explain(project).values()
-    assert (found["cause"], found["culprit"]) == ("kernel", culprit), found
-    assert "test_a.py:3" in project.run("sh", "-c", found["command"]).output
+    commands = set()
+    for report, culprit in {
+        STORE: "fill at /src/kernels.py:7",
+        WITHOUT_LINES: "wild, launched at test_a.py:3",
+        "": "fill, launched at test_a.py:3",
+    }.items():
+        project.write("report", report)
+        (found,) = explain(project).values()
+        assert (found["cause"], found["culprit"]) == ("kernel", culprit), found
+        commands.add(found["command"])
+    (command,) = commands
+    assert "test_a.py:3" in project.run("sh", "-c", command).output

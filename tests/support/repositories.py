@@ -14,6 +14,7 @@ from rigrun.config.flags import RunFlags, apply
 from rigrun.config.load import load
 from rigrun.config.pipelines import Step
 from rigrun.explain import failures, forks
+from rigrun.explain.folder import Recorded
 from rigrun.plan import cell
 from rigrun.results import journal
 
@@ -64,7 +65,7 @@ def searched(project, monkeypatch, search, flags=None, setup=(), **asked):
     given = RunFlags(**{"device": "cpu", "interpreter": sys.executable} | (flags or {}))
     within = cell.InPipeline("job", given, {}, tuple(Step(run=script) for script in setup))
     run = journal.read(project.out / journal.NAME)
-    found = {failure: forks.broken(failure, "") for failure in failures.of(run, ())}
+    found = {failure: forks.broken(failure, "") for failure in failures.of(Recorded(run, None), ())}
     with (
         patch.dict(os.environ, project.env, clear=True),
         monkeypatch.context() as changes,

@@ -20,7 +20,6 @@ from rigrun.explain.lab import Lab, conduct
 from rigrun.explain.trials import Subject
 from rigrun.model import likeness
 from rigrun.model.case import Case, scopes
-from rigrun.model.explanation import Explanation
 from rigrun.plan.cell import Cell
 
 Verdict = Literal["good", "bad", "absent", "skip"]
@@ -29,6 +28,7 @@ Verdict = Literal["good", "bad", "absent", "skip"]
 _QUICK_SECONDS = 5
 """A test that is quicker is tried wherever another is, to save building that point again."""
 _TO_CONFIRM, _SECONDS_TO_CONFIRM = 5, 2
+"""A result is confirmed by so many trials, or for so long."""
 _FOLDERS = re.compile(r"/[^\s'\"]*/")
 
 
@@ -59,10 +59,10 @@ class Span(Protocol):
         """The points that may still be the first bad one, oldest first."""
 
     def before(self, point: str) -> Sequence[str]:
-        """A merge has several."""
+        """The points that come directly before it. A merge commit has several."""
 
 
-class Trials:
+class Points:
     """Tries failures at points, and remembers the results, so that searches share their work."""
 
     def __init__(
@@ -77,7 +77,7 @@ class Trials:
         self._results: dict[tuple[str, bool], dict[Failure, Result]] = {}
 
     def at(self, point: str, failure: Failure, *, again: bool = False) -> Result:
-        """`again` asks for a second opinion, from a new visit and several trials."""
+        """With `again`, the point is made anew, and the test gets several trials."""
         known = self._results.setdefault((point, again), {})
         if failure not in known:
             deadlines.check()
@@ -131,10 +131,6 @@ class Trials:
             return f"It probably began to fail at {names[0]}, but that was not confirmed."
         listed = ", ".join(names) if len(names) <= 10 else f"from {names[0]} to {names[-1]}"
         return f"It began to fail at one of these {len(names)}: {listed}."
-
-
-def remarked(found: Explanation, *remarks: str) -> Explanation:
-    return replace(found, evidence=tuple(dict.fromkeys([*found.evidence, *remarks])))
 
 
 def _try(cell: Cell, failures: Sequence[Failure], *, again: bool) -> dict[Failure, Result]:

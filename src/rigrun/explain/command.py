@@ -12,12 +12,12 @@ from rigrun.config.explain import Explain
 from rigrun.config.load import load
 from rigrun.config.schema import Config
 from rigrun.explain import failures, folder, git, requests, versions
+from rigrun.explain.cell_queue import CellQueue
 from rigrun.explain.folder import Recorded
-from rigrun.explain.inquiry import Inquiry
 from rigrun.results import journal
 
-InPipeline = Callable[[Config, Sequence[Recorded], Inquiry], None]
-"""Sets up the pipeline that ran these cells, and hands their requests to the inquiry."""
+InPipeline = Callable[[Config, Sequence[Recorded], CellQueue], None]
+"""Sets up the pipeline that ran these cells, and hands their requests to the queue."""
 
 
 def run(out: Path, asked: Explain, in_pipeline: InPipeline) -> None:
@@ -28,26 +28,26 @@ def run(out: Path, asked: Explain, in_pipeline: InPipeline) -> None:
         raise UsageError(f"explained.json cannot be written in {out}; explain a copy of it")
     with _claimed({out, *(path.parent for path in paths)}), deadlines.uninterrupted():
         cells = folder.cells(paths)
-        _check(asked.only, cells)
+        _check_only(asked.only, cells)
         _check_good_ends(asked, cells)
-        inquiry = Inquiry(cells, asked, limit)
-        for group in _in_groups(inquiry.waiting):
-            with inquiry.trying(group), requests.working_in(requests.place_of(group[0])) as config:
+        queue = CellQueue(cells, asked, limit)
+        for group in _in_groups(queue.waiting):
+            with queue.trying(group), requests.working_in(requests.place_of(group[0])) as config:
                 deadlines.check()
                 if group[0].requested.pipeline:
-                    in_pipeline(config, group, inquiry)
+                    in_pipeline(config, group, queue)
                 else:
-                    inquiry.explain(group[0], requests.rebuilt(group[0], config))
+                    queue.explain(group[0], requests.rebuilt(group[0], config))
         deadlines.check()
         for problem in dict.fromkeys(p.text for cell in cells for p in cell.run.problems):
             console.say(f"note: not a test's failure, so not explained: {text.first_line(problem)}")
         with deadlines.cleaning_up():
-            inquiry.conclude(out)
+            queue.conclude(out)
 
 
 @contextmanager
 def _claimed(folders: set[Path]) -> Iterator[None]:
-    """No run may write to them meanwhile, but for the pipeline of which this is a step."""
+    """Keep runs out of these folders, except the pipeline that this command is a step of."""
     with ExitStack() as stack:
         for each in sorted(each for each in folders if not folder.is_our_pipelines(each)):
             try:
@@ -59,7 +59,7 @@ def _claimed(folders: set[Path]) -> Iterator[None]:
         yield
 
 
-def _check(only: Sequence[str], cells: Sequence[Recorded]) -> None:
+def _check_only(only: Sequence[str], cells: Sequence[Recorded]) -> None:
     for name in only:
         if not any(failures.chosen(cell.run, [name]) for cell in cells):
             failed = [case.id for cell in cells for case in failures.chosen(cell.run, ())]

@@ -10,22 +10,22 @@ from pathlib import Path
 
 from rigrun.base import deadlines, text
 from rigrun.config.explain import Explain
-from rigrun.explain import builds, git, tree
-from rigrun.explain.bisection import Inconclusive, Result, Trials, remarked
-from rigrun.explain.failures import Failure, Revisions
-from rigrun.explain.git import Bisect, Repository
-from rigrun.explain.tree import Recipe, Tree
+from rigrun.explain import git, recipes
+from rigrun.explain.bisection import Inconclusive, Points, Result
+from rigrun.explain.failures import Failure, Updates, remarked
+from rigrun.explain.git import Bisect
+from rigrun.explain.tree import Tree
 from rigrun.model.explanation import Explanation
 from rigrun.plan.cell import Cell, Request
 
 
 class _Unfit(Inconclusive):
-    """The two ends do not give the results that they should. With another recipe, they might."""
+    """The test does not pass at the good end and fail at the bad. It might with another recipe."""
 
 
 def blame(
     request: Request, cell: Cell, broken: Mapping[Failure, Explanation], asked: Explain
-) -> Revisions:
+) -> Updates:
     """For tests that fail alone, every time. The bad end is HEAD."""
     origin, good = git.required(asked.good or "", str(Path.cwd()), request.config.root)
     bad = origin.commit("HEAD")
@@ -35,7 +35,7 @@ def blame(
         yield from ((failure, remarked(found, f"{why}.")) for failure, found in broken.items())
         return
     unfit = dict(broken)
-    for recipe in _recipes(request, cell, asked, origin):
+    for recipe in recipes.candidates(request, cell, asked, origin):
         with tempfile.TemporaryDirectory(dir=request.parent, ignore_cleanup_errors=True) as folder:
             own = Tree(origin, Path(folder), recipe, cell)
             search = _Search(own, cell, request.config.root, good, bad, list(unfit))
@@ -53,17 +53,6 @@ def blame(
             return
 
 
-def _recipes(request: Request, cell: Cell, asked: Explain, origin: Repository) -> Iterator[Recipe]:
-    """From the least that may do. Files of the checkout come last, since they may be stale."""
-    yield Recipe(named := builds.named(cell, asked))
-    if implied := () if named else builds.implied(request, cell, origin):
-        yield Recipe(implied)
-    if untracked := tree.worth_copying(origin):
-        if implied:
-            yield Recipe(implied, untracked)
-        yield Recipe(named, untracked)
-
-
 def _name(commit: str) -> str:
     return commit[:12]
 
@@ -75,20 +64,20 @@ class _Search:
         self, tree: Tree, cell: Cell, root: str, good: str, bad: str, failures: list[Failure]
     ) -> None:
         self._tree, self._cell, self._root, self._good, self._bad = tree, cell, root, good, bad
-        self._trials = Trials(failures, self._visit, _name)
+        self._points = Points(failures, self._visit, _name)
 
     def explain(self, failure: Failure, broken: Explanation) -> Explanation:
-        trials, notes = self._trials, []
+        points, notes = self._points, []
         try:
             file = self._check_ends(failure)
             span = Bisect(self._tree.clone, self._good, self._bad)
-            culprit, results = trials.first_bad(failure, span)
+            culprit, results = points.first_bad(failure, span)
         finally:
-            trials.open.remove(failure)
+            points.open.remove(failure)
         verdicts = {point: result.verdict for point, result in results.items()}
         if without := [point for point in verdicts if verdicts[point] == "absent"]:
             # The culprit has added or renamed the test. What that shows may have broken before.
-            older = Trials([failure], partial(self._visit, lent=(culprit, file)), _name)
+            older = Points([failure], partial(self._visit, lent=(culprit, file)), _name)
             at_good = file and older.at(self._good, failure).verdict
             if at_good == "good" or (
                 at_good == "skip" and older.at(without[0], failure).verdict == "bad"
@@ -102,15 +91,15 @@ class _Search:
             notes.append(f"Trials had a copy of {text.plural(copied, 'untracked file')}.")
         with deadlines.cleaning_up(1):
             first = f"The first bad commit is {_name(culprit)}: {self._tree.clone.subject(culprit)}"
-        evidence = (first, *map(trials.told, results, results.values()), *notes, *broken.evidence)
+        evidence = (first, *map(points.told, results, results.values()), *notes, *broken.evidence)
         return failure.explained("commit", culprit, broken.command, evidence)
 
     def _check_ends(self, failure: Failure) -> str:
         """Returns the path of the test's file, if it is known."""
-        bad = self._trials.at(self._bad, failure)
+        bad = self._points.at(self._bad, failure)
         if bad.verdict != "bad":
             raise self._not_at_head(bad)
-        good = self._trials.at(self._good, failure)
+        good = self._points.at(self._good, failure)
         if good.verdict in ("bad", "skip"):
             said = f"No commit is named, because at the good one, {_name(self._good)}, {good.said}."
             if good.verdict == "bad" and not self._tree.recipe.build:

@@ -4,8 +4,9 @@ import itertools
 
 from rigrun.devices import vendors
 from rigrun.devices.device import Device
-from rigrun.explain import commands
-from rigrun.explain.trials import Subject, Tally, contrast
+from rigrun.explain import reproducing
+from rigrun.explain.tally import Tally, contrast
+from rigrun.explain.trials import Subject
 from rigrun.model.explanation import Explanation
 
 Devices = tuple[Device, ...]
@@ -29,10 +30,11 @@ def faulty(subject: Subject, elsewhere: Tally) -> Explanation | None:
     cleared = [device for device in ring if any(device in place for place in good)]
     culprits = [device for device in own if device not in cleared] or list(own)
     evidence = [f"On {_names(own)}, it {there}.", f"On {_names(tuple(cleared))}, it {elsewhere}."]
-    bad = [p for p, case in first_tries.items() if subject.tally().add(case) and width == 1]
-    evidence += [f"It also failed once on {_names(place)}." for place in bad]
+    if width == 1:  # Wider places overlap with the test's own, so a failure there says nothing.
+        bad = [place for place, case in first_tries.items() if subject.fails_alike(case)]
+        evidence += [f"It also failed once on {_names(place)}." for place in bad]
     culprit = ", ".join(f"{device.label} ({device.uuid})" for device in culprits)
-    command = commands.showing(subject.failure, env=vendors.pin(own[0].kind, own))
+    command = reproducing.command(subject.failure, env=vendors.pin(own[0].kind, own))
     return subject.failure.explained("device", culprit, command, evidence)
 
 

@@ -3,28 +3,31 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from rigrun.base import text
+from rigrun.explain.folder import Recorded
 from rigrun.model import likeness
 from rigrun.model.case import Case
-from rigrun.model.events import Attempted, Described, Header
+from rigrun.model.events import Header
 from rigrun.model.explanation import Cause, Explanation
 from rigrun.model.run import Run
 from rigrun.plan.selection import is_named
-from rigrun.results import journal
 
-_MANY, _SAMPLE = 6, 15
-"""Of so many failures that are alike, the first stands for all, if so many others bear that out."""
+OUT_OF_TIME = "The time ran out before all was tried; give it more with --only or --budget."
+
+_MANY = 6
+"""From this many failures with the same words on, the first is tried for all of them."""
+_SAMPLE = 15
+"""So many of the others are checked for the same cause."""
 _MARGIN = 0.02
 """Seconds. A test's times are those at which the supervisor heard of it."""
 
 
 @dataclass(frozen=True, eq=False)
 class Failure:
-    """A failed test, in its circumstances."""
+    """A failed test, with what is needed to bring its failure about again."""
 
     header: Header
     case: Case
@@ -32,6 +35,7 @@ class Failure:
     attempts: Sequence[Case]
     """All of the run's, in order."""
     alike: Sequence[Case] = ()
+    """The other failures that it stands for."""
 
     @cached_property
     def before(self) -> Sequence[Case]:
@@ -83,8 +87,17 @@ class Failure:
         )
 
 
-Revisions = Iterator[tuple[Failure, Explanation]]
-"""What an experiment has learnt, as it learns it. The last word on each failure stands."""
+Updates = Iterator[tuple[Failure, Explanation]]
+"""What an experiment has learnt, as it learns it. The last update of each failure stands."""
+
+
+def remarked(found: Explanation, remark: str) -> Explanation:
+    """With one more sentence of evidence, unless it has that already."""
+    return replace(found, evidence=tuple(dict.fromkeys([*found.evidence, remark])))
+
+
+def could_not_try(why: str) -> str:
+    return f"A trial could not be made: {text.first_line(why, 500)}"
 
 
 def chosen(run: Run, only: Sequence[str]) -> list[Case]:
@@ -95,22 +108,15 @@ def chosen(run: Run, only: Sequence[str]) -> list[Case]:
     return [case for case in failed if case.bad and not case.excuse]
 
 
-def of(run: Run, only: Sequence[str]) -> list[Failure]:
-    """`run.folder` must hold the journal, which alone has every attempt in its order."""
-    attempts, hash_seed = [], ""
-    for event in journal.events(Path(run.folder, journal.NAME)):
-        match event:
-            case (Case() as case) | Attempted(case) if case.start:
-                attempts.append(case)
-            case Described():
-                hash_seed = event.hash_seed or hash_seed
-
+def of(cell: Recorded, only: Sequence[str]) -> list[Failure]:
+    """The `chosen` ones. A test that passed a retry is taken as it was when it first failed."""
+    run, attempts = cell.run, cell.attempts
     first_failures = {case.id: case for case in reversed(attempts) if case.bad}
     failed = (case if case.bad else first_failures.get(case.id, case) for case in chosen(run, only))
     found = []
     for group in likeness.grouped(failed).values():
         if len(group) >= _MANY:
-            found.append(Failure(run.header, group[0], hash_seed, attempts, group[1:]))
+            found.append(Failure(run.header, group[0], cell.hash_seed, attempts, group[1:]))
         else:
-            found += [Failure(run.header, case, hash_seed, attempts) for case in group]
+            found += [Failure(run.header, case, cell.hash_seed, attempts) for case in group]
     return found

@@ -5,18 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from rigrun.base.errors import UsageError
-from rigrun.model.events import RUN_FORMAT, Described, Event, Header, Origin, Requested
+from rigrun.model.case import Case
+from rigrun.model.events import RUN_FORMAT, Attempted, Described, Event, Header, Origin, Requested
 from rigrun.model.run import Run
 from rigrun.results import journal, junit_in
+
+E = TypeVar("E")
 
 
 @dataclass(frozen=True, eq=False)
 class Recorded:
-    """One cell's run, or one shard's."""
+    """One cell's run, or one shard's, as its journal has it."""
 
     run: Run
     flow: Header | None
@@ -24,23 +28,34 @@ class Recorded:
 
     @cached_property
     def _events(self) -> list[Event | None]:
-        events = journal.events(Path(self.run.folder, journal.NAME))
-        return [event for event in events if isinstance(event, Requested | Origin | Described)]
+        """A `Run` has neither the order of the cases nor how the cell was asked for."""
+        return journal.events(Path(self.run.folder, journal.NAME))
+
+    def _all(self, kind: type[E]) -> list[E]:
+        return [event for event in self._events if isinstance(event, kind)]
+
+    @cached_property
+    def attempts(self) -> Sequence[Case]:
+        """Every run of a test, with a verdict or not, in the order in which they ended."""
+        cases = (e.case if isinstance(e, Attempted) else e for e in self._events)
+        return [case for case in cases if isinstance(case, Case) and case.start]
+
+    @cached_property
+    def hash_seed(self) -> str:
+        return next((e.hash_seed for e in reversed(self._all(Described)) if e.hash_seed), "")
 
     @property
     def revision(self) -> str:
-        return next((event.revision for event in self._events if isinstance(event, Origin)), "")
+        return next((origin.revision for origin in self._all(Origin)), "")
 
     @property
     def added_args(self) -> tuple[str, ...]:
         """What the runner asked to be given next time, such as a seed."""
-        return tuple(
-            w for event in self._events if isinstance(event, Described) for w in event.args
-        )
+        return tuple(word for described in self._all(Described) for word in described.args)
 
     @cached_property
     def requested(self) -> Requested:
-        recorded = [event for event in self._events if isinstance(event, Requested)]
+        recorded = self._all(Requested)
         return recorded[-1] if recorded else self._presumed()
 
     def _presumed(self) -> Requested:
@@ -78,7 +93,7 @@ def cells(paths: Sequence[Path]) -> list[Recorded]:
         # Within a cell's folder, a journal is that of a rigrun which a test has started.
         if all(run.header.root for run in above):
             run = _read(path)
-            if not (above and _is_stale(run, above[0])):
+            if not (above and run.is_from_before(above[0])):
                 runs[path.parent] = run
     once = {run.header.run: run for run in runs.values() if not run.header.root}
     return [Recorded(run, _flow_of(run)) for run in once.values()]
@@ -94,11 +109,6 @@ def _read(path: Path) -> Run:
     excuses = {case.key: case.excuse for each in judged for case in each.cases}
     cases = [replace(case, excuse=excuses.get(case.key)) for case in run.cases]
     return replace(run, header=replace(run.header, root=not run.header.suite), cases=cases)
-
-
-def _is_stale(run: Run, flow: Run) -> bool:
-    named = run.header.run in (*flow.parts, *flow.replaces) or run.header.flow == flow.header.run
-    return not named and run.header.started < flow.header.started
 
 
 def _flow_of(run: Run) -> Header | None:

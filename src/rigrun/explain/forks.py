@@ -6,24 +6,25 @@ from msgspec.structs import replace
 
 from rigrun.base import text
 from rigrun.base.rates import Rate
-from rigrun.explain import commands, devices, neighbours
-from rigrun.explain.failures import Failure
-from rigrun.explain.trials import Subject, Tally
+from rigrun.explain import devices, neighbours, reproducing
+from rigrun.explain.failures import OUT_OF_TIME, Failure
+from rigrun.explain.tally import Tally
+from rigrun.explain.trials import Subject
 from rigrun.model.explanation import Explanation
-
-OUT_OF_TIME = "The time ran out before all was tried; give it more with --only or --budget."
 
 _FEWEST = 5
 """So many trials alone come first, however long they take."""
 _ENOUGH, _SECONDS = 100, 10
 """A rate is measured by so many trials, or for so long."""
 _EVEN_IF_SLOW, _SECONDS_IF_SLOW = 30, 45
+"""A slow test gets this much longer, to reach at least so many trials."""
 _FOR_A_RARE_FAILURE = 300
+"""So many trials alone are made before a test is said not to fail by chance."""
 _TRIES = 6
-"""For other tests that bring a failure about only sometimes."""
+"""How often a set of other tests is tried, in case it brings the failure about only sometimes."""
 
 
-class Examination:
+class ForkTrials:
     """One failure's trials, in stages, so that every failure can have the cheap ones first."""
 
     def __init__(self, subject: Subject) -> None:
@@ -106,14 +107,14 @@ class Examination:
 
 
 def broken(failure: Failure, *evidence: str) -> Explanation:
-    return failure.explained("broken", "", commands.showing(failure), evidence)
+    return failure.explained("broken", "", reproducing.command(failure), evidence)
 
 
 def flaky(failure: Failure, rate: Rate) -> Explanation:
     """The command repeats it often enough to fail 99 times in 100, even at the lowest rate."""
     low, high = rate.interval
     repeats = math.ceil(math.log(0.01) / math.log(1 - low))
-    command = commands.showing(failure, flags=[f"--repeat={repeats}"])
+    command = reproducing.command(failure, flags=[f"--repeat={repeats}"])
     found = failure.explained("flaky", "", command, [f"Alone, it {rate}."])
     return replace(found, rate=round(rate.share, 4), interval=(round(low, 4), round(high, 4)))
 

@@ -138,8 +138,9 @@ class Bisect:
         return self._ask("rev-parse", f"{point}^@")
 
     def _ask(self, *args: str) -> list[str]:
-        """`git bisect` also fails to say that it is stuck. Its refs tell that, and tell how far it
-        has come when the time has run out.
+        """The status is ignored, since `git bisect` also exits with an error when it is stuck.
+
+        This works past the time limit too, so that the suspects can still be named.
         """
         with deadlines.cleaning_up(1):
             return self._clone.ask(*args, check=False).split()

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from rigrun.base import text
 from rigrun.devices import vendors
 from rigrun.devices.protocol import Faults
-from rigrun.explain import commands, processes, sanitizer
-from rigrun.explain.failures import Failure, Revisions
+from rigrun.explain import processes, reproducing, sanitizer
+from rigrun.explain.failures import Failure, Updates
 from rigrun.explain.lab import Lab, conduct
 from rigrun.explain.trials import Subject
 from rigrun.model.case import Case
@@ -28,7 +28,7 @@ _LAUNCH = re.compile(r"^> .*?(\w+)\[.*\]\(", re.MULTILINE)
 """A launch of Triton's or Numba's, in a line that pytest's traceback points at."""
 
 
-def sanitized(cell: Cell, failure: Failure) -> Revisions:
+def sanitized(cell: Cell, failure: Failure) -> Updates:
     faults = _faults_in(failure.case, cell)
     if not (faults and faults.sanitizer and (wrapper := sanitizer.command(cell))):
         return
@@ -42,11 +42,11 @@ def sanitized(cell: Cell, failure: Failure) -> Revisions:
         if not (culprit := _asserted(output, evidence) or within):
             culprit = _launched(found.kernel, case)
             evidence.append("For the line within the kernel, compile it with -lineinfo.")
-        command = commands.showing(failure, env=faults.blocking)
+        command = reproducing.command(failure, env=faults.blocking)
         yield failure, failure.explained("kernel", culprit, command, evidence)
 
 
-def blocking(cell: Cell, failure: Failure) -> Revisions:
+def blocking(cell: Cell, failure: Failure) -> Updates:
     if not (faults := _faults_in(failure.case, cell)):
         return
     case, output = _try(cell, failure, faults.blocking)
@@ -55,7 +55,7 @@ def blocking(cell: Cell, failure: Failure) -> Revisions:
     evidence = [f"Alone, with blocking launches: {text.first_line(case.message)}"]
     launch = _LAUNCH.search(case.detail)
     culprit = _asserted(output, evidence) or _launched(launch[1] if launch else "a kernel", case)
-    command = commands.showing(failure, env=faults.blocking)
+    command = reproducing.command(failure, env=faults.blocking)
     yield failure, failure.explained("kernel", culprit, command, evidence)
 
 

@@ -53,7 +53,7 @@ class Lane:
 
 
 class Lab:
-    """What an experiment has to work with."""
+    """A collected suite and its leased devices, on which an experiment runs trials."""
 
     def __init__(
         self, context: Context, runner: Runner, room: Capacity, found: base.Collection
@@ -127,15 +127,15 @@ class _Recorder(Dispatcher):
         self.results |= {secrets.mask(each.id): each for each in (case, *parts)}
 
 
-@dataclass
-class _Host(Supervisor):
+@dataclass(kw_only=True)
+class _LabSupervisor(Supervisor):
     """Leases, checks and collects as for a run, and then runs an experiment in its place."""
 
-    experiment: Callable[[Lab], None] = print
-    least: int = 1
+    experiment: Callable[[Lab], None]
+    least_devices: int
 
     def _lease(self, least: int) -> AbstractContextManager[Lease]:
-        return super()._lease(max(least, min(self.least, len(self.cell.inventory.devices))))
+        return super()._lease(max(least, min(self.least_devices, len(self.cell.inventory.devices))))
 
     async def _test(self, context: Context, runner: Runner, room: Capacity) -> None:
         found = await self._collect(context, runner, room)
@@ -171,7 +171,7 @@ def conduct(
         folder = tempfile.TemporaryDirectory(dir=cell.out.parent, ignore_cleanup_errors=True)
     with folder as out, closing(Pool()) as pool:
         own = dataclasses.replace(cell, suite=suite, out=Path(out), trial=True, left_out=left_out)
-        _Host(
+        _LabSupervisor(
             own,
             Nodes(),
             Logs(own.out, lambda _: None),
@@ -180,6 +180,6 @@ def conduct(
             excused=lambda _: False,
             pool=pool,
             experiment=lambda lab: answers.append(experiment(lab)),
-            least=devices,
+            least_devices=devices,
         ).run()
     return answers[0]

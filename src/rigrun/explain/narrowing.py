@@ -29,10 +29,10 @@ def likeliest(
 
 
 def narrow(items: Sequence[T], fails: Callable[[list[T]], bool]) -> list[T] | None:
-    """Some of the items, in their order, with which it fails, and without any one of which not.
+    """A set of the items, in their order, that `fails`, and in which each one is needed for that.
 
-    It must pass with no items. The result is empty if it passes with all of them too, and None if
-    it takes more than a few.
+    The empty set must pass. The result is empty if the whole set passes too, and None if a failure
+    takes more than a few items.
     """
 
     def fails_with(places: Places) -> bool:

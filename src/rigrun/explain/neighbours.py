@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from rigrun.base import text
-from rigrun.explain import commands
+from rigrun.explain import reproducing
 from rigrun.explain.lab import Lane
 from rigrun.explain.narrowing import likeliest, narrow
-from rigrun.explain.trials import Subject, Tally, contrast
+from rigrun.explain.tally import Tally, contrast
+from rigrun.explain.trials import Subject
 from rigrun.model.case import Case, Test
 from rigrun.model.explanation import Explanation
 
@@ -17,14 +18,17 @@ _BRIEF = 0.5
 
 
 def polluted(subject: Subject, alone: Tally, tries: int, seen: list[str]) -> Explanation | None:
-    """A set of earlier tests is cleared by so many `tries`. `seen` gets what was ruled out."""
+    """A set of earlier tests is innocent if the test passes after it `tries` times.
+
+    `seen` gets a sentence for what was ruled out.
+    """
     earlier = [t for t in subject.tests_of(subject.failure.before) if t not in subject.needed]
 
     def fails(tests: Sequence[Test]) -> bool:
-        return any(subject.tally().add(subject.trial(after=tests)) for _ in range(tries))
+        return any(subject.fails_alike(subject.trial(after=tests)) for _ in range(tries))
 
     def each_fails(parts: Sequence[Sequence[Test]]) -> list[bool]:
-        return [subject.tally().add(case) for case in subject.after_each(parts)]
+        return [subject.fails_alike(case) for case in subject.after_each(parts)]
 
     # Most failures have one culprit, and that is found in a fraction of the time.
     guess = list(likeliest(earlier, each_fails, subject.at_once)) if tries == 1 else []
@@ -46,7 +50,7 @@ def polluted(subject: Subject, alone: Tally, tries: int, seen: list[str]) -> Exp
         f"After {' and '.join(names)}, it {after}.{together}",
         f"Alone, it {alone}.",
     )
-    command = commands.showing(subject.failure, tests=order, flags=["--workers=1"])
+    command = reproducing.command(subject.failure, tests=order, flags=["--workers=1"])
     return subject.failure.explained("polluted", ", ".join(names), command, evidence)
 
 
@@ -59,7 +63,7 @@ def crowded(subject: Subject, alone: Tally, tries: int, seen: list[str]) -> Expl
         trial = partial(_beside, subject, timing)
 
         def fails(cases: Sequence[Case], trial: partial[Case | None] = trial) -> bool:
-            return any(subject.tally().add(trial(cases)) for _ in range(tries))
+            return any(subject.fails_alike(trial(cases)) for _ in range(tries))
 
         few = narrow(others, fails)
         culprits = others if few is None else few
@@ -110,5 +114,5 @@ def _crowded_by(
     flags = [f"--workers={workers}"]
     if not beside.always_fails or max(c.seconds for c in (*culprits, subject.case)) < _BRIEF:
         flags.append("--repeat=15")
-    command = commands.showing(subject.failure, tests=tests, flags=flags)
+    command = reproducing.command(subject.failure, tests=tests, flags=flags)
     return subject.failure.explained("crowded", text.sample(names), command, evidence)

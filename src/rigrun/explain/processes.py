@@ -13,11 +13,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rigrun.base import deadlines
-from rigrun.explain import commands, forks
-from rigrun.explain.failures import Failure, Revisions
+from rigrun.explain import forks, reproducing
+from rigrun.explain.failures import Failure, Updates, remarked
 from rigrun.explain.lab import Lab, conduct
 from rigrun.explain.narrowing import narrow
-from rigrun.explain.trials import Subject, Tally, contrast
+from rigrun.explain.tally import Tally, contrast
+from rigrun.explain.trials import Subject
 from rigrun.model.case import Case
 from rigrun.model.explanation import Explanation
 from rigrun.plan.cell import Cell
@@ -38,6 +39,7 @@ def files_of(lab: Lab) -> Files:
 
 
 def as_in_the_run(failure: Failure) -> dict[str, str]:
+    """The variables under which a new process hashes as the run's did."""
     return {SEED: failure.hash_seed} if failure.hash_seed else {}
 
 
@@ -57,12 +59,15 @@ def try_each(
 
 
 def widest(failures: Sequence[Failure]) -> int:
+    """The most devices that one of these tests had."""
     return max(len(failure.case.devices) for failure in failures)
 
 
-def polluted(cell: Cell, files: Files, failures: Sequence[Failure]) -> Revisions:
+def polluted(cell: Cell, files: Files, failures: Sequence[Failure]) -> Updates:
     """For tests that have failed in every fork: do they need another file to be imported?"""
-    for name in files if len(files) > 1 else ():
+    if len(files) < 2:
+        return
+    for name in files:
         if own := [each for each in failures if each.case.id.partition("::")[0] == name]:
             others = {other: path for other, path in files.items() if other != name}
             cases = try_each(cell, own, env=as_in_the_run(own[0]), left_out=others.values())
@@ -71,7 +76,7 @@ def polluted(cell: Cell, files: Files, failures: Sequence[Failure]) -> Revisions
                     yield from _by_an_import(cell, others, failure, alone)
 
 
-def _by_an_import(cell: Cell, others: Files, failure: Failure, alone: Tally) -> Revisions:
+def _by_an_import(cell: Cell, others: Files, failure: Failure, alone: Tally) -> Updates:
     def trial(imported: Sequence[str]) -> Case | None:
         left_out = {*others.values()} - {others[name] for name in imported}
         return try_each(cell, [failure], env=as_in_the_run(failure), left_out=left_out)[0]
@@ -84,11 +89,11 @@ def _by_an_import(cell: Cell, others: Files, failure: Failure, alone: Tally) -> 
             f"With {' and '.join(culprits)} imported, and no other test run, it {both}.",
             f"With only its own file collected, it {alone}.",
         )
-        command = commands.showing(failure)
+        command = reproducing.command(failure)
         yield failure, failure.explained("polluted", ", ".join(culprits), command, evidence)
 
 
-def by_chance(cell: Cell, doubtful: Mapping[Failure, Explanation]) -> Revisions:
+def by_chance(cell: Cell, doubtful: Mapping[Failure, Explanation]) -> Updates:
     """For tests that gave one result in every fork: does another process give the other?
 
     Each process that is started tries all the tests. A seed that the user has set stays.
@@ -114,11 +119,10 @@ def by_chance(cell: Cell, doubtful: Mapping[Failure, Explanation]) -> Revisions:
 
 def _revised(failure: Failure, before: Explanation, tally: Tally, seed: str) -> Explanation:
     if not tally.has_recovered:
-        said = f"With a new collection each time, it {tally}."
-        return replace(before, evidence=(*before.evidence, said))
+        return remarked(before, f"With a new collection each time, it {tally}.")
     evidence = (
         f"With a new collection each time, it {tally.rate}.",
         f"Forks of one collection agree, so it depends on what a process draws, such as {SEED}.",
     )
-    command = commands.showing(failure, env={SEED: seed} if seed else None)
+    command = reproducing.command(failure, env={SEED: seed} if seed else None)
     return replace(forks.flaky(failure, tally.rate), command=command, evidence=evidence)

@@ -1,4 +1,4 @@
-"""Leave nothing behind, even after `kill -9`."""
+"""Temporary folders and other clean-up that happen even if rigrun gets `kill -9`."""
 
 import subprocess
 import tempfile

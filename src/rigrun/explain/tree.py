@@ -5,8 +5,6 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -20,50 +18,12 @@ from rigrun.base.errors import MachineError
 from rigrun.config.pipelines import Step
 from rigrun.config.values import Env, variables
 from rigrun.explain.git import REPOSITORY_VARIABLES, Repository
+from rigrun.explain.recipes import Recipe, is_environment
 from rigrun.plan.cell import Cell, escape
 from rigrun.process import logs, shell
 from rigrun.process.site import CHORES
-from rigrun.results import journal
 
 T = TypeVar("T")
-
-_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
-_NOT_COPIED = {*_ENVIRONMENTS, "CMakeCache.txt", "meson-private", "CACHEDIR.TAG", journal.NAME}
-"""A folder that has one of these is not copied. A build folder would lead back to the checkout."""
-_MOST_BYTES = 1 << 30
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What a tree needs besides the files of a commit."""
-
-    build: tuple[Step, ...] = ()
-    untracked: tuple[Path, ...] = ()
-    """Files to copy from the checkout."""
-
-
-def worth_copying(origin: Repository) -> tuple[Path, ...]:
-    """The untracked files that tests may need, such as data. The largest are left, past a limit."""
-    found: list[Path] = []
-    for entry in origin.untracked:
-        found += [entry] if entry.is_symlink() or not entry.is_dir() else _walk(entry)
-    sizes = {path: path.lstat().st_size for path in found if path.is_symlink() or path.is_file()}
-    chosen, total = [], 0
-    for path in sorted(sizes, key=sizes.__getitem__):
-        if (total := total + sizes[path]) <= _MOST_BYTES:
-            chosen.append(path)
-    return tuple(chosen)
-
-
-def _walk(top: Path) -> Iterator[Path]:
-    for folder, inner, names in os.walk(top):
-        deadlines.check()
-        if folder.endswith("/__pycache__") or not _NOT_COPIED.isdisjoint([*inner, *names]):
-            inner.clear()
-        else:
-            inner[:] = [name for name in inner if name != ".git"]
-            links = (name for name in inner if Path(folder, name).is_symlink())
-            yield from (Path(folder, name) for name in (*names, *links) if name != ".git")
 
 
 class Tree:
@@ -76,7 +36,7 @@ class Tree:
         kept = [] if recipe.build or recipe.untracked else origin.untracked
         programs = cell.env.get("PATH", "").split(os.pathsep)
         for path in map(Path, (cell.interpreter.path, *programs)):
-            kept += [p for p in path.parents if any((p / name).exists() for name in _ENVIRONMENTS)]
+            kept += filter(is_environment, path.parents)
         kept += [self._folder, CHORES.parent, files.cache_dir()]
         inside = [str(path) for path in map(Path.resolve, kept) if origin.top in path.parents]
         self._relocation = Relocation(str(origin.top), str(self.clone.top), inside)
@@ -88,34 +48,34 @@ class Tree:
         """What the last build made stays, if git ignores it, so that the next is quick."""
         self.clone.check_out(commit, self.origin, keep_ignored=bool(self.recipe.build))
         for path in self.recipe.untracked:
-            if not os.path.lexists(self._twin(path)):
+            if not os.path.lexists(self._in_clone(path)):
                 self._copy(path)
 
     def take_changes(self) -> None:
         """Make the tracked files what they are in the checkout."""
         for path in (self.origin.top / name for name in self.origin.changed):
-            if not self._twin(path).is_dir():
-                self._twin(path).unlink(missing_ok=True)
+            if not self._in_clone(path).is_dir():
+                self._in_clone(path).unlink(missing_ok=True)
             if path.is_symlink() or path.is_file():
                 self._copy(path)
 
-    def _twin(self, path: Path) -> Path:
+    def _in_clone(self, path: Path) -> Path:
         return self.clone.top / path.relative_to(self.origin.top)
 
     def _copy(self, path: Path) -> None:
         """A copy keeps its age, so that a build takes it for out of date."""
-        with files.writing(twin := self._twin(path)):
+        with files.writing(copy := self._in_clone(path)):
             deadlines.check()
-            twin.parent.mkdir(parents=True, exist_ok=True)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             if path.is_symlink():
-                twin.symlink_to(self._relocation.moved(os.path.realpath(path)))
+                copy.symlink_to(self._relocation.moved(os.path.realpath(path)))
             else:
-                shutil.copy2(path, twin)
+                shutil.copy2(path, copy)
 
     def moved(self, value: T) -> T:
         """A text, a record or a table, in which each path into the checkout is the tree's."""
         result: Any = value
-        if isinstance(value, str):
+        if isinstance(value, str):  # One that stays the same keeps its class, such as `Several`.
             if (changed := self._path.sub(lambda m: self._relocation.moved(m[0]), value)) != value:
                 result = changed
         elif isinstance(value, tuple):
@@ -187,4 +147,4 @@ class Tree:
         deadlines.check()
         if ending.complaint:
             said = text.last_lines(logs.excerpt(log).strip(), 3)
-            raise MachineError(f"the build {ending.complaint}{said and ': '}{said}")
+            raise MachineError(f"the build {ending.complaint}" + (f": {said}" if said else ""))

@@ -17,11 +17,12 @@ from rigrun.config.flags import RunFlags
 from rigrun.config.schema import Suite
 from rigrun.envs import available, choose, install, torch
 from rigrun.envs.managed import Environment
-from rigrun.explain import builds, commands, tree
-from rigrun.explain.bisection import Inconclusive, Trials, Verdict, remarked
-from rigrun.explain.failures import Failure, Revisions
+from rigrun.explain import recipes, reproducing
+from rigrun.explain.bisection import Inconclusive, Points, Verdict
+from rigrun.explain.failures import Failure, Updates, remarked
 from rigrun.explain.git import Repository
-from rigrun.explain.tree import Recipe, Tree
+from rigrun.explain.recipes import Recipe
+from rigrun.explain.tree import Tree
 from rigrun.model.explanation import Explanation
 from rigrun.plan.cell import Cell, Request
 from rigrun.process.site import Local
@@ -39,7 +40,7 @@ def parse(given: str) -> Version:
 
 def blame(
     request: Request, cell: Cell, broken: Mapping[Failure, Explanation], asked: Explain
-) -> Revisions:
+) -> Updates:
     """For tests that fail alone, every time. The bad end is the cell's own version."""
     with tempfile.TemporaryDirectory(dir=request.parent, ignore_cleanup_errors=True) as folder:
         search = _Search(request, cell, asked, Path(folder))
@@ -48,30 +49,30 @@ def blame(
         except Inconclusive as why:
             yield from ((failure, remarked(found, str(why))) for failure, found in broken.items())
             return
-        trials = Trials(list(broken), search.visit, "torch {}".format)
+        points = Points(list(broken), search.visit, "torch {}".format)
         among = f"The search was over {len(versions)} versions, {versions[0]} to {versions[-1]}."
         for failure, found in broken.items():
             try:
-                _check_ends(trials, failure, versions)
-                culprit, results = trials.first_bad(failure, Series(versions))
+                _check_ends(points, failure, versions)
+                culprit, results = points.first_bad(failure, Series(versions))
             except Inconclusive as why:
                 yield failure, remarked(found, str(why))
             else:
-                evidence = (*map(trials.told, results, results.values()), among, *found.evidence)
+                evidence = (*map(points.told, results, results.values()), among, *found.evidence)
                 command = search.command(failure, culprit)
                 yield failure, failure.explained("torch", culprit, command, evidence)
-            trials.open.remove(failure)
+            points.open.remove(failure)
     deadlines.check()
 
 
-def _check_ends(trials: Trials, failure: Failure, versions: Sequence[str]) -> None:
+def _check_ends(points: Points, failure: Failure, versions: Sequence[str]) -> None:
     none = "No version of torch is named, because"
-    if (bad := trials.at(versions[-1], failure)).verdict != "bad":
+    if (bad := points.at(versions[-1], failure)).verdict != "bad":
         raise Inconclusive(
             f"{none} in a new environment with torch {versions[-1]}, {bad.said}. It has only the"
             " packages that the suite `requires`, and may have another build of torch than the run."
         )
-    if (good := trials.at(versions[0], failure)).verdict not in ("good", "absent"):
+    if (good := points.at(versions[0], failure)).verdict not in ("good", "absent"):
         raise Inconclusive(
             f"{none} with the oldest to be had from the good one on, {versions[0]}, {good.said}."
         )
@@ -85,7 +86,7 @@ class Series:
         self._skipped: set[str] = set()
 
     def next(self) -> str | None:
-        """The middle of the longest stretch that is untried: those that do not install adjoin."""
+        """The middle of the longest untried stretch. Those that do not install lie together."""
         stretches = groupby(self._left[:-1], self._skipped.__contains__)
         longest = max((list(s) for skipped, s in stretches if not skipped), key=len, default=[])
         return longest[len(longest) // 2] if longest else None
@@ -122,7 +123,7 @@ class _Search:
             self._index = build
 
     def versions(self) -> list[str]:
-        """Those from the good one to the cell's that are to be had, which may lack either."""
+        """Those that can be installed, from the good one to the cell's. An end may be missing."""
         cell = self._cell
         none = "No version of torch was tried, because"
         if not isinstance(cell.site, Local):
@@ -149,10 +150,11 @@ class _Search:
         """A project that is built, or installed from its folder, gets a copy of the checkout."""
         cell, root = self._cell, self._request.config.root
         with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as folder:
-            copy, build = None, builds.named(cell, self._asked)
+            copy, build = None, recipes.named_build(cell, self._asked)
             writes = build or self._environment(cell.suite, version).has_projects
             if writes and (origin := Repository.around(str(Path.cwd()), root)):
-                copy = Tree(origin, Path(folder), Recipe(build, tree.worth_copying(origin)), cell)
+                recipe = Recipe(build, recipes.worth_copying(origin))
+                copy = Tree(origin, Path(folder), recipe, cell)
                 copy.check_out(origin.commit("HEAD"))
                 copy.take_changes()
             elif build:
@@ -177,7 +179,7 @@ class _Search:
                 if words[place : place + 2] == ("--axis", f"torch={choice}"):
                     words = words[:place] + words[place + 2 :]
         header = replace(failure.header, command=words)
-        return commands.showing(dataclasses.replace(failure, header=header), flags=flags)
+        return reproducing.command(dataclasses.replace(failure, header=header), flags=flags)
 
     def _flags(self, build: str) -> RunFlags:
         return replace(

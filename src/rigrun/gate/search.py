@@ -48,13 +48,7 @@ def find(pattern: str, out: Path | None = None) -> list[Run]:
 def _is_stale(run: Run, flow: Run) -> bool:
     """An earlier command's cell must not stand in for one that `flow` did not get to replace."""
     inside = Path(run.folder).resolve().parent == Path(flow.folder).resolve()
-    earlier = 0 < run.header.started < flow.header.started
-    return (
-        inside
-        and earlier
-        and run.header.run not in flow.parts
-        and run.header.flow != flow.header.run
-    )
+    return inside and run.is_from_before(flow)
 
 
 def _paths(pattern: str) -> list[tuple[Path, bool]]:

@@ -65,3 +65,9 @@ class Run(msgspec.Struct, frozen=True):
             spans=[replace(span, log=span.log and change(span.log)) for span in self.spans],
             linked=paths(self.linked),
         )
+
+    def is_from_before(self, flow: "Run") -> bool:
+        """For a run in the folder of `flow`: whether an earlier command has left it there."""
+        own = self.header
+        named = own.run in (*flow.parts, *flow.replaces) or own.flow == flow.header.run
+        return not named and 0 < own.started < flow.header.started

@@ -42,8 +42,8 @@ from rigrun.run.flow import Flow
 from rigrun.upload import stores
 
 if TYPE_CHECKING:  # A pipeline that passes should not wait for these imports.
+    from rigrun.explain.cell_queue import CellQueue
     from rigrun.explain.folder import Recorded
-    from rigrun.explain.inquiry import Inquiry
 
 # GitHub kills a job 10 s after it cancels it, and the container must be gone well before that.
 _GRACE_SECONDS = 2.5
@@ -188,7 +188,7 @@ class PipelineRun:
     def _explain(self, asked: Explain) -> None:
         """After every suite, so that it takes no time from any. Nothing in it fails the run."""
         from rigrun.explain import folder
-        from rigrun.explain.inquiry import Inquiry
+        from rigrun.explain.cell_queue import CellQueue
 
         self._flow.account_for_the_rest()  # From here on, passing the limit is no one's failure.
         seconds = min(asked.budget, self._flow.limit.left * _EXPLAIN_SHARE - _EXPLAIN_STOP_SECONDS)
@@ -198,31 +198,31 @@ class PipelineRun:
         try:
             paths = [Path(part.run.folder, JOURNAL) for part in self._flow.parts]
             cells = folder.cells(paths)
-            inquiry = Inquiry(cells, asked, Deadline.after(seconds, "the budget of {} ran out"))
+            queue = CellQueue(cells, asked, Deadline.after(seconds, "the budget of {} ran out"))
             with recorded(Span("explain", "explain the failures"), self._journal.write):
-                self._run_trials(list(inquiry.waiting), inquiry)
+                self._run_trials(list(queue.waiting), queue)
             deadlines.check()
-            inquiry.conclude(self._flow.folder)
+            queue.conclude(self._flow.folder)
         except (Exception, deadlines.OutOfTime) as error:
             self._note(f"the failures were not explained: {Problem.of(error).text}")
 
-    def _run_trials(self, cells: Sequence["Recorded"], inquiry: "Inquiry") -> None:
+    def _run_trials(self, cells: Sequence["Recorded"], queue: "CellQueue") -> None:
         """Explain these cells' failures, each within its stage's set-up."""
         # The stage that is still set up goes first, before another's set-up replaces it.
         by_stage: dict[str, list[tuple[Recorded, Stage, Suite]]] = {
             n: [] for n in self._last_set_up
         }
         for cell in cells:
-            with inquiry.trying([cell]):
+            with queue.trying([cell]):
                 stage, suite = self._plan.find(cell.run.header.label)
                 by_stage.setdefault(stage.name, []).append((cell, stage, suite))
         for own in filter(None, by_stage.values()):
-            with inquiry.trying(cell for cell, _, _ in own), ExitStack() as undo:
+            with queue.trying(cell for cell, _, _ in own), ExitStack() as undo:
                 stage = own[0][1]
                 site = self._last_set_up.get(stage.name) or self._set_up(stage, undo)
                 for cell, _, suite in own:
                     request = self._plan.request(stage, suite, site)
-                    inquiry.explain(cell, request, within=self._plan.scratch)
+                    queue.explain(cell, request, within=self._plan.scratch)
 
     def _set_up(self, stage: Stage, undo: ExitStack) -> Site:
         steps = dataclasses.replace(self._steps)

@@ -9,7 +9,7 @@ from rigrun.explain.failures import Failure
 from rigrun.report import reproduce
 
 
-def showing(
+def command(
     failure: Failure,
     *,
     tests: Sequence[str] = (),

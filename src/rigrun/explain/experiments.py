@@ -5,15 +5,13 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from msgspec.structs import replace
-
 from rigrun.base import console, deadlines, text
 from rigrun.base.deadlines import Deadline
 from rigrun.base.errors import MachineError, UsageError
 from rigrun.config.explain import Explain
-from rigrun.explain import commits, forks, kernels, processes, versions
-from rigrun.explain.failures import Failure
-from rigrun.explain.forks import Examination
+from rigrun.explain import commits, kernels, processes, versions
+from rigrun.explain.failures import OUT_OF_TIME, Failure, could_not_try, remarked
+from rigrun.explain.forks import ForkTrials
 from rigrun.explain.lab import Lab, conduct
 from rigrun.explain.trials import Subject
 from rigrun.model.explanation import Cause, Explanation
@@ -31,26 +29,29 @@ def explain(request: Request, failures: Sequence[Failure], asked: Explain) -> li
 
     `request` is the one that the cell ran from, with a temporary folder as its `parent`.
     """
-    investigation = Investigation(request, failures, asked)
-    with investigation.step(failures):
-        investigation.run()
-    return list(investigation.found.values())
+    experiments = _Experiments(request, failures, asked)
+    with experiments.step(failures):
+        experiments.run()
+    return list(experiments.found.values())
 
 
-class Investigation:
-    """`found` is true to the trials so far, so that any step may be cut short."""
+class _Experiments:
+    """The experiments on one cell, in their order and each with its share of the time.
+
+    `found` is true to the trials so far, so that any step may be cut short.
+    """
 
     def __init__(self, request: Request, failures: Sequence[Failure], asked: Explain) -> None:
         self.found = {failure: failure.unexplained for failure in failures}
         self._request, self._asked = request, asked
-        self._examinations: dict[Failure, Examination] = {}
+        self._in_lab: dict[Failure, ForkTrials] = {}
         self._files: processes.Files = {}
 
     def run(self) -> None:
         if self._request.suite.nodes > 1:
             raise UsageError("trials run on one machine, and this suite needs several")
         cell, failures = planning.make(self._request), list(self.found)
-        looks_back = self._asked.good or self._asked.good_torch
+        bisects = self._asked.good or self._asked.good_torch
 
         for failure in failures:
             with self.step([failure], share=0.5):
@@ -58,7 +59,7 @@ class Investigation:
         if not (failures := self._with("unknown")):
             return
 
-        with self.step(failures, share=0.5 if looks_back else 0.85):
+        with self.step(failures, share=0.5 if bisects else 0.85):
             env, devices = processes.as_in_the_run(failures[0]), processes.widest(failures)
             conduct(cell, self._in_forks, env=env, devices=devices)
 
@@ -66,14 +67,14 @@ class Investigation:
             with self.step([failure], share=0.5):
                 self.found.update(kernels.blocking(cell, failure))
 
-        passing = [f for f, each in self._examinations.items() if each.alone.always_passes]
+        passing = [f for f, each in self._in_lab.items() if each.alone.always_passes]
         passing = [failure for failure in passing if self.found[failure].cause == "unknown"]
         if doubtful := {f: self.found[f] for f in (*self._with("broken"), *passing)}:
             console.say(f"trying {text.plural(len(doubtful), 'test')} in new processes")
-            with self.step(list(doubtful), share=0.3 if looks_back else 0.5):
+            with self.step(list(doubtful), share=0.3 if bisects else 0.5):
                 self.found.update(processes.by_chance(cell, doubtful))
 
-        with self.step(broken := self._with("broken"), share=0.3 if looks_back else 1):
+        with self.step(broken := self._with("broken"), share=0.3 if bisects else 1):
             self.found.update(processes.polluted(cell, self._files, broken))
 
         # A test that passes at the good commit with this torch is broken by a commit.
@@ -93,14 +94,19 @@ class Investigation:
         others: list[Failure] = []
         for failure in failures:
             with self.step([], share=0.3, most=_FOR_A_GROUP):
-                others += [] if self._stands_for_its_group(lab, failure) else failure.some_alike
+                if not self._stands_for_its_group(lab, failure):
+                    others += failure.some_alike
         self._take_turns(lab, others)
 
     def _take_turns(self, lab: Lab, failures: Sequence[Failure]) -> None:
-        """A stage each, from the quickest test. What is left goes to those that ran out of time."""
+        """Give each failure one stage of its trials at a time, starting with the quickest test.
+
+        A stage that ran out of time is `late`. It is tried again at the end, if it can then have
+        half as much time again as it had.
+        """
         waiting = sorted(failures, key=lambda failure: failure.case.seconds)
-        self._examinations |= {each: Examination(Subject(lab, each)) for each in failures}
-        self.found |= {failure: self._examinations[failure].found for failure in failures}
+        self._in_lab |= {each: ForkTrials(Subject(lab, each)) for each in failures}
+        self.found |= {failure: self._in_lab[failure].found for failure in failures}
         late: dict[Failure, float] = {}
         while (waiting or late) and (left := deadlines.limit().left) > 0:
             if waiting:
@@ -112,28 +118,28 @@ class Investigation:
             seconds = max(seconds, min(left / 4, _WORTH_STARTING))
             if seconds < 1.5 * had:
                 continue
-            examination = self._examinations[failure]
+            trials = self._in_lab[failure]
             with self.step([failure], most=seconds):
-                if not examination.alone.cases:
+                if not trials.alone.cases:
                     console.say(f"trying {failure.case.id}")
                 try:
-                    examination.advance()
-                    waiting += [] if examination.is_over else [failure]
+                    trials.advance()
+                    if not trials.is_over:
+                        waiting.append(failure)
                 except deadlines.OutOfTime:
                     late[failure] = seconds
-                self.found[failure] = examination.found
+                self.found[failure] = trials.found
 
     def _stands_for_its_group(self, lab: Lab, failure: Failure) -> bool:
         """Whether a first look at others that failed with the same words gives the same cause."""
         own = self.found[failure]
         for other in failure.some_alike:
-            (examination := Examination(Subject(lab, other))).advance()
-            found = examination.found
+            (trials := ForkTrials(Subject(lab, other))).advance()
+            found = trials.found
             if (own.cause, found.cause) == ("flaky", "unknown"):
                 continue
-            if found.cause != own.cause or (
-                found.culprit != own.culprit and own.cause != "crowded"
-            ):
+            same_culprit = found.culprit == own.culprit or own.cause == "crowded"
+            if found.cause != own.cause or not same_culprit:
                 return False
         return True
 
@@ -151,12 +157,11 @@ class Investigation:
             with deadlines.within(limit):
                 yield
         except deadlines.OutOfTime:
-            self._remark(failures, forks.OUT_OF_TIME)
+            self._remark(failures, OUT_OF_TIME)
         except (MachineError, UsageError) as error:
-            self._remark(failures, f"A trial could not be made: {text.first_line(str(error))}")
+            self._remark(failures, could_not_try(str(error)))
 
     def _remark(self, failures: Sequence[Failure], remark: str) -> None:
         for failure in failures:
-            found = self.found[failure]
-            if found.cause in ("unknown", "broken") and remark not in found.evidence:
-                self.found[failure] = replace(found, evidence=(*found.evidence, remark))
+            if self.found[failure].cause in ("unknown", "broken"):
+                self.found[failure] = remarked(self.found[failure], remark)

@@ -1,11 +1,14 @@
-"""The steps that build a suite in a separate tree."""
+"""What a separate tree needs besides the files of a commit: a build, and untracked files."""
 
 import json
+import os
 import re
 import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from rigrun.base import commands, files, text
+from rigrun.base import commands, deadlines, files, text
 from rigrun.config.explain import Explain
 from rigrun.config.pipelines import Step
 from rigrun.config.values import Env
@@ -13,20 +16,49 @@ from rigrun.envs.uv import Uv
 from rigrun.explain.git import Repository
 from rigrun.plan.cell import Cell, Request
 from rigrun.process.site import CHORES, Local
+from rigrun.results import journal
 from rigrun.schedule import capacity
 
 _CACHE = "CMakeCache.txt"
 _ENTRY = re.compile(r"^([\w.+-]+):([A-Z]+)=(.*)$", re.MULTILINE)
+_OF_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
+_NOT_COPIED = {*_OF_ENVIRONMENTS, _CACHE, "meson-private", "CACHEDIR.TAG", journal.NAME}
+"""A folder that has one of these is not copied. A build folder would lead back to the checkout."""
+_MOST_BYTES = 1 << 30
 
 
-def named(cell: Cell, asked: Explain) -> tuple[Step, ...]:
-    """The one that the user has given for this purpose."""
+@dataclass(frozen=True)
+class Recipe:
+    """One guess at what makes a tree fit to be tested."""
+
+    build: tuple[Step, ...] = ()
+    untracked: tuple[Path, ...] = ()
+    """Files to copy from the checkout."""
+
+
+def candidates(
+    request: Request, cell: Cell, asked: Explain, origin: Repository
+) -> Iterator[Recipe]:
+    """The cheapest first. Files of the checkout come last, since they may be stale."""
+    named = named_build(cell, asked)
+    yield Recipe(named)
+    implied = () if named else _implied_build(request, cell, origin)
+    if implied:
+        yield Recipe(implied)
+    if untracked := worth_copying(origin):
+        if implied:
+            yield Recipe(implied, untracked)
+        yield Recipe(named, untracked)
+
+
+def named_build(cell: Cell, asked: Explain) -> tuple[Step, ...]:
+    """The step that `--build` or the suite's `build` gives, if either does."""
     build = asked.build or cell.suite.build
     return (Step(run=build),) if build else ()
 
 
-def implied(request: Request, cell: Cell, origin: Repository) -> tuple[Step, ...]:
-    """Those that seem to have made what the run tested."""
+def _implied_build(request: Request, cell: Cell, origin: Repository) -> tuple[Step, ...]:
+    """The steps that seem to have made what the run tested."""
     setup = request.pipeline.setup if request.pipeline else ()
     here = isinstance(cell.site, Local)
     steps = tuple(step for step in setup if step.run and (here or not step.host))
@@ -75,3 +107,31 @@ def _as_cmake_did(cell: Cell, origin: Repository) -> tuple[Step, ...]:
         Step(run=("cmake", "-S", source, "-B", str(folder), "-G", generator, *options)),
         Step(run=("cmake", "--build", str(folder), "--parallel", str(capacity.cores()))),
     )
+
+
+def worth_copying(origin: Repository) -> tuple[Path, ...]:
+    """The untracked files that tests may need, such as data: the smallest, up to a limit."""
+    found: list[Path] = []
+    for entry in origin.untracked:
+        found += [entry] if entry.is_symlink() or not entry.is_dir() else _walk(entry)
+    sizes = {path: path.lstat().st_size for path in found if path.is_symlink() or path.is_file()}
+    chosen, total = [], 0
+    for path in sorted(sizes, key=sizes.__getitem__):
+        if (total := total + sizes[path]) <= _MOST_BYTES:
+            chosen.append(path)
+    return tuple(chosen)
+
+
+def is_environment(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _OF_ENVIRONMENTS)
+
+
+def _walk(top: Path) -> Iterator[Path]:
+    for folder, inner, names in os.walk(top):
+        deadlines.check()
+        if folder.endswith("/__pycache__") or not _NOT_COPIED.isdisjoint([*inner, *names]):
+            inner.clear()
+        else:
+            inner[:] = [name for name in inner if name != ".git"]
+            links = (name for name in inner if Path(folder, name).is_symlink())
+            yield from (Path(folder, name) for name in (*names, *links) if name != ".git")

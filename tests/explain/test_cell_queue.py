@@ -5,7 +5,8 @@ from contextlib import closing
 from rigrun.base.deadlines import NEVER
 from rigrun.config.explain import Explain
 from rigrun.explain import folder
-from rigrun.explain.inquiry import Inquiry, merged
+from rigrun.explain.cell_queue import CellQueue
+from rigrun.explain.output import merged
 from rigrun.model.case import Case
 from rigrun.model.events import Header
 from rigrun.model.explanation import Explanation
@@ -35,8 +36,8 @@ def test_cells_that_only_repeat_a_failure_go_last(tmp_path):
     for name, failed in (("a", "common"), ("b", "common"), ("c", "common"), ("d", "rare")):
         record(tmp_path / name, failed)
     record(tmp_path / "green")
-    inquiry = Inquiry(folder.cells(folder.journals(tmp_path)), Explain(), NEVER)
-    assert names(inquiry.waiting) == ["a", "d", "b", "c"]
+    queue = CellQueue(folder.cells(folder.journals(tmp_path)), Explain(), NEVER)
+    assert names(queue.waiting) == ["a", "d", "b", "c"]
 
 
 def test_a_test_that_is_tried_later_leaves_its_group_and_the_rest_stays():

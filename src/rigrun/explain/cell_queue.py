@@ -1,4 +1,4 @@
-"""Explain the failures of several cells within one budget, and tell what was found."""
+"""Explain the failures of several cells in turn, within one budget."""
 
 import dataclasses
 import time
@@ -12,22 +12,23 @@ from msgspec.structs import replace
 from rigrun.base import console, deadlines, text
 from rigrun.base.deadlines import Deadline
 from rigrun.config.explain import Explain
-from rigrun.explain import failures, forks, investigation, requests, scratch
-from rigrun.explain.failures import Failure
+from rigrun.explain import experiments, failures, output, requests, scratch
+from rigrun.explain.failures import OUT_OF_TIME, Failure
 from rigrun.explain.folder import Recorded
 from rigrun.model import likeness
 from rigrun.model.explanation import Explanation
 from rigrun.model.problem import Problem
 from rigrun.plan.cell import Request
-from rigrun.report import buildkite, github, html, markup, terminal
-from rigrun.results import explained
 
 _START_UPS = 10
 """A cell is not worth starting with less than so many times what it took to reach a test."""
 
 
-class Inquiry:
-    """Whoever can make a cell's request hands it to `explain`. `conclude` comes last.
+class CellQueue:
+    """The cells that have failures, each with a share of the time.
+
+    The caller makes the request of each cell in `waiting`, hands it to `explain`, and at the end
+    calls `conclude`.
 
     A failure that is in many cells has a whole share of the time in the first. All the other
     cells divide one more share, and go last.
@@ -55,7 +56,7 @@ class Inquiry:
             request = requests.for_trials(request, cell, parent)
             header = requests.header_here(cell, request)
             own = [dataclasses.replace(each, header=header) for each in own]
-            self._settle(cell, investigation.explain(request, own, self._asked))
+            self._settle(cell, experiments.explain(request, own, self._asked))
 
     def _seconds_for(self, cell: Recorded) -> float:
         """Among very many cells, each share would be gone before its suite had been collected."""
@@ -67,17 +68,17 @@ class Inquiry:
 
     @contextmanager
     def trying(self, cells: Iterable[Recorded]) -> Iterator[None]:
-        """What stops this block is all that can be said of those of the cells that still wait."""
+        """If this block is stopped, the reason is the evidence for the cells that still wait."""
         cells = list(cells)
         try:
             with deadlines.within(self.limit):
                 yield
         except deadlines.OutOfTime:
-            self._give_up(cells, forks.OUT_OF_TIME)
+            self._give_up(cells, OUT_OF_TIME)
         except Exception as error:  # One cell's trouble must not cost what the others have shown.
             why = Problem.of(error).text
             console.error(why)
-            self._give_up(cells, f"A trial could not be made: {text.first_line(why, 500)}")
+            self._give_up(cells, failures.could_not_try(why))
 
     def _give_up(self, cells: Sequence[Recorded], why: str) -> None:
         for cell in (cell for cell in cells if cell in self.waiting):
@@ -85,7 +86,7 @@ class Inquiry:
             self._settle(cell, [replace(each, evidence=(why,)) for each in unknown])
 
     def _settle(self, cell: Recorded, found: list[Explanation]) -> None:
-        self._found[cell] = merged([], found)
+        self._found[cell] = output.merged([], found)
         self.waiting.remove(cell)
 
     def _note(self, note: str) -> None:
@@ -95,40 +96,10 @@ class Inquiry:
 
     def conclude(self, out: Path) -> None:
         """Write explained.json and the pages, and show what is new."""
-        self._give_up(list(self.waiting), forks.OUT_OF_TIME)
+        self._give_up(list(self.waiting), OUT_OF_TIME)
         new = [each for cell in self._all for each in self._found.get(cell, ())]
-        runs = {cell.run.header.run for cell in self._all}
-        earlier = [each for each in explained.read(out) if self._asked.only and each.run in runs]
-        everything = merged(earlier, new)
-        explained.write(everything, out)
-        html.explain(out, everything)
-        for cell in (cell for cell in self._failures if Path(cell.run.folder) != out):
-            own = [each for each in everything if each.run == cell.run.header.run]
-            html.explain(Path(cell.run.folder), own)
-        if not new:
-            console.say(f"{out}: no test has newly failed, so there is nothing to explain")
-            return
-        terminal.show_explanations(new)
-        github.summarise(markup.explanation_blocks(new))
-        shards = [cell.run.header.shard for cell in self._all][:1]
-        buildkite.annotate(markup.explanation_blocks(new), "info", "explain", out.name, shards)
-        took = text.duration(time.monotonic() - self._began)
-        console.say(f"\nexplanations: {out / explained.NAME}")
-        console.say(f"{terminal.causes_line(new)} in {took}", "bold")
-
-
-def merged(earlier: Sequence[Explanation], new: Sequence[Explanation]) -> list[Explanation]:
-    """Each test is named once: by its own last explanation, or else among the `alike` of one."""
-    latest = {(each.run, each.test): each for each in earlier}
-    for each in new:
-        before = latest.get((each.run, each.test), each)
-        latest[each.run, each.test] = replace(each, alike=(*each.alike, *before.alike))
-    named, result = set(latest), []
-    for each in latest.values():
-        alike = tuple(test for test in dict.fromkeys(each.alike) if (each.run, test) not in named)
-        named.update((each.run, test) for test in alike)
-        result.append(replace(each, alike=alike))
-    return result
+        output.write(out, self._all, new, keep_earlier=bool(self._asked.only))
+        output.show(out, self._all, new, time.monotonic() - self._began)
 
 
 def _failures_of(cells: Sequence[Recorded], only: Sequence[str]) -> dict[Recorded, list[Failure]]:
@@ -138,7 +109,7 @@ def _failures_of(cells: Sequence[Recorded], only: Sequence[str]) -> dict[Recorde
     for cell in (cell for cell in cells if failures.chosen(cell.run, only)):
         header = cell.run.header
         whole = header.cell if header.shard else header.run
-        own = [each for each in failures.of(cell.run, only) if (whole, each.case.id) not in seen]
+        own = [each for each in failures.of(cell, only) if (whole, each.case.id) not in seen]
         seen.update((whole, each.case.id) for each in own)
         if own:
             found[cell] = own
