@@ -13,6 +13,7 @@ CONFIG = """
 unit = { pytest = ["tests"], exclude = ["exclude.txt"], ranks = 2 }
 native = { ctest = { dir = "build" } }
 script = { command = ["touch", "ran"] }
+sized = { command = ["touch", "ran"], matrix.size = [1, 2] }
 
 [pipelines.job]
 suites = ["unit", "script"]
@@ -63,6 +64,8 @@ def test_every_door_lists_the_selection(project):
     assert (project.path / "torn-down").exists()
     shard = ask(project, "invoke run unit --shard 2/2 --list")
     assert shard[:2] == (0, UNIT[1:])
+    code, listed, said = ask(project, "rigrun run sized --list")
+    assert (code, listed, said.count(": 1 test\n")) == (0, ["sized", "sized"], 2), said
 
 
 def test_a_broken_file_and_an_empty_selection_fail_the_list(project):

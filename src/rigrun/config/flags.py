@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -255,6 +256,16 @@ def apply(flags: RunFlags, suite: Suite) -> Suite:
     if flags.min_tests is None and suite.pytest is not None and narrows(flags.args):
         changes["min_tests"] = 0
     return anchor(changed(suite, **changes), Path.cwd())
+
+
+def last_value(args: Sequence[str], *names: str) -> str:
+    """What a runner's arguments last give an option, as `NAME=VALUE` or `NAME VALUE`. Else ""."""
+    found = ""
+    for word, following in itertools.pairwise([*args, ""]):
+        name, equals, value = word.partition("=")
+        if name in names:
+            found = value if equals else following
+    return found
 
 
 def narrows(args: Sequence[str]) -> bool:

@@ -1,7 +1,11 @@
 """Choose a kind of device, and list those that this process may use."""
 
 import os
+import platform
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from rigrun.base.errors import MachineError
 from rigrun.config.devices import DeviceKind
@@ -38,6 +42,16 @@ class Inventory:
         """What the user should be told of this choice."""
         warnings = (device.note for device in self.devices if device.note)
         return [*self.passed_over, *dict.fromkeys(warnings)]
+
+    @property
+    def model(self) -> str:
+        """The devices' models, or else the processor's."""
+        if self.devices:
+            return " + ".join(dict.fromkeys(device.model for device in self.devices))
+        with suppress(OSError):
+            if name := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
+                return name[1]
+        return platform.machine()
 
     @property
     def exclusive(self) -> bool:

@@ -11,7 +11,7 @@ _USUAL_BASES = ("main", "master", "develop", "trunk")
 
 @dataclass(frozen=True)
 class Checkout:
-    """What is unknown is empty."""
+    """The code that a run tests. What is unknown is empty."""
 
     commit: str
     branch: str

@@ -44,7 +44,7 @@ class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Tests are under their ids with secrets masked. No message or output is kept."""
+    """What is kept of one run: tests by their masked ids, and no message or output."""
 
     format: int
     cell: str
@@ -62,7 +62,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     host_mib: Count = 0
     share: Count = 0
 
-    def lessons(self) -> History:
+    def as_history(self) -> History:
         """What makes a later run quicker. Failures are left out: `--last-failed` is local."""
         return History(
             durations=self.tests,
@@ -76,7 +76,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def counts(case: Case) -> bool:
-    """A case for a process that did not start or end has no passes to be compared with."""
+    """Whether it is kept. One that stands for a process's start or exit never has a pass."""
     return not case.missing and case.phase not in ("start-up", "exit")
 
 

@@ -59,6 +59,7 @@ class SharedHistory:
         )
         self._known = History()
         self._faults: dict[str, BaseException] = {}
+        """By their consequence: "not read" or "not written"."""
         self._unreadable: set[str] = set()
         log.info("history: %s, %s", found, "to be written" if self._writes else "only to be read")
 
@@ -72,7 +73,7 @@ class SharedHistory:
             records.extend(self._enough(visit, names))  # What came before a fault is kept.
         # What was measured on this model of device outranks what is newer.
         layers = [
-            ((r.stamp.model == self._stamp.model, r.stamp.started), r.lessons()) for r in records
+            ((r.stamp.model == self._stamp.model, r.stamp.started), r.as_history()) for r in records
         ]
         layers += [((True, saved), local)] if saved else []
         self._known = History.merged([layer for _, layer in sorted(layers, key=lambda x: x[0])])
@@ -88,7 +89,7 @@ class SharedHistory:
             since = {t: marks.failing_since(r, self._stamp.branch) for t, r in results.items()}
             self._write(record.of(run, self._stamp, self._known, since))
         unanswered = sum(isinstance(fault, NoAnswer) for fault in self._faults.values())
-        if unanswered == (2 if self._writes else 1):
+        if unanswered == (2 if self._writes else 1):  # No visit got an answer.
             why = "no answer to an earlier cell"
             _paused[self.address.to] = Deadline.after(_PAUSE_SECONDS, why)
         if note := self._note():
@@ -139,7 +140,7 @@ class SharedHistory:
         return base
 
     def _enough(self, visit: Archive, names: Sequence[str]) -> Iterator[Record]:
-        """More than the newest record, which may be of one shard or of a few tests."""
+        """As many of the newest records as cover the suite. One may be of only a few tests."""
         results, tests = 0, set[str]()
         for found in visit.read(self._folder, names[:_RECORDS_TO_LEARN]):
             yield found

@@ -1,4 +1,4 @@
-"""Records turned around: for each test, what became of it in each run."""
+"""Records indexed by test: what became of each one in each run."""
 
 from array import array
 from collections import defaultdict
@@ -28,7 +28,10 @@ class Result(NamedTuple):
 
 
 class Table:
-    """Takes 8 bytes for a result, so that millions fit. A run that skipped a test has none."""
+    """The results of the records that are added, newest first. A skip is no result.
+
+    Each takes 8 bytes, so that millions fit.
+    """
 
     def __init__(self, wanted: Collection[str] | None = None, files: Collection[str] = ()) -> None:
         """By default it keeps every test.

@@ -42,15 +42,16 @@ def flakiness(results: Sequence[Result]) -> int:
     flaky, recoveries = False, 0
     for own in _by_branch(results):
         stretches = [list(alike) for _, alike in groupby(own, lambda result: result.failed)]
-        signs = int(stretches[-1][0].failed and len(stretches[-1]) == 1)
+        signs = 1 if stretches[-1][0].failed and len(stretches[-1]) == 1 else 0
         for number, (stretch, following) in enumerate(pairwise(stretches)):
             brief = len(stretch) <= _BRIEF
             if stretch[0].failed:
                 by_itself = _is_same_code(stretch[-1].stamp, following[0].stamp)
                 recoveries += 1
-                signs += 2 if by_itself and len(stretch) == 1 else brief or by_itself
-            elif number:  # The first passes may have begun before the records do.
-                signs += brief
+                if brief or by_itself:
+                    signs += 2 if by_itself and len(stretch) == 1 else 1
+            elif brief and number:  # The first passes may have begun before the records do.
+                signs += 1
         flaky |= signs > 1
     retried = sum(result.outcome == "flaky" for result in results)
     return recoveries + retried if flaky or retried else 0
@@ -61,7 +62,7 @@ def _is_same_code(one: Stamp, other: Stamp) -> bool:
 
 
 def usual_seconds(results: Sequence[Result]) -> float:
-    """Of late. A failure may have come early, or at the time limit."""
+    """Of the latest passes, since a failure may have come early, or at the time limit."""
     passes = [result for result in results if result.outcome == "passed"]
     return median(result.seconds for result in (passes or results)[-_RECENT:])
 
@@ -103,7 +104,10 @@ def bad_hosts(table: Table) -> Iterator[BadHost]:
 
 
 def _odd_failures(results: Sequence[Result]) -> Iterator[Stamp]:
-    """Where other hosts mostly passed at that commit, or else passed just before and after."""
+    """The failures that are peculiar to a host.
+
+    Other hosts mostly passed at that commit or, if none tried it, just before and after.
+    """
     total = Counter((r.stamp.commit, r.failed) for r in results)
     own = Counter((r.stamp.commit, r.failed, r.stamp.host) for r in results)
     for branch in _by_branch(results):

@@ -53,10 +53,11 @@ def spell(suite: Suite, flags: RunFlags) -> tuple[str, ...]:
 
 
 def of_suite(suite: Suite, flags: RunFlags, wanted: Wanted) -> list[Suite]:
-    return [with_axes(suite, axes) for axes in at_least_one(suite, here(suite, flags), wanted)]
+    found = at_least_one(suite, with_device(suite, flags), wanted)
+    return [with_axes(suite, axes) for axes in found]
 
 
-def here(suite: Suite, flags: RunFlags) -> RunFlags:
+def with_device(suite: Suite, flags: RunFlags) -> RunFlags:
     """The flags with the device that this machine would choose, if `exclude` depends on that."""
     if suite.matrix.excludes_by("device") and not (flags.device or suite.device):
         with suppress(MachineError):  # Each cell will report it.
@@ -108,6 +109,7 @@ def with_axes(suite: Suite, axes: Axes) -> Suite:
 
 
 def _varied(suite: Suite, values: Mapping[str, str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """For each key that says what to install, the entries that hold an axis, filled in."""
     needs = {"requires": suite.requires, "extras": suite.extras, "groups": suite.groups}
     for key, entries in (needs | {"lock": (suite.lock or "",)}).items():
         if with_an_axis := tuple(entry for entry in entries if fill(entry, values) != entry):

@@ -1,17 +1,15 @@
 """From a request to a cell: one suite on one kind of device, Python and ABI, ready to run."""
 
 import os
-import platform
 import re
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rigrun.base.errors import UsageError
 from rigrun.config.devices import DeviceKind
 from rigrun.config.environments import Torch
-from rigrun.config.flags import RunFlags
+from rigrun.config.flags import RunFlags, last_value
 from rigrun.config.matrix import labelled
 from rigrun.config.pipelines import Step
 from rigrun.config.placeholders import OF_A_CELL, Several
@@ -85,10 +83,10 @@ class Request:
         pytest has the last word, but a run may fail before pytest has started.
         """
         words = () if self.suite.pytest is None else (*self.suite.pytest, *self.flags.args)
-        paths = re.findall(r"\0--junit-?xml[=\0]([^\0]+)", "\0" + "\0".join(words))
-        if not paths or re.search(r"[{$~]", paths[-1]):
+        path = last_value(words, "--junitxml", "--junit-xml")
+        if not path or re.search(r"[{$~]", path):
             return ""
-        return str(Path(self.suite.cwd, paths[-1]).absolute())
+        return str(Path(self.suite.cwd, path).absolute())
 
     def folder(self, name: str) -> Path:
         if self.flags.out and not self.parent:
@@ -158,12 +156,12 @@ class Cell:
         return re.sub(pattern, lambda match: match[1] or values.get(match[0][1:-1], match[0]), word)
 
     def absent_files(self) -> list[str]:
-        """Those of `{listed_files}` that are not there, for which pytest would refuse them all."""
+        """Those of `{listed_files}` that do not exist. Given one, pytest would run nothing."""
         if LISTED_FILES not in (self.suite.pytest or ()) or not isinstance(self.site, Local):
             return []
         keys = self.exclude.files | self.include.files
         absent = [key for key in keys if not Path(self.suite.cwd, key.partition("::")[0]).exists()]
-        return absent if len(absent) < len(keys) else []  # Given no file, it would search for some.
+        return absent if len(absent) < len(keys) else []  # With no path, pytest collects all.
 
     def expand(self, words: Iterable[str], *, program: bool = True) -> list[str]:
         """An argument list, filled in. As the `program`, `python` is the interpreter under test."""
@@ -221,12 +219,3 @@ def inventory_for(request: Request) -> Inventory:
             f" {lease.devices[0].kind} devices; run it in a pipeline of its own"
         )
     return take_stock(suite.device, inherit_mask=suite.inherit_mask)
-
-
-def model_of(inventory: Inventory) -> str:
-    if inventory.devices:
-        return " + ".join(dict.fromkeys(device.model for device in inventory.devices))
-    with suppress(OSError):
-        if name := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
-            return name[1]
-    return platform.machine()

@@ -11,7 +11,7 @@ from rigrun.config.flags import RunFlags
 from rigrun.config.matrix import Axes
 from rigrun.config.schema import Suite
 from rigrun.config.values import Abi
-from rigrun.plan.axes import Wanted, at_least_one, combinations, here, is_wanted
+from rigrun.plan.axes import Wanted, at_least_one, combinations, is_wanted, with_device
 
 
 class Choice(msgspec.Struct, frozen=True):
@@ -78,7 +78,7 @@ class Choice(msgspec.Struct, frozen=True):
     def combinations(self, flags: RunFlags, wanted: Wanted) -> list[Axes]:
         """Those that it stands for. Only a choice of one combination may be left with none."""
         if not self.axes:
-            return at_least_one(self.suite, here(self.suite, flags), wanted)
+            return at_least_one(self.suite, with_device(self.suite, flags), wanted)
         own = {axis: {value} for axis, value in self.axes.items()}
-        only = combinations(self.suite, here(self.suite, flags), own)
+        only = combinations(self.suite, with_device(self.suite, flags), own)
         return [each for each in only if is_wanted(each, wanted)]

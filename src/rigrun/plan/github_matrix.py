@@ -1,4 +1,4 @@
-"""Cells as a GitHub Actions matrix."""
+"""`ci.matrix`: cells as a GitHub Actions matrix."""
 
 import itertools
 import json
@@ -25,7 +25,7 @@ _MOST_JOBS = 256
 
 
 class MatrixFlags(Record, frozen=True):
-    """Each takes several values with commas between."""
+    """The flags of `ci.matrix`. Each takes several values with commas between."""
 
     suites: Annotated[
         str | None, about("Default: the project's own, else the bundled.", "NAMES")

@@ -55,7 +55,7 @@ def select(
     ]
     excluded = len(collected) - len(tests) + len(uncollected) - len(cases)
     digest, partial, elsewhere = "", False, 0
-    notes = [_idle_entries(cell.exclude, "exclude"), _idle_entries(cell.include, "include")]
+    notes = [_unmatched(cell.exclude, "exclude"), _unmatched(cell.include, "include")]
     if names := [name for name in cell.flags.only if name]:
         (tests, cases), partial = _only(names, tests, cases), True
     if cell.flags.shard:
@@ -74,12 +74,12 @@ def select(
     return Selection(tests, cases, excluded, digest, partial, elsewhere, note)
 
 
-def _idle_entries(listed: TestList, key: str) -> str:
-    if not (idle := listed.unmatched()):
+def _unmatched(listed: TestList, key: str) -> str:
+    if not (entries := listed.unmatched()):
         return ""
-    log.info("%s: these entries match no test:\n%s", key, "\n".join(map(str, idle)))
-    count = "1 entry matches" if len(idle) == 1 else f"{len(idle):,} entries match"
-    return f"{key}: {count} no test: {text.sample([str(entry) for entry in idle], 20, '; ')}"
+    log.info("%s: these entries match no test:\n%s", key, "\n".join(map(str, entries)))
+    count = "1 entry matches" if len(entries) == 1 else f"{len(entries):,} entries match"
+    return f"{key}: {count} no test: {text.sample([str(entry) for entry in entries], 20, '; ')}"
 
 
 def _only(
@@ -87,20 +87,20 @@ def _only(
 ) -> tuple[list[Test], list[Case]]:
     """The tests that have these names, in the names' order."""
     kept: dict[Test, None] = {}
-    told: list[Case] = []
+    kept_cases: list[Case] = []
     absent = []
     for name in dict.fromkeys(names):
         own_tests = [test for test in tests if is_named(name, test.case("passed"))]
         own_cases = [case for case in cases if is_named(name, case)]
         kept |= dict.fromkeys(own_tests)
-        told += [case for case in own_cases if case not in told]
+        kept_cases += [case for case in own_cases if case not in kept_cases]
         if not (own_tests or own_cases):
             absent.append(name)
     if not absent:
-        return list(kept), told
-    # With no such test, what could not be collected may be the reason.
+        return list(kept), kept_cases
+    # A name may match nothing because its file could not be collected, so all such cases stay.
     lacking = [Test(name, "", name).not_run("--only matches no test") for name in absent]
-    return list(kept), [*cases, *lacking] if kept or told else list(cases)
+    return list(kept), [*cases, *lacking] if kept or kept_cases else list(cases)
 
 
 def is_named(name: str, case: Case) -> bool:
@@ -126,8 +126,8 @@ def shard(
     for test in sorted(tests, key=lambda test: test.id):
         units.setdefault(group_of(suite, test) or test.id, []).append(test.id)
     weights = {unit: sum(seconds[id_] + 1e-4 for id_ in ids) for unit, ids in units.items()}
-    # A suite too small for all shards starts at one of its own, so that a pipeline's small suites
-    # do not all go to the first.
+    # If a suite has fewer units than there are shards, its name picks the shard to start at.
+    # Otherwise all of a pipeline's small suites would go to the first.
     first = zlib.crc32(suite.label.encode()) if len(units) < which.count else 0
     used = range(first, first + min(which.count, len(units)))
     loads = sorted((0.0, number % which.count + 1) for number in used)

@@ -180,7 +180,7 @@ def header_of(request: Request, cell: Cell | None) -> Header:
         cell=cell.name,
         device=cell.device,
         automatic=cell.inventory.automatic,
-        model=planning.model_of(cell.inventory),
+        model=cell.inventory.model,
         devices=tuple(device.label for device in devices),
         device_count=needs_of(suite, len(devices)).devices,
         python=cell.interpreter.version,

@@ -13,7 +13,7 @@ from rigrun.caches import activity, compilers, store
 from rigrun.containers.container import SCRATCH_PREFIX
 from rigrun.model.events import Note
 from rigrun.model.run import Run
-from rigrun.plan.cell import Cell, escape, model_of
+from rigrun.plan.cell import Cell, escape
 from rigrun.process.site import InContainer
 from rigrun.results.journal import Journal
 
@@ -53,7 +53,7 @@ def _key(cell: Cell) -> object:
     image = cell.site.image if isinstance(cell.site, InContainer) else ""
     software = python.version, python.torch, python.compilers, cell.abi, image
     toolchain = [env.get(name) for name in compilers.TOOLCHAIN]
-    return cell.suite.cwd, cell.name, software, devices or model_of(cell.inventory), toolchain
+    return cell.suite.cwd, cell.name, software, devices or cell.inventory.model, toolchain
 
 
 def _with_store(cell: Cell, taken: store.Store, journal: Journal) -> Cell:

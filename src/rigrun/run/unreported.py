@@ -115,6 +115,8 @@ class Visit:
     def _list(self, cell: Cell) -> None:
         events = Assembly(Header(cell.name), "")
         found = _supervised(Lister, cell, events.add).selection
+        if cell.suite.axes:  # Each combination lists the same ids again, since it runs them again.
+            console.say(f"{cell.name}: {text.plural(len(found.tests), 'test')}", "bold")
         if found.tests:
             with redirect_stdout(self.stdout):
                 console.say("\n".join(test.id for test in found.tests))

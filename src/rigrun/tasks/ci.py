@@ -12,7 +12,7 @@ from rigrun.config.pipelines import Pipeline
 from rigrun.config.schema import Config
 from rigrun.config.values import ABIS, PYTHONS, Record
 from rigrun.pipeline.flags import PipelineFlags, check_inputs, flags_of
-from rigrun.plan.matrix import MatrixFlags, show
+from rigrun.plan.github_matrix import MatrixFlags, show
 from rigrun.tasks.define import AnyTask, task
 
 

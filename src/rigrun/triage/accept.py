@@ -57,7 +57,7 @@ def _can_be_excused(case: Case) -> bool:
 
 
 def _entry_for(case: Case, cell: Header, reason: str) -> Entry:
-    """It covers a release's patches and builds, as 2.11 does 2.11.1+cu128."""
+    """It names versions by their release, so that one from 2.11.1+cu128 holds for all of 2.11."""
     entry = Entry(
         test=secrets.mask(case.id),
         reason=reason,
@@ -82,8 +82,8 @@ def _entry_for(case: Case, cell: Header, reason: str) -> Entry:
 
 
 def _remarks(case: Case, cell: Header, earlier: Sequence[Entry]) -> Iterator[str]:
-    for entry in earlier[:1]:
-        yield f"{case.id} has a second entry now, because {entry.objection(case, cell)}"
+    if earlier:
+        yield f"{case.id} has a second entry now, because {earlier[0].objection(case, cell)}"
     if case.phase in ("shared-teardown", "exit") or re.search(r" at 0x[0-9a-f]+", case.id):
         yield (
             f"the failure of {case.id} may come under another name in the next run;"

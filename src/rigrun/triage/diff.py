@@ -42,7 +42,7 @@ _WORSE: tuple[Kind, ...] = ("not run", "vanished", "newly failing")
 
 # A test is slower if its time has grown by both of these.
 _FACTOR, _SECONDS = 1.5, 0.5
-# The pace of a whole run is told from at least so many tests, of at least such a length.
+# To say that a whole run is slower takes so many tests, each of at least so many seconds.
 _SAMPLE, _MEASURABLE = 10, 0.05
 
 
@@ -74,7 +74,7 @@ def show(old_path: str, new_path: str) -> int:
         console.error(problem)
     counts = Counter(change.kind for change in found)
     worse = bool(problems) or any(counts[kind] for kind in _WORSE)
-    # rigrun's own report names every selected test, however the run ended.
+    # Another tool's damaged report may lack tests. rigrun's own names all that were selected.
     damage = [problem.text for run in old if not run.header.run for problem in run.problems]
     if damage and not worse:
         raise UsageError(f"{damage[0]}, so a lost test could go unseen")
@@ -90,6 +90,7 @@ def changes(pairs: Sequence[Pair], new: Sequence[Run], pace: float) -> Iterator[
     added = [after for before, after in pairs if after and not before]
     # A file that is skipped, or does not import, is one case in place of its tests.
     files = {p.case.key: p.case for _, p in pairs if p and not p.case.classname}
+    # The reverse: a file, or a test with subtests, that was one case and now has its own.
     opened = {name for _, case in added for name in (*_holders(case), case.parent)}
     for before, after in pairs:
         if after:
@@ -100,7 +101,8 @@ def changes(pairs: Sequence[Pair], new: Sequence[Run], pace: float) -> Iterator[
             if before.run.header.root or case.phase in ("start-up", "exit"):
                 continue  # It stood for no test.
             if case.key in opened and case.outcome != "passed":
-                yield from [Change("fixed", before)] if case.bad else ()
+                if case.bad:
+                    yield Change("fixed", before)
             elif file and file.outcome == "skipped":
                 yield Change("newly skipped", before, file.message)
             else:

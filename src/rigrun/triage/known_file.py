@@ -63,6 +63,7 @@ class KnownFile:
         self._text = re.sub(r"\r(?!\n)", "\n", self._original)
         self._newline = next(iter(re.findall(r"\r\n?|\n", self._original[:4096])), "\n")
         self._bracket = _end_of(_UP_TO_A_BRACKET, self._text, 0)
+        """The position of the `[` with which the entries begin."""
         opening = self._text[: self._bracket + 1].rpartition("\n")[2]
         self._inline = "=" in opening and opening.endswith("[") and "#" not in opening
         """Whether the file says `known = [...]`, and not `[[known]]`."""
@@ -104,7 +105,8 @@ class KnownFile:
             following = text[end : starts[n + 1]]
             below = _end_of(_BELOW, following, 0)
             # A comment that stays must not run into another.
-            end += 0 if n in staying and "#" in following[below:] else below
+            if not (n in staying and "#" in following[below:]):
+                end += below
             cuts.append(_Span(start, end))
             if self._inline and "," not in re.sub("#.*", "", text[spans[n].end : end]):
                 commas = re.finditer("#.*|,", text[end : starts[n + 1]])
@@ -116,7 +118,7 @@ class KnownFile:
         self._write(kept, [e for n, e in enumerate(self.entries) if n not in positions])
 
     def _headings_in_use(self, comments: Sequence[str], dropped: Collection[int]) -> Iterator[int]:
-        """The entries whose comment is about a later one too, which stays."""
+        """The positions of the comments that also head a later entry, which is not dropped."""
         ours = theirs = None  # The latest comment that `add` wrote, and that a person did.
         for n, (entry, comment) in enumerate(zip(self.entries, comments, strict=True)):
             if _HEADING in comment:
@@ -135,7 +137,7 @@ class KnownFile:
         except TOMLKitError as error:
             raise UsageError(f"{self._path}: cannot be edited: {error}") from None
         assert isinstance(items, AoT | Array)
-        spans, position = [], self._bracket + self._inline
+        spans, position = [], self._bracket + 1 if self._inline else self._bracket
         for item in items:
             start = _end_of(_BETWEEN, self._text, position)
             size = len(item.as_string())

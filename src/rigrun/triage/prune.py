@@ -78,11 +78,13 @@ class _Proof:
         self._coverage = {id(run): _Coverage(run) for run in runs}
 
     def doubts(self, entry: Entry, found: _Found) -> Iterator[str]:
+        """The reasons to keep it. If there is none, it is fixed."""
         cells = [run.header for run, _ in found]
         for run, cases in found:
             name = entry.test.strip()
-            single = entry.exact or ("*" not in name and all("[" not in c.id for c in cases))
-            if not (single or ("*" not in name and "[" in name)):
+            # A function's name without parameters stands for all of them.
+            parametrized = "[" not in name and any("[" in case.id for case in cases)
+            if not entry.exact and ("*" in name or parametrized):
                 yield from self._coverage[id(run)].gaps(name.partition("*")[0])
         for run in self._runs:
             if run.header not in cells and self._may_have(run, entry, cells):
@@ -117,6 +119,7 @@ class _Proof:
 
 
 def _anywhere(entry: Entry) -> Entry:
+    """The entry for every Python, torch and ABI."""
     return replace(entry, python=(), torch=(), abi=None)
 
 

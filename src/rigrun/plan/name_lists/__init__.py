@@ -43,16 +43,12 @@ class TestList:
 
     def has_name_of(self, test: Test) -> bool:
         """Whether it names a test or a file whole, whatever that holds."""
-        return self._any(self._lines.naming(test) + self._skip_dicts.naming_file(test.file))
+        entries = self._lines.naming(test) + self._skip_dicts.naming_file(test.file)
+        self._matched.update(entries)
+        return bool(entries)
 
     def __contains__(self, test: Test) -> bool:
-        found = False
-        for form in self._in_use:
-            if entries := form.naming(test):
-                found = self._any(entries)
-        return found
-
-    def _any(self, entries: list[Entry]) -> bool:
+        entries = [entry for form in self._in_use for entry in form.naming(test)]
         self._matched.update(entries)
         return bool(entries)
 

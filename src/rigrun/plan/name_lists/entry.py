@@ -25,7 +25,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Setting:
-    """Where the lists' owners' runners would run."""
+    """The facts of a cell on which the meaning of a list's entries can depend."""
 
     cwd: Path | None = None
     device: str = "cpu"

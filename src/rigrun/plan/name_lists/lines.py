@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from rigrun.config.flags import last_value
 from rigrun.model.case import Test
 from rigrun.plan.name_lists.entry import Entry, Setting
 
@@ -22,8 +23,7 @@ class Lines:
 
     def __init__(self, setting: Setting, *, to_keep: bool) -> None:
         self._to_keep = to_keep
-        prefixes = re.findall(r"\0--test-prefix[=\0]([^\0]*)", "\0" + "\0".join(setting.args))
-        self._prefix = prefixes[-1] if prefixes else ""
+        self._prefix = last_value(setting.args, "--test-prefix")
         self._names: defaultdict[str, list[Entry]] = defaultdict(list)
         self._ids: defaultdict[str, list[Entry]] = defaultdict(list)
         self._patterns: defaultdict[str, list[tuple[re.Pattern[str], Entry]]] = defaultdict(list)
