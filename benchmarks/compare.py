@@ -159,7 +159,7 @@ def memory(bench: Bench) -> Figures:
     bench.run(bench.pytest("--collect-only"))
     yield from ours(bench)
     yield "  second runs with history", bench.says("is to run again")
-    one = dataclasses.replace(bench, _outcomes=Counter())
+    one = dataclasses.replace(bench, expected=Counter())
     alone = one.rigrun("--only", "test_memory.py::test_hold[1]", first=False)
     yield "start-up: one small test, less its half second", alone - 0.5
     yield from profile(one)
@@ -174,11 +174,8 @@ def overlap(bench: Bench) -> Figures:
         "import torch._inductor.compile_fx, torch.distributed.fsdp, torch.distributed.pipelining"
     )
     bench.run((bench.python, "-c", imports))
-    for name, flags in {"--overlap": ["--overlap"], "in turn": []}.items():
-        yield (
-            name,
-            bench.timed_tests((*argv, *flags), RIGRUN_CACHE_DIR=f"{bench.folder}/{len(flags)}"),
-        )
+    yield "--overlap", bench.timed_tests((*argv, "--overlap"), RIGRUN_CACHE_DIR=f"{bench.folder}/1")
+    yield "in turn", bench.timed_tests(argv, RIGRUN_CACHE_DIR=f"{bench.folder}/2")
 
 
 def on_eight_devices(bench: Bench, widths: tuple[int, ...]) -> Figures:

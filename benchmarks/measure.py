@@ -24,8 +24,9 @@ RIGRUN = (sys.executable, "-m", "rigrun")
 class Differs(Exception):
     """A command's outcomes are not those of the row's first command."""
 
-    def __init__(self, seconds: float, outcomes: Counter[bool | None], log: str) -> None:
-        self.seconds, self.how = seconds, f"{outcomes[True]} passed, {outcomes[False]} failed"
+    def __init__(self, seconds: float, outcomes: Counter[str], log: str) -> None:
+        self.seconds = seconds
+        self.how = f"{outcomes['passed']} passed, {outcomes['failed']} failed"
         super().__init__(f"{log}\nafter {seconds:.2f}s: {self.how}")
 
 
@@ -48,7 +49,8 @@ class Bench:
     profile: Callable[[], dict[str, float]] = dict
     """Of the run whose time `rigrun` last gave. A large journal in memory would raise `peak_mib`,
     so it is read only on request."""
-    _outcomes: Counter[bool | None] = field(default_factory=Counter)
+    expected: Counter[str] = field(default_factory=Counter)
+    """The outcomes of the row's first command, which all others must match."""
 
     def run(self, argv: Argv, **env: str) -> None:
         with (self.folder / "output.log").open("a") as log:
@@ -69,14 +71,10 @@ class Bench:
     def timed_tests(self, *commands: Argv, at_once: int = 1, **env: str) -> float:
         """Like `time`, for commands that write JUnit files under out/."""
         seconds = self.time(*commands, at_once=at_once, **env)
-        outcomes = Counter(
-            None if "skipped" in tags else not tags & {"failure", "error"}
-            for path in self.folder.glob("out/*.xml")
-            for case in ElementTree.parse(path).iter("testcase")
-            for tags in [{child.tag for child in case}]
-        )
-        self._outcomes = self._outcomes or outcomes
-        if not outcomes[True] or outcomes != self._outcomes:
+        reports = map(ElementTree.parse, self.folder.glob("out/*.xml"))
+        outcomes = Counter(_outcome(case) for each in reports for case in each.iter("testcase"))
+        self.expected = self.expected or outcomes
+        if not outcomes["passed"] or outcomes != self.expected:
             raise Differs(seconds, outcomes, (self.folder / "output.log").read_text()[-3000:])
         return seconds
 
@@ -141,3 +139,10 @@ class Bench:
         """Whether the last run's journal or rigrun.log has these words."""
         paths = (self.folder / "out" / name for name in ("journal.jsonl", "logs/rigrun.log"))
         return any(words in path.read_text() for path in paths)
+
+
+def _outcome(case: ElementTree.Element) -> str:
+    tags = {child.tag for child in case}
+    if "skipped" in tags:
+        return "skipped"
+    return "failed" if tags & {"failure", "error"} else "passed"

@@ -28,6 +28,8 @@ DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 @dataclass(frozen=True)
 class Backend:
+    """One implementation of attention, what it can do, and how to tell that it ran."""
+
     name: str
     attend: Callable[..., Tensor]
     forward: str

@@ -29,6 +29,8 @@ class Feature(enum.Flag):
 
 @dataclass(frozen=True)
 class Problem:
+    """The shapes, mask and bias of one call of attention."""
+
     name: str
     batch: int = 2
     heads: int = HEADS

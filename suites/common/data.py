@@ -18,6 +18,8 @@ ENTROPY = math.log(2)
 
 
 class Batch(NamedTuple):
+    """Rows of tokens, and for each token the one that follows it."""
+
     inputs: Tensor
     targets: Tensor
 

@@ -66,6 +66,8 @@ class KVCache:
 
 
 class Attention(nn.Module):
+    """Causal grouped-query attention with rotary positions."""
+
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.head_size = config.head_size
@@ -108,6 +110,8 @@ class Attention(nn.Module):
 
 
 class SwiGLU(nn.Module):
+    """The gated feed-forward network of a dense block."""
+
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.gate = nn.Linear(config.width, config.hidden, bias=False)
@@ -146,6 +150,8 @@ class Experts(nn.Module):
 
 
 class Block(nn.Module):
+    """Attention and then a feed-forward network, each after a norm and with a residual."""
+
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.attention_norm = nn.RMSNorm(config.width, NORM_EPSILON)
@@ -160,6 +166,8 @@ class Block(nn.Module):
 
 
 class Llama(nn.Module):
+    """Gives the logits of the next token at each position."""
+
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config

@@ -1,7 +1,9 @@
 import pytest
 import torch
 
-from common.ranks import world  # noqa: F401
+from common.ranks import world
+
+__all__ = ["world"]
 
 
 @pytest.fixture(autouse=True)
