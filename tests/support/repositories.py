@@ -63,7 +63,7 @@ def searched(project, monkeypatch, search, flags=None, setup=(), **asked):
     """
     (scratch := project.bin.parent / "scratch").mkdir(exist_ok=True)
     given = RunFlags(**{"device": "cpu", "interpreter": sys.executable} | (flags or {}))
-    within = cell.InPipeline("job", given, {}, tuple(Step(run=script) for script in setup))
+    within = cell.InPipeline("job", given, {}, tuple(Step(run=script) for script in setup), {})
     run = journal.read(project.out / journal.NAME)
     found = {failure: forks.broken(failure, "") for failure in failures.of(Recorded(run, None), ())}
     with (
