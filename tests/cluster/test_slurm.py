@@ -1,6 +1,7 @@
 """`--slurm`, on a real Slurm of two nodes."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -140,6 +141,11 @@ def test_a_set_up_that_fails_in_one_shard_breaks_the_pipeline(project, cluster):
     result = project.rigrun("ci.nightly", "--slurm", "--shards=2", env={"NO_SETUP_IN": "2"})
     assert (result.code, result.summary["verdict"]) == (3, "broken"), result
     assert "shard 2/2: " in result.output
+    moved = result.out.rename(project.path / "moved")
+    project.run("rigrun", "report.gate", moved, "--out", "gated")
+    problems = json.loads(project.read("gated/summary.json"))["problems"]
+    (log,) = (log for problem in problems for log in problem.get("logs", ()))
+    assert re.fullmatch(r"\.\./moved/slurm/\w+/shard-2/logs/set-up-run\.log", log)
 
 
 def test_an_earlier_submission_is_never_counted(project, cluster):
@@ -169,6 +175,8 @@ def test_a_shard_that_slurm_ends_is_lost_and_the_other_is_kept(project, cluster,
 
     assert (result.code, result.summary["verdict"]) == (1, "failed"), result
     assert "shard 2/2 was lost: Slurm says" in result.output
+    (lost,) = (problem for problem in result.summary["problems"] if "was lost" in problem["text"])
+    assert lost["output"] in (result.out / lost["logs"][0]).read_text()
     assert result.counts == {"total": 6, "passed": 4, "failed": 0, "errored": 2, "skipped": 0}
     assert project.run("rigrun", "report.gate", "out/junit.xml").code == 1
 

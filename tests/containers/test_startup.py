@@ -34,10 +34,10 @@ def test_steps_and_tests_get_the_entrypoints_environment_below_the_pipelines_own
         setup = [{ run = "echo $LD_LIBRARY_PATH >in-step" }]
     """
     with_script(project, docker, VENDORS, keys=keys)
-    result = job(project)
+    result = job(project, env={"PYTHONHASHSEED": "77"})
     assert (result.code, project.lines("entered"), docker.names()) == (0, ["once"], []), result
     (env,) = seen(project)
-    assert (env["COMPAT"], env["CHOSEN"]) == ("two\nlines", "pipeline")
+    assert (env["COMPAT"], env["CHOSEN"], env["PYTHONHASHSEED"]) == ("two\nlines", "pipeline", "77")
     assert env["LD_LIBRARY_PATH"] == project.read("in-step").strip() == "/compat:/mine"
     assert env["CUDA_VISIBLE_DEVICES"] == standins.uuid(0)
     assert {"container", "HIP_VISIBLE_DEVICES"}.isdisjoint(env)

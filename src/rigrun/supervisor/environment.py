@@ -1,5 +1,6 @@
 """The variables that every process of a cell shares."""
 
+import os
 import random
 
 from rigrun.base import files
@@ -12,8 +13,7 @@ from rigrun.schedule.scheduler import Capacity
 def shared(cell: Cell, devices: int, room: Capacity, cells: int) -> dict[str, str | None]:
     """None removes a variable. The user's own values outrank rigrun's defaults."""
     defaults = {
-        # Workers and shards must agree on the order of a set: test ids can come from one.
-        "PYTHONHASHSEED": "1" if cell.flags.shard else str(random.randrange(1, 2**32)),
+        "PYTHONHASHSEED": _hash_seed(cell),
         "PYTHONFAULTHANDLER": "1",
         "PYTHONUNBUFFERED": "1",
         **vendors.default_env(),
@@ -36,3 +36,13 @@ def shared(cell: Cell, devices: int, room: Capacity, cells: int) -> dict[str, st
         env |= capacity.thread_limits(cell.suite, room, devices, cells)
     env |= {"RIGRUN_DEVICE": cell.device, "RIGRUN_OUT": str(cell.out)}
     return env | cell.own_env
+
+
+def _hash_seed(cell: Cell) -> str:
+    """Workers and shards must agree on the order of a set: test ids can come from one.
+
+    rigrun's own seed reaches a container too, since the command that reproduces a failure sets it.
+    """
+    if (given := os.environ.get("PYTHONHASHSEED", "")).isdigit():
+        return given
+    return "1" if cell.flags.shard else str(random.randrange(1, 2**32))
