@@ -139,9 +139,8 @@ class Session:
     def stop(self, why: str, log: Path | None = None) -> None:
         """What stops pytest's session fails the run, even if no test is left."""
         if not self._stop:
-            self._stop = Problem(f"the session was stopped: {why}")
-            if log:
-                self._stop = self._stop.showing(logs.excerpt(log), (logs.relative(log),))
+            own = (logs.relative(log),) if log else ()
+            self._stop = Problem(f"the session was stopped: {why}", logs=own)
             self._context.emit(self._stop)
         if self.dispatcher:
             self.dispatcher.stopped = True
@@ -240,8 +239,8 @@ class Session:
             lines = printed.splitlines()
             said = [line for line in lines if line.startswith(("FAIL ", "ERROR: ", "Exit: "))]
             why = said[-1] if said else "its summary says why"
-            problem = Problem(f"pytest {process.fate}, for no test's fault: {why}")
-            context.emit(problem.showing(printed, (logs.relative(process.log),)))
+            what = f"pytest {process.fate}, for no test's fault: {why}"
+            context.emit(Problem(what, logs=(logs.relative(process.log),)))
 
     async def _wait(self, process: Process) -> str:
         """Messages and output both count as progress. Returns why it had to be killed, or ""."""
