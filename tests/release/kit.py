@@ -28,6 +28,7 @@ def furnish(project):
 def interrupt(project, signal, *argv, **options):
     """Send rigrun a signal while check_waiting.py is in the second of its three tests."""
     project.write("waiting", "")
+    project.starts_anew = True
     running = project.start("rigrun", *argv, **options)
     wait_for(lambda: project.lines("waiting") or running.process.poll() is not None)
     running.process.send_signal(signal)

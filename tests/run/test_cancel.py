@@ -27,6 +27,7 @@ def start_a_stuck_run(project, door="rigrun"):
     write(
         project, "test_a.py", "def test_1(): pass", f"def test_2(): {stuck}", "def test_3(): pass"
     )
+    project.starts_anew = True  # How each door meets a signal depends on how it starts.
     running = project.start(*FRONT_DOORS[door])
     wait_for(lambda: project.lines("ran") and "PASSED" in running.output)
     return running

@@ -152,6 +152,7 @@ class Project:
         self.starts_anew = False
         """Whether every command is to start as a user's does, and none as a fork."""
         self._runs = 0
+        self._forks = []
 
     def write(self, name, content="", *, executable=False):
         path = self.path / name
@@ -172,23 +173,17 @@ class Project:
 
     def start(self, *argv, env=None, out=None, **options):
         """Start a program. `out` is where its reports are expected, by default `self.out`."""
-        log = self._next_log()
-        with log.open("w") as file:
-            process = subprocess.Popen(
-                [str(word) for word in argv],
-                cwd=self.path,
-                env=self.env | (env or {}),
-                **{"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file} | options,
-            )
+        words, whole_env, log = [str(w) for w in argv], self.env | (env or {}), self._next_log()
+        if options or self.starts_anew or not preloaded.can_run(words, whole_env):
+            with log.open("w") as file:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+                process = subprocess.Popen(words, cwd=self.path, env=whole_env, **streams | options)
+        else:
+            self._forks.append(process := preloaded.Fork(words, self.path, whole_env, log))
         return Running(process, log, self.path / (out or self.out))
 
-    def run(self, *argv, env=None, out=None, **options):
-        words, whole_env = [str(word) for word in argv], self.env | (env or {})
-        if options or self.starts_anew or not preloaded.can_run(words, whole_env):
-            return self.start(*argv, env=env, out=out, **options).finish()
-        log = self._next_log()
-        code = preloaded.run(words, self.path, whole_env, log, seconds=600)
-        return Result(code, log.read_text(errors="replace"), self.path / (out or self.out))
+    def run(self, *argv, **options):
+        return self.start(*argv, **options).finish()
 
     def _next_log(self):
         self._runs += 1
@@ -208,10 +203,11 @@ class Project:
 
     def processes(self):
         """Whatever this project's commands started that is still alive."""
-        found = []
+        # The kernel shows a fork with the variables of the process that it was made from.
+        found, forks = [], {fork.pid for fork in self._forks if fork.poll() is None}
         for process in psutil.process_iter():
             try:
-                if process.environ().get(MARK) == self.env[MARK]:
+                if process.pid in forks or process.environ().get(MARK) == self.env[MARK]:
                     found.append(process)
             except psutil.Error:
                 continue

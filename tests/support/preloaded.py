@@ -1,8 +1,8 @@
 """Run a `rigrun`, `invoke` or `nox` command in a fork of a process that has imported rigrun.
 
 The tests run thousands of short commands, and imports take over a third of their time. The fork is
-still a process of its own, with the folder, variables, output and exit code of a new one. Commands
-that a test signals or watches always start anew.
+still a process of its own, with the folder, variables, output and exit code of a new one. A test
+that needs a true start sets `project.starts_anew`.
 """
 
 import atexit
@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import pkgutil
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -43,16 +44,31 @@ def can_run(argv, env):
     )
 
 
-def run(argv, cwd, env, log, seconds):
-    """The command's exit code."""
-    process = _server.Process(target=_become, args=(argv, cwd, env, log))
-    process.start()
-    try:
-        process.join(seconds)
-        assert process.exitcode is not None, f"{argv} did not end"
-        return process.exitcode
-    finally:
-        process.kill()
+class Fork:
+    """A command that has been started, with as much of `subprocess.Popen` as the tests use."""
+
+    def __init__(self, argv, cwd, env, log):
+        self.args = argv
+        log.touch()
+        self._process = _server.Process(target=_become, args=(argv, cwd, env, log))
+        self._process.start()
+        self.pid = self._process.pid
+        self.kill, self.terminate = self._process.kill, self._process.terminate
+
+    def poll(self):
+        return self._process.exitcode
+
+    returncode = property(poll)
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
 
 
 def _become(argv, cwd, env, log):
