@@ -50,10 +50,13 @@ def test_following_inits_advice_keeps_the_projects_own_tasks(project, ending):
     assert "ci.check" in project.run("invoke", "ci.list").output
 
 
-def test_init_names_the_test_files_that_it_leaves_out(project):
+def test_init_names_the_test_files_that_it_leaves_out_and_the_option_for_a_device(project):
     project.write("tests/test_a.py")
+    project.write("tests/conftest.py", 'addoption("--device-count")\naddoption(\n  "--device",\n)')
     project.write("pkg/tests/test_b.py")
-    assert "rigrun.toml leaves out pkg/tests/test_b.py\n" in project.run("rigrun", "init").output
+    output = project.run("rigrun", "init").output
+    assert "rigrun.toml leaves out pkg/tests/test_b.py\n" in output
+    assert 'add "--device={device}" to `pytest`' in output
 
 
 def test_init_shadows_neither_a_tool_table_nor_a_tasks_package(project):

@@ -17,6 +17,7 @@ _TASKS = "import rigrun.tasks\n\nns = rigrun.tasks.collection()\n"
 
 _INCLUDED = ".gitlab/rigrun.yml"
 _REMARKS = {
+    "pytest": "pytest's arguments",
     "cwd": "where pytest runs",
     "requires": "what nox installs beside pytest",
     "timeout": "for one test",
@@ -54,6 +55,12 @@ def _say_what_is_next(root: Path, cwd: Path, tests: list[Path], suites: dict[str
     if others:
         names = [str(test.relative_to(root)) for test in others]
         console.say(f"note: rigrun.toml leaves out {text.sample(names, 5)}", "yellow")
+    if option := layout.device_option(cwd):
+        console.say(
+            f"note: conftest.py has the option {option}, so tests may stay on the CPU in a GPU's"
+            f' cell; if it takes a name such as cuda, add "{option}={{device}}" to `pytest`',
+            "yellow",
+        )
     name = next(iter(suites))
     console.say("\nnext:")
     console.table(

@@ -25,6 +25,7 @@ _CHANGES_FOLDER = re.compile(
 _DEFAULT_FOLDER = re.compile(
     r"""\brun:\s*\n(?:\s+shell:.*\n)?\s+working-directory:\s*["']?([\w./-]+)"""
 )
+_DEVICE_OPTION = re.compile(r"""\baddoption\(\s*["'](--(?:[\w-]+[-_])?devices?)["']""")
 
 
 def test_files(root: Path) -> Iterator[Path]:
@@ -89,6 +90,13 @@ def pytest_paths(cwd: Path) -> list[str]:
     if any(re.search(r"^\s*testpaths\s*=", text_of(cwd / name), re.M) for name in _PYTEST_FILES):
         return []
     return [name for name in _TEST_FOLDERS if any(test_files(cwd / name))]
+
+
+def device_option(cwd: Path) -> str:
+    """The project's own pytest option for the device, such as `--device`, or ""."""
+    conftests = (text_of(cwd / folder / "conftest.py") for folder in (".", *_TEST_FOLDERS))
+    found = _DEVICE_OPTION.search("\n".join(conftests))
+    return found[1] if found else ""
 
 
 def text_of(path: Path) -> str:
