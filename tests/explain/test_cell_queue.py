@@ -16,7 +16,7 @@ from rigrun.results.journal import Journal
 def record(path, *failed, **facts):
     with closing(Journal(path, Header(path.name, run=path.name, **facts))) as journal:
         for test in failed:
-            journal.write(Case(test, "", test, "failed", message=f"no {test}"))
+            journal.write(Case(test, "", test, "failed", message="no such kernel"))
 
 
 def names(cells):
@@ -33,7 +33,8 @@ def test_a_flows_folder_stands_for_its_own_cells_and_later_ones(tmp_path):
 
 
 def test_cells_that_only_repeat_a_failure_go_last(tmp_path):
-    for name, failed in (("a", "common"), ("b", "common"), ("c", "common"), ("d", "rare")):
+    failing = {"a": "common[fp32]", "b": "common[fp32]", "c": "common[fp16]", "d": "rare"}
+    for name, failed in failing.items():
         record(tmp_path / name, failed)
     record(tmp_path / "green")
     queue = CellQueue(folder.cells(folder.journals(tmp_path)), Explain(), NEVER)

@@ -117,11 +117,12 @@ def _failures_of(cells: Sequence[Recorded], only: Sequence[str]) -> dict[Recorde
 
 
 def _shares(cells: dict[Recorded, list[Failure]]) -> dict[Recorded, float]:
+    """Parameters are ignored, since an axis such as the dtype is often among them."""
     keys = {
-        cell: [(each.case.id, likeness.signature(each.case)) for each in own]
+        cell: [(each.case.id.partition("[")[0], likeness.signature(each.case)) for each in own]
         for cell, own in cells.items()
     }
-    times = Counter(key for own in keys.values() for key in own)
+    times = Counter(key for own in keys.values() for key in set(own))
     shares, seen = {}, set()
     for cell, own in keys.items():
         shares[cell] = sum(1 / times[key] if key in seen else 1 for key in own)
