@@ -13,7 +13,7 @@ POINTS = "01234567"
 
 
 def search(verdict):
-    trials = Points([], None, str)
+    trials = Points([], None, str, lambda point: f"{point} (its subject)")
     trials.at = lambda point, _, again=False: Result(verdict(int(point), again), "it ran")
     return trials.first_bad(None, Series(POINTS))[0]
 
@@ -45,4 +45,14 @@ def test_when_the_time_runs_out_it_tells_what_is_left():
         return "good"
 
     with pytest.raises(Inconclusive, match="one of these 3: 5, 6, 7"):
+        search(verdict)
+
+
+def test_a_culprit_that_there_is_no_time_to_confirm_is_described():
+    def verdict(point, again):
+        if again:
+            raise deadlines.OutOfTime
+        return "bad" if point >= 3 else "good"
+
+    with pytest.raises(Inconclusive, match=r"probably began to fail at 3 \(its subject\), but"):
         search(verdict)

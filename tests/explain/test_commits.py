@@ -107,7 +107,8 @@ def test_it_says_why_it_names_no_commit(project, monkeypatch, tmp_path):
     ambiguous = why(good=good, build="test ! -e unbuildable || { echo no rule; exit 2; }")
     assert f"one of these 2: {hidden[:12]}, {builds[:12]}" in ambiguous
     assert "no rule" in ambiguous
-    assert f"at the good one, {builds[:12]}, it failed as in the run" in why(good=builds)
+    older = "it failed as in the run. If the fault is older, give an earlier --good."
+    assert f"at the good one, {builds[:12]}, {older}" in why(good=builds)
 
     git(project.path, "tag", "old", good)
     whole = project.path.rename(tmp_path / "whole")

@@ -70,10 +70,12 @@ class Points:
         failures: Sequence[Failure],
         visit: Callable[[str], AbstractContextManager[Cell]],
         name: Callable[[str], str],
+        describe: Callable[[str], str] | None = None,
     ) -> None:
+        """`describe` gives more than the `name`, for a culprit that is only probable."""
         self.open = list(failures)
         """Those whose search is not over."""
-        self.name, self._visit = name, visit
+        self.name, self._visit, self._describe = name, visit, describe or name
         self._results: dict[tuple[str, bool], dict[Failure, Result]] = {}
 
     def at(self, point: str, failure: Failure, *, again: bool = False) -> Result:
@@ -126,9 +128,10 @@ class Points:
         return results
 
     def _among(self, suspects: Sequence[str]) -> str:
+        if len(suspects) == 1:
+            probable = self._describe(suspects[0])
+            return f"It probably began to fail at {probable}, but that was not confirmed."
         names = [self.name(point) for point in suspects]
-        if len(names) == 1:
-            return f"It probably began to fail at {names[0]}, but that was not confirmed."
         listed = ", ".join(names) if len(names) <= 10 else f"from {names[0]} to {names[-1]}"
         return f"It began to fail at one of these {len(names)}: {listed}."
 

@@ -64,7 +64,7 @@ class _Search:
         self, tree: Tree, cell: Cell, root: str, good: str, bad: str, failures: list[Failure]
     ) -> None:
         self._tree, self._cell, self._root, self._good, self._bad = tree, cell, root, good, bad
-        self._points = Points(failures, self._visit, _name)
+        self._points = Points(failures, self._visit, _name, self._describe)
 
     def explain(self, failure: Failure, broken: Explanation) -> Explanation:
         points, notes = self._points, []
@@ -77,7 +77,8 @@ class _Search:
         verdicts = {point: result.verdict for point, result in results.items()}
         if without := [point for point in verdicts if verdicts[point] == "absent"]:
             # The culprit has added or renamed the test. What that shows may have broken before.
-            older = Points([failure], partial(self._visit, lent=(culprit, file)), _name)
+            visit = partial(self._visit, lent=(culprit, file))
+            older = Points([failure], visit, _name, self._describe)
             at_good = file and older.at(self._good, failure).verdict
             if at_good == "good" or (
                 at_good == "skip" and older.at(without[0], failure).verdict == "bad"
@@ -94,6 +95,10 @@ class _Search:
         evidence = (first, *map(points.told, results, results.values()), *notes, *broken.evidence)
         return failure.explained("commit", culprit, broken.command, evidence)
 
+    def _describe(self, commit: str) -> str:
+        with deadlines.cleaning_up(1):
+            return f"{_name(commit)} ({self._tree.clone.subject(commit)})"
+
     def _check_ends(self, failure: Failure) -> str:
         """Returns the path of the test's file, if it is known."""
         bad = self._points.at(self._bad, failure)
@@ -102,8 +107,10 @@ class _Search:
         good = self._points.at(self._good, failure)
         if good.verdict in ("bad", "skip"):
             said = f"No commit is named, because at the good one, {_name(self._good)}, {good.said}."
-            if good.verdict == "bad" and not self._tree.recipe.build:
-                said += " If it tests something that is built or installed, give --build."
+            if good.verdict == "bad":
+                said += " If the fault is older, give an earlier --good."
+                if not self._tree.recipe.build:
+                    said += " If it tests something that is built or installed, give --build."
             raise _Unfit(said)
         return bad.file
 
