@@ -47,3 +47,18 @@ def test_exact_names_come_first_and_each_entry_once_in_the_files_order():
     entries = [Entry(test=name, reason="old") for name in names]
     case = Case("t/a.py::test_x[1]", "t.a", "test_x[1]", "failed")
     assert Matcher(entries, Header("cell")).find(case) == [entries[n] for n in (1, 3, 4, 0, 2)]
+
+
+@pytest.mark.parametrize(
+    ("stored", "now"),
+    [
+        ("worker-1", "worker-0"),
+        ("worker-0", "worker-0"),
+        ("worker-1-rank1", "worker-0-rank1"),
+        ("ops_test", "ops_test-worker-3-2"),
+    ],
+)
+def test_an_entry_for_a_crash_at_exit_holds_under_the_name_of_format_1(stored, now):
+    case = Case(f"unit::{now} exit", "unit", f"{now} exit", "errored", fault="crash", phase="exit")
+    entries = [Entry(f"unit::{name} exit", "why", crash=True) for name in (stored, "other")]
+    assert Matcher(entries, Header("unit")).find(case) == entries[:1]

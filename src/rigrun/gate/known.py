@@ -18,6 +18,7 @@ from rigrun.config.values import Abi, PythonVersion, Record
 from rigrun.model import likeness
 from rigrun.model.case import Case, Excuse
 from rigrun.model.events import Header
+from rigrun.results import format1
 
 T = TypeVar("T")
 
@@ -158,6 +159,8 @@ class Matcher:
         wholes = {case.id, case.key, f"{case.classname}.{case.name}"}
         if case.file:  # gtest cases of one name have their binaries' names before it.
             wholes.add(case.key.removeprefix(f"{case.file}."))
+        if case.phase == "exit":
+            wholes |= set(map(format1.exit_name, wholes))
         names = {name for whole in wholes for name in (whole, whole.partition("[")[0])}
         plain = {position for name in names for position in self._plain.get(name, ())}
         wild = {position for name in names for position in self._wild.matching(name)}

@@ -46,6 +46,15 @@ def case(old: Case, suite: str) -> Case:
     return replace(old, phase=phase)
 
 
+def exit_name(name: str) -> str:
+    """What an error at a process's exit was called, and may still be in a user's known failures.
+
+    That is `worker-1 exit` for `worker-0 exit`, and `BINARY exit` for `BINARY-worker-0 exit`.
+    """
+    name = re.sub(r"-worker-\d+(-\d+)? exit$", " exit", name)
+    return re.sub(r"\bworker-(\d+)(?=\S* exit$)", lambda old: f"worker-{int(old[1]) + 1}", name)
+
+
 class _StoredRun(msgspec.Struct):
     excused: dict[str, str] = {}
 
