@@ -5,6 +5,7 @@ the agent's own number is 0. When stdin closes, for whatever reason, the agent k
 that it started.
 """
 
+import gc
 import json
 import os
 import selectors
@@ -393,5 +394,6 @@ class Agent:
 
 
 def main(args: list[str]) -> int:
+    gc.freeze()  # Or the interpreter's exit looks for garbage in all that was imported.
     Agent(int(args[0])).serve()
     return 0
