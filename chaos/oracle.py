@@ -99,8 +99,10 @@ def _check_ended(evidence: Evidence, final: Hit | None) -> Iterator[Violation]:
     yield from _check_agreement(report)
     yield from _check_shown(evidence, report)
     yield from _check_gate(evidence, report)
-    if not cut and (unshown := set(evidence.record.attempts) - set(evidence.shown)):
-        # Without this, a new form of progress line would silence `_check_shown`.
+    passed = {test for test, outcome in report.outcomes.items() if outcome == "passed"}
+    if not cut and (unshown := passed - set(evidence.shown)):
+        # Without this, a new form of progress line would silence `_check_shown`. Failures are
+        # left out, since only the first few of one kind get a line.
         yield Violation("terminal", f"no progress line was recognised for {min(unshown)}")
     if plan.options.pipeline:
         yield from _check_teardown(evidence, report)

@@ -139,3 +139,32 @@ def test_a_segfaults_stack_is_not_buried_under_pytests_own_frames(project):
     frames = re.findall(r'\|   File ".* in (.*)', result.output)
     assert frames == ["string_at", "test_a"]
     assert "pytest_pyfunc_call" in (result.out / "logs" / "worker-0.log").read_text()
+
+
+def test_exceptions_that_only_pass_one_fault_on_are_one_cause(project, browser):
+    project.write("library.py", "def view(n):\n    raise ValueError(f'bad shape for size {n}')")
+    project.write(
+        "test_a.py",
+        """
+        import traceback, library
+        def checked(what):
+            try: library.view(3)
+            except ValueError as error: raise AssertionError(f"{what} failed: {error}") from error
+        def test_plain(): library.view(1)
+        def test_smoke(): checked("Smoke test")
+        def test_gradients(): checked("Gradcheck")
+        def quoting(function):
+            try: function()
+            except Exception: text = traceback.format_exc()
+            raise RuntimeError(f"Caught an error in a worker process.\\\\nOriginal {text}")
+        def test_loader(): quoting(lambda: library.view(2))
+        def test_other_loader(): quoting(lambda: {}["key"])
+        """,
+    )
+    project.write("known.toml", "known = [{ test = '*other*', reason = 'x', device = 'xpu' }]")
+    result = project.pytest("--known", "known.toml")
+    page = browser.open(result.out / "report.html")
+    assert page.visible("#new .badge") == ["4 tests", "failed"]
+    group, other = page.visible("#new .why")
+    assert group == "At library.py:2 · test_a.py::test_plain and 3 more"
+    assert other.startswith("(it is a known failure only for device xpu) RuntimeError: Caught")

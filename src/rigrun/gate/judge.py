@@ -55,6 +55,7 @@ def judge(run: Run, policy: Policy) -> Judged:
 def _sort_cases(run: Run, policy: Policy) -> tuple[list[Case], list[Found]]:
     """All cases, with the excuses that hold now, and those that deserve a look."""
     matcher = Matcher(policy.known or (), run.header)
+    for_other_cells = Matcher(policy.known or (), run.header, applying=False)
     cases, found = [], []
 
     def find(kind: str, case: Case, message: str, link: str = "") -> None:
@@ -78,7 +79,8 @@ def _sort_cases(run: Run, policy: Policy) -> tuple[list[Case], list[Found]]:
         elif excuse:
             find("known", case, excuse.reason, excuse.link)
         elif case.bad:
-            nearest = min(entries, key=lambda entry: entry.expired, default=None)
+            near = entries or for_other_cells.find(case)
+            nearest = min(near, key=lambda entry: entry.expired, default=None)
             why = f"({nearest.objection(case, run.header)}) " if nearest else ""
             find("new", case, why + case.message)
         elif case.flaky:

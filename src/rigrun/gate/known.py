@@ -49,14 +49,20 @@ class Entry(Record, frozen=True):
     axes: dict[str, AxisValue | tuple[AxisValue, ...]] = {}
 
     def applies_to(self, cell: Header) -> bool:
+        return not self.unmet(cell)
+
+    def unmet(self, cell: Header) -> str:
+        """The first of its conditions that the cell does not meet, such as "device xpu", or ""."""
         for axis, wanted in self.axes.items():
             values: tuple[AxisValue, ...] = choices(wanted)
-            if cell.axes.get(axis) not in [matrix.as_text(value) for value in values]:
-                return False
+            if cell.axes.get(axis) not in (spelt := [matrix.as_text(value) for value in values]):
+                return f"{axis} {' or '.join(spelt)}"
         if self.suite and cell.suite not in choices(self.suite):
-            return False
-        scopes = ((self.device, cell.device), (self.python, cell.python), (self.torch, cell.torch))
-        return self.abi in (None, cell.abi) and all(_within(*scope) for scope in scopes)
+            return f"suite {' or '.join(choices(self.suite))}"
+        for key in ("device", "python", "torch"):
+            if not _within(getattr(self, key), getattr(cell, key)):
+                return f"{key} {' or '.join(choices(getattr(self, key)))}"
+        return "" if self.abi in (None, cell.abi) else f"abi {self.abi}"
 
     @property
     def expired(self) -> bool:
@@ -68,6 +74,8 @@ class Entry(Record, frozen=True):
 
     def objection(self, case: Case, cell: Header) -> str:
         """Why this entry does not excuse a failed case, or "" if it does."""
+        if condition := self.unmet(cell):
+            return f"it is a known failure only for {condition}"
         if case.uncollected:
             return "a known failure cannot excuse tests that did not run"
         if self.expired:
@@ -129,9 +137,10 @@ def parse(source: str, path: Path) -> tuple[Entry, ...]:
 class Matcher:
     """Finds a case's entries. A test is named by its pytest id or its JUnit name; `*` is wild."""
 
-    def __init__(self, entries: Iterable[Entry], cell: Header) -> None:
+    def __init__(self, entries: Iterable[Entry], cell: Header, *, applying: bool = True) -> None:
+        """Without `applying`, it finds the entries that are for other cells instead."""
         self._cell = cell
-        self._entries = [entry for entry in entries if entry.applies_to(cell)]
+        self._entries = [entry for entry in entries if entry.applies_to(cell) == applying]
         self._by_spelling: dict[str, list[Entry]] = {}
         # These hold positions in `_entries`.
         self._exact: dict[str, list[int]] = {}

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from rigrun.base import text
 from rigrun.base.wildcards import Wildcards
+from rigrun.model import origin
 from rigrun.model.case import Case
 
 # Messages can be megabytes long. These limits also bound the cost of the patterns below.
@@ -145,7 +146,7 @@ def _unwrapped(source: str) -> str:
 
 def signature(case: Case) -> str:
     """Equal for failures that probably share a cause."""
-    said = headline(case)
+    said = headline(origin.unwrapped(case))
     name, words = _parts(said)
     return _place(case, said) or name + _blurred(words)
 

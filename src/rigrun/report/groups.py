@@ -1,11 +1,12 @@
 """Put the tests that failed, or skipped, for one cause together. Every view shows these groups."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from itertools import chain
 from typing import TypeVar
 
 from rigrun.gate.summary import Found, Report
-from rigrun.model import likeness
+from rigrun.model import likeness, origin
 from rigrun.model.budget import CUT
 from rigrun.model.case import Case
 from rigrun.runners import stacks
@@ -14,6 +15,7 @@ T = TypeVar("T")
 
 _ENOUGH_ALIKE = 3
 """Fewer failures than this may have the same words by chance, and must also share their line."""
+_SAMPLE = 100
 
 
 def of(report: Report, kind: str) -> list[list[Found]]:
@@ -30,6 +32,13 @@ def of(report: Report, kind: str) -> list[list[Found]]:
 def example(group: list[Found]) -> Found:
     """The first one whose traceback was kept. Those of later copies may have been cut."""
     return next((each for each in group if each.case.detail != CUT), group[0])
+
+
+def shared_line(group: list[Found]) -> str:
+    """The `file:line` from which most of a group's failures were raised, or ""."""
+    sample = [each.case for each in group[:_SAMPLE] if each.case.bad and each.case.detail != CUT]
+    lines = Counter(map(origin.raised_at, sample))
+    return next((line for line, count in lines.items() if count > max(1, len(sample) / 2)), "")
 
 
 def largest_first(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -62,7 +71,8 @@ def _fixture(group: list[Found]) -> Hashable:
 def _whereabouts(case: Case) -> Hashable:
     """For messages that fit any cause, and whose signature does not say where they arose."""
     if not case.fault:  # A JUnit file has no line for a plain `assert`, but has its source.
-        return likeness.statements(case) if not case.line and "\nE " in case.detail else ()
+        lacks_line = not case.line and "\nE " in case.detail
+        return likeness.statements(origin.unwrapped(case)) if lacks_line else ()
     if threads := stacks.read(case.output):  # All segfaults read alike, as do all timeouts.
         return threads[0][0].file, threads[0][0].function
     return case.id.partition("[")[0]

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from rigrun.base import text
-from rigrun.gate.summary import Finding, Report
+from rigrun.gate.summary import Found, Report
 from rigrun.model.budget import CUT, TextBudget
 from rigrun.model.case import SEVERITY, Case
 from rigrun.model.run import Run
@@ -40,6 +41,8 @@ class _Story(msgspec.Struct, omit_defaults=True, gc=False):
     finding: str = ""
     group: int = 0
     """Its group's place among those of its finding."""
+    line: Text = 0
+    """Where most of that group's failures were raised."""
     link: str = ""
     selector: str = ""
     fault: str = ""
@@ -93,13 +96,22 @@ class Texts:
         return self.add(detail), self.add(output)
 
 
+class _Grouped(NamedTuple):
+    """A finding, with the number and the shared line of its group."""
+
+    found: Found
+    group: int
+    line: Text
+
+
 def cells(report: Report, folder: Path, texts: Texts) -> list[Cell]:
     """For a page in `folder`."""
     # By identity, since another tool's report may hold one name twice.
     findings = {
-        id(found.case): (kind, number, found.finding)
+        id(found.case): _Grouped(found, number, line)
         for kind in ("new", "known", "fixed", "flaky", "missing")
         for number, group in enumerate(groups.of(report, kind))
+        for line in [texts.add(groups.shared_line(group))]
         for found in group
     }
     return [_Rows(run, texts).cell(findings, folder) for run in report.runs]
@@ -116,7 +128,7 @@ class _Rows:
             if attempt.outcome != "passed":
                 self._attempts.setdefault(attempt.id, []).append(attempt)
 
-    def cell(self, findings: dict[int, tuple[str, int, Finding]], folder: Path) -> Cell:
+    def cell(self, findings: dict[int, _Grouped], folder: Path) -> Cell:
         run = self._run
         rows = [
             (
@@ -144,14 +156,15 @@ class _Rows:
         place = case.worker, case.devices, case.logs, case.shard
         return self._places.setdefault(place, len(self._places))
 
-    def _story(self, case: Case, found: tuple[str, int, Finding] | None) -> _Story | None:
-        if not (found or case.message or case.rate or case.id in self._attempts):
+    def _story(self, case: Case, grouped: _Grouped | None) -> _Story | None:
+        if not (grouped or case.message or case.rate or case.id in self._attempts):
             return None
         story, texts = _Story(), self._texts
-        if not found:
+        if not grouped:
             story.message = texts.add(text.clip(case.message, 4000) or str(case.rate or ""))
         else:
-            story.finding, story.group, finding = found
+            found, story.group, story.line = grouped
+            story.finding, finding = found.kind, found.finding
             story.message, story.link = texts.add(finding.message), finding.link
             story.fault, story.history = case.fault, case.history
             story.order_dependent = case.order_dependent

@@ -54,11 +54,20 @@ def show_explanations(explanations: Sequence[Explanation]) -> None:
             console.say(f"  {line}")
         if each.command:
             console.say(f"  reproduce: {each.command}")
+    by_culprit = groups.largest_first(explanations, lambda each: (each.cause, each.culprit))
+    if any(len(same) > 1 and same[0].culprit for same in by_culprit):
+        console.say()
+        for same in by_culprit:
+            failures = text.plural(sum(1 + len(each.alike) for each in same), "failure")
+            console.say(f"{failures}: {_cause_words(same[0])}")
 
 
 def cause_line(found: Explanation) -> str:
-    culprit = f", culprit {found.culprit}" if found.culprit else ""
-    return f"{found.test}: {found.cause}{culprit}"
+    return f"{found.test}: {_cause_words(found)}"
+
+
+def _cause_words(found: Explanation) -> str:
+    return f"{found.cause}, culprit {found.culprit}" if found.culprit else found.cause
 
 
 def evidence_lines(found: Explanation) -> Iterator[str]:
@@ -150,7 +159,9 @@ def finding_lines(report: Report, kinds: Sequence[str] = FINDINGS) -> Iterator[t
             where = f" (in {text.sample(cells, 3)})" if len(report.summary.cells) > 1 else ""
             marks = [m for m in first.history if all(m in each.finding.history for each in group)]
             history = f" [{'; '.join(marks)}]" if marks else ""
-            yield kind, f"{label}: {first.test}{_and_more(group)}: {first.message}{where}{history}"
+            line = f" (at {shared})" if (shared := groups.shared_line(group)) else ""
+            tests = first.test + _and_more(group)
+            yield kind, f"{label}: {tests}: {first.message}{line}{where}{history}"
         if unnamed := sum(map(len, found[_MOST_NAMES:])):
             yield kind, f"{label}: and {unnamed:,} more"
 

@@ -126,7 +126,7 @@ def _change(before: Case | None, placed: Placed, pace: float) -> Iterator[Change
         if _differs(failed, case):
             lost_its_excuse = failed.excuse and not case.excuse
             kind = "newly failing" if lost_its_excuse else "failing differently"
-            yield Change(kind, placed, case.message)
+            yield Change(kind, placed, _difference(failed, case))
     elif not before:
         return
     elif case.outcome == "skipped":
@@ -149,6 +149,12 @@ def _differs(old: Case, new: Case) -> bool:
     reworded = not (new.uncollected or likeness.fits(new, likeness.wording(old)))
     places = {likeness.statements(case) for case in (old, new)} - {()}
     return old.fault != new.fault or reworded or len(places) > 1
+
+
+def _difference(old: Case, new: Case) -> str:
+    """The new message, which must not read as a false alarm where it is the old one."""
+    same_words = text.first_line(old.message) == text.first_line(new.message)
+    return f"(at another line) {new.message}" if same_words else new.message
 
 
 def _is_timed(case: Case) -> bool:

@@ -35,7 +35,7 @@ function group(tests) {
   const others = tests.length > 1 ? ` and ${grouped(tests.length - 1)} more` : "";
   const line = [
     el(`span.badge.${status(example).replace(" ", "-")}`, {}, plural(tests.length, "test")),
-    el("span.what", {}, el("span.reason", {}, example.story.message || "No reason given"), el("span.why", {}, example.id + others), marks(example)),
+    el("span.what", {}, el("span.reason", {}, example.story.message || "No reason given"), el("span.why", {}, example.story.line && [el("b", {}, `At ${example.story.line}`), " · "], example.id + others), marks(example)),
     !example.cell.alone && el("span.quiet.cell", {}, cells.size > 1 ? plural(cells.size, "cell") : example.cell.header.cell),
   ];
   let members;

@@ -5,8 +5,10 @@ const NO_STORY = {};
 
 /** Every cell's rows as records. page_tests.py gives the order of a row's fields. */
 function readTests(cells, texts) {
-  const withTexts = (told) =>
-    Object.assign(told, { message: texts[told.message], detail: texts[told.detail], output: texts[told.output] });
+  function withTexts(told) {
+    for (const key of ["message", "line", "detail", "output"]) told[key] = texts[told[key]];
+    return told;
+  }
   const tests = cells.flatMap((cell) =>
     cell.rows.map(([id, outcome, seconds, start, place, story]) => {
       story?.attempts?.forEach(withTexts);
@@ -36,7 +38,8 @@ function attachCauses(tests, explained) {
   }
 }
 
-const causeOf = ({ cause, culprit }) => (culprit ? `${cause}: ${culprit}` : cause);
+const MEANINGS = { broken: "it fails alone, every time", flaky: "alone, it fails only sometimes" };
+const causeOf = ({ cause, culprit }) => [cause, culprit || MEANINGS[cause]].filter(Boolean).join(": ");
 
 /** One word for a test. That it is known, fixed or flaky says more than its outcome does. */
 function status({ outcome, story }) {

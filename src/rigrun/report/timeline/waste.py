@@ -27,9 +27,9 @@ _REMEDIES: dict[Kind, str] = {
     " pipeline is `managed`.",
     "environment": "An environment is built once and then reused. Keep `RIGRUN_CACHE_DIR` between"
     " CI jobs, or name one that exists with `--interpreter`.",
-    "start-up": "Name the files that you need, since `-k` and `-m` still import them all, and"
-    " move slow work from import time into fixtures. With `--overlap`, several cells start up"
-    " at the same time.",
+    "start-up": "Most of this is usually the suite's own imports. Move slow work from import time"
+    " into fixtures, and select by file rather than by `-k` or `-m`, which import every file."
+    " With `--overlap`, several cells start up at the same time.",
     "worker": "Each retry, crash and timeout needs a new worker, as does each test or file under"
     " `--isolate`. Mend those tests, or lower `--retries`. A worker starts soonest as a fork,"
     " and logs/rigrun.log says if something prevented that.",
