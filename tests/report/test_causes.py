@@ -45,12 +45,12 @@ def test_a_broken_fixture_is_one_line_and_the_odd_failure_is_the_next(project, b
     assert len(result.output.splitlines()) < 80
     assert result.output.count("| E   OSError: no checkpoint") == 1
     assert "| E   assert [1, 2] == [1, 3]" in result.output
-    named = re.findall(r"^(?:new|skipped): test_a.py::(.*?): (.*)", result.output, re.MULTILINE)
-    assert [name for name, _ in named] == [
+    listed = re.findall(r"^(?:new|skipped): test_a.py::(.*?): (.*)", result.output, re.MULTILINE)
+    assert [name for name, _ in listed] == [
         *("test_links[0] and 39 more", "test_rare"),
         *("test_forward[0] and 499 more", "test_odd"),
     ]
-    assert named[0][1] == " ".join(REASON.split())
+    assert listed[0][1] == " ".join(REASON.split())
 
     gated = project.rigrun("report.gate", "out/junit.xml", out="gated")
     for folder in (gated.out, result.out):
@@ -98,8 +98,23 @@ def assertion(name, source):
 
 
 def set_up(model, line):
+    """All end in the same line of a library."""
     message = f"in setup: OSError: cannot load {model}"
-    return Case(model, "", model, "errored", message=message, file="conftest.py", line=line)
+    detail = f"conftest.py:{line}: \n>   raise OSError(why)\nE   {message}\n\nlib.py:9: OSError"
+    return Case(f"t{len(model)}", "", "", "errored", message=message, detail=detail)
+
+
+def raised(number, line):
+    detail = f"a.py:{line}: in connect\n    raise OSError(port)\nE   OSError"
+    return failure(f"t{number}", f"OSError: port {number} is shut", detail=detail)
+
+
+def each_at_its_line(message):
+    return [failure(f"t{n}", message, file="a.py", line=n + 1) for n in range(3)]
+
+
+def named(message):
+    return [failure(f"a.py::test[{op}-fp16]", message.format(op)) for op in ("mul", "sub", "pow")]
 
 
 @pytest.mark.parametrize(
@@ -112,13 +127,35 @@ def set_up(model, line):
             [4, 3],
         ),
         ([failure(f"t{n}", "OSError: no", file="a.py", line=n + 1) for n in range(2)], [1, 1]),
-        ([failure(f"t{n}", "OSError: no", file="a.py", line=n + 1) for n in range(3)], [3]),
+        (each_at_its_line("OSError: no"), [3]),
+        (each_at_its_line("AssertionError: False is not true"), [1, 1, 1]),
+        (each_at_its_line("Failed: DID NOT RAISE <class 'OSError'>"), [1, 1, 1]),
+        (each_at_its_line("AssertionError: Torch not compiled with CUDA enabled"), [3]),
+        (named("RuntimeError: no kernel for {}"), [3]),
+        (named("OSError: no data for a.py::test[{}-fp16]"), [3]),
+        (named("KeyError: '{}'"), [1, 1, 1]),
+        ([raised(n, line) for n, line in enumerate("11112223")], [4, 3, 1]),
         ([set_up("vit", 1), set_up("bert", 1), set_up("llama", 1), set_up("gpt", 2)], [3, 1]),
     ],
-    ids=["segfaults", "assertions-in-junit", "assertions", "two-by-chance", "three", "fixture"],
 )
 def test_words_that_fit_any_cause_are_told_apart_by_their_place(cases, expected):
     assert sizes(*cases) == expected
+
+
+@pytest.mark.parametrize(
+    ("message", "said"),
+    [
+        (
+            "in setup: file /a.py, line 1\n  def test(db):\nE       fixture 'db' not found\n> ...",
+            "in setup: fixture 'db' not found",
+        ),
+        ("AssertionError: \nArrays are not equal\n\nx: 1", "AssertionError: Arrays are not equal"),
+        ("a.cc:7\nValue of: ready()\n  Actual: false", "a.cc:7 Value of: ready()"),
+        ("rank 1: OSError: no\nmore", "rank 1: OSError: no"),
+    ],
+)
+def test_a_failures_line_says_what_failed_and_not_only_where(message, said):
+    assert cell([failure("t", message)]).summary.new[0].message == said
 
 
 def test_after_x_the_tests_that_never_started_are_no_errors(project, browser):

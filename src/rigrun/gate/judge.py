@@ -82,7 +82,7 @@ def _sort_cases(run: Run, policy: Policy) -> tuple[list[Case], list[Found]]:
             near = entries or for_other_cells.find(case)
             nearest = min(near, key=lambda entry: entry.expired, default=None)
             why = f"({nearest.objection(case, run.header)}) " if nearest else ""
-            find("new", case, why + case.message)
+            find("new", case, why + likeness.first_line(case))
         elif case.flaky:
             find("flaky", case, case.earlier[0])
             if case.order_dependent:

@@ -1,5 +1,7 @@
 """Limit the text that a report holds, so that a run with 100,000 failures still gets one."""
 
+from collections.abc import Hashable
+
 from msgspec.structs import replace
 
 from rigrun.base import text
@@ -24,7 +26,7 @@ class TextBudget:
 
     def __init__(self, size: int) -> None:
         self._left, self._reserved = size, size // 2
-        self._causes: set[str] = set()
+        self._causes: set[Hashable] = set()
 
     def affords(self, size: int, case: Case | None = None) -> bool:
         """Whether there is room for so much text, which is then counted. `case` is its owner."""
@@ -52,7 +54,10 @@ class TextBudget:
         )
 
     def _is_first_of_its_cause(self, case: Case) -> bool:
-        if not case.bad or case.excuse or (cause := likeness.signature(case)) in self._causes:
+        if not case.bad or case.excuse:
+            return False
+        cause = likeness.fixture_trace(case) or likeness.nameless_signature(case)
+        if cause in self._causes:
             return False
         self._causes.add(cause)
         return True

@@ -15,9 +15,10 @@ _MOST_LINES = 4
 
 # What rigrun or pytest put before the test's own words. The last leads up to "fixture not found".
 _PREFIX = re.compile(
-    r"(?:rank \d+: |in \w+: |collection failure: |failed on \w+ with \")*"
+    r"(?P<own>(?:rank \d+: |in \w+: |collection failure: )*)(?:failed on \w+ with \")?"
     r"(?:file .*, line \d+\n(?s:.*?)\nE +)?"
 )
+_ONLY_ANNOUNCES = re.compile(r"(?::|file .*, line \d+|^\S+:\d+(?:: Failure)?)$")
 _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)*", re.MULTILINE)
 _LOCATION = re.compile(r"\S+:\d+(?:: Failure)?")
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?::(?= |$)|(?<!\d)$)")
@@ -26,10 +27,13 @@ _TIMEOUT = "timeout:"
 _BARE_ASSERTION = "AssertionError: assert "
 _COMPARISON = re.compile(
     r"AssertionError(?::?$|: assert |: (?:Tensor-likes|Scalars|Arrays) are not |: Not equal to )"
+    r"|AssertionError: (?:\S+ (?:[!=]= |is not (?:true|false|None)|not (?:less|greater|found in) )"
+    r"|\w+ differ: |\w+ not raised)|Failed: DID NOT RAISE"  # unittest's, and pytest.raises
 )
 _ASSERTIONS = ("AssertionError", "Failed")
 # A frame's line of source, in pytest's long and short tracebacks.
 _STATEMENT = re.compile(r"^(?:>|\S.*:\d+: in \S+\n) +(\S.*)", re.MULTILINE)
+_FRAME = re.compile(r"^(\S+:\d+):(?: in \S+| [\w.]*)?$", re.MULTILINE)
 _WORDLESS = re.compile(r"(?:ctest: )?failed|errored|exited with status \d+", re.IGNORECASE)
 
 # What differs between two runs of one failure.
@@ -74,6 +78,16 @@ def headline(case: Case) -> str:
     elif words[:1] == ["assert"]:  # pytest names the exception only for some expressions.
         words.insert(0, "AssertionError:")
     return " ".join(words)[:_SAID] or case.outcome
+
+
+def first_line(case: Case) -> str:
+    """The message's, unless that only gives a place or announces the lines after it."""
+    first = text.first_line(case.message)
+    if case.fault or not _ONLY_ANNOUNCES.search(first.rstrip()):
+        return first
+    prefix = _PREFIX.match(first)
+    assert prefix is not None
+    return prefix["own"] + headline(case)
 
 
 def wording(case: Case) -> str:
@@ -149,6 +163,35 @@ def signature(case: Case) -> str:
     said = headline(origin.unwrapped(case))
     name, words = _parts(said)
     return _place(case, said) or name + _blurred(words)
+
+
+def nameless_signature(case: Case) -> str:
+    """Also equal for messages that differ in the names or the parameters of their own tests."""
+    said = headline(case)
+    function, _, parameters = case.name.removesuffix("]").partition("[")
+    name, words = _parts(said)
+    for own in (case.id, case.key, case.name, function, *parameters.split("-")):
+        if len(own) > 1 and own in words:
+            words = re.sub(rf"(?<![^\W_]){re.escape(own)}(?![^\W_])", "*", words)
+    # A message that is only a parameter, as a KeyError's may be, has nothing left to be alike in.
+    if _place(case, said) or not any(map(str.isalpha, words)):
+        return signature(case)
+    return name + _blurred(words)
+
+
+def fixture_trace(case: Case) -> tuple[str, ...]:
+    """For an error in a set-up or a teardown, the exception and its frames. Otherwise empty."""
+    if case.outcome != "errored" or case.fault or case.uncollected:
+        return ()
+    frames = _FRAME.findall(case.detail)
+    return (exception(case), *frames) if frames else ()
+
+
+def raise_statement(case: Case) -> str:
+    """The file and line of the `raise` that ends the traceback, or "" if it ends otherwise."""
+    sources = _STATEMENT.findall(case.detail) if "raise " in case.detail else ()
+    frames = _FRAME.findall(case.detail) if sources and "raise " in sources[-1] else ()
+    return frames[-1] if frames else ""
 
 
 def grouped(cases: Iterable[Case]) -> dict[str, list[Case]]:

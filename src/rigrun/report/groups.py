@@ -24,9 +24,10 @@ def of(report: Report, kind: str) -> list[list[Found]]:
     if kind != "new":
         return largest_first(found, lambda each: each.cause)
     groups = largest_first(found, lambda each: (each.cause, _whereabouts(each.case)))
-    parted = (part for group in groups for part in _parted_if_few(group))
-    joined = (list(chain(*same)) for same in largest_first(parted, _fixture))
-    return sorted(joined, key=len, reverse=True)
+    groups = _joined(groups, lambda case: (likeness.nameless_signature(case), _whereabouts(case)))
+    groups = [part for group in groups for part in _parted_by_raise(group)]
+    groups = [part for group in groups for part in _parted_if_few(group)]
+    return _joined(groups, lambda case: likeness.fixture_trace(case) or id(case))
 
 
 def example(group: list[Found]) -> Found:
@@ -49,23 +50,27 @@ def largest_first(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list
     return sorted(groups.values(), key=len, reverse=True)
 
 
+def _joined(groups: list[list[Found]], key: Callable[[Case], Hashable]) -> list[list[Found]]:
+    """Groups whose examples have the same key become one."""
+    alike = largest_first(groups, lambda group: key(example(group).case))
+    return sorted((list(chain(*same)) for same in alike), key=len, reverse=True)
+
+
+def _parted_by_raise(group: list[Found]) -> list[list[Found]]:
+    """A `raise` that failed several tests is a cause of its own, whatever else has its words."""
+    places = [likeness.raise_statement(each.case) for each in group]
+    common = [p for p, count in Counter(places).most_common() if p and count >= _ENOUGH_ALIKE]
+    parts: dict[str, list[Found]] = {place: [] for place in (*common, "")}
+    for each, place in zip(group, places, strict=True):
+        likeliest = next(iter(parts)) if each.case.detail == CUT else place
+        parts.get(likeliest, parts[""]).append(each)
+    return list(filter(None, parts.values()))
+
+
 def _parted_if_few(group: list[Found]) -> list[list[Found]]:
     if len(group) >= _ENOUGH_ALIKE:
         return [group]
     return largest_first(group, lambda each: (each.case.file, each.case.line))
-
-
-def _fixture(group: list[Found]) -> Hashable:
-    """The line of a set-up at which all these failed, else a key that no other group has.
-
-    A fixture's message may name the test or its parameters, and so differ in more than numbers.
-    """
-    first = group[0].case
-    place = "errored", "", "", first.file, first.line
-    cases = (each.case for each in group)
-    if first.line and all((c.outcome, c.fault, c.phase, c.file, c.line) == place for c in cases):
-        return place, likeness.exception(first)
-    return id(group)
 
 
 def _whereabouts(case: Case) -> Hashable:

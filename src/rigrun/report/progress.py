@@ -61,7 +61,7 @@ class Lines:
             return
         alike = 0
         if case.outcome != "passed":
-            cause = likeness.signature(case) if case.bad else case.message
+            cause = likeness.nameless_signature(case) if case.bad else case.message
             alike = self._causes[cause] = self._causes[cause] + 1
         if alike <= _MOST_ALIKE or self._has_been_quiet():
             self._say(self._describe(case), "red" if case.bad else None)
