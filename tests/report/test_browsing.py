@@ -32,8 +32,10 @@ def test_the_address_leads_a_colleague_to_the_same_failure(browser, report, tmp_
     page, path = opened(browser, report, tmp_path), tmp_path / "report.html"
     page.click("#new .group:last-child > summary")
     page.click("#new .test:last-child > summary")
+    page.enter("#search", "disk")
     address = page.js("location.hash")
     assert browser.open(path, address).visible("#new .traceback") == ["the odd one"]
+    assert page.texts("#matches") == ["300 of 602"]
     assert page.visible("#new .test[open] .cell") == ["kernels-3.12-cuda-abi1"]
     page.click("#new .test[open] > summary")
     assert "test=" not in page.js("location.hash")
@@ -47,6 +49,7 @@ def test_the_address_leads_a_colleague_to_the_same_failure(browser, report, tmp_
 
     absent = browser.open(path, "#test=another_runs_test&status=nonsense")
     assert absent.texts("#matches") == ["0 of 602"]
+    assert browser.open(path, "#section=data").texts("#matches") == ["602 of 602"]
 
 
 def test_back_from_a_log_returns_to_the_same_search_and_test(browser, report, tmp_path):
@@ -64,6 +67,11 @@ def test_back_from_a_log_returns_to_the_same_search_and_test(browser, report, tm
     page = browser.open(tmp_path / "report.html", page.js("location.hash"))
     assert (page.each(FILTERS, "node.value"), page.texts("#matches, #tests .name")) == before
     assert page.visible(f"#tests {OPEN}") == [f"{LONG}[297]"]
+    page.enter("#search", "disk 29")
+    assert page.visible(f"#tests {OPEN}") == [f"{LONG}[297]"]
+    page.enter("#search", "disk 28")
+    assert "test=" not in page.js("location.hash")
+    page.enter("#search", "disk 2")
     page.click("nav a[href$=timeline]")
     assert page.each(FILTERS, "node.value") == before[0]
 

@@ -148,15 +148,21 @@ def _check_counts(run: Run, summary: Summary) -> int:
     return executed
 
 
+def _regression(found: baselines.Comparison) -> str:
+    value = "not recorded" if found.value is None else str(found.value).replace("nan", "NaN")
+    baseline = (
+        "" if found.baseline is None else f"; its baseline is {found.baseline} ({found.rule})"
+    )
+    return f"{found.test}: {found.metric} is {value}{baseline}"
+
+
 def _check_metrics(run: Run, policy: Policy, summary: Summary) -> list[str]:
     """Returns the regressions. Without baselines, those that an earlier gate found still hold."""
     regressions = list(run.regressions or ())
     if policy.baselines or run.regressions is None:
         summary.metrics = list(baselines.compare(run, policy.baselines or Baselines()))
         regressions = [
-            f"{found.test}: {found.metric} is"
-            f" {'not recorded' if found.value is None else found.value};"
-            f" its baseline is {found.baseline} ({found.rule})"
+            _regression(found)
             for found in summary.metrics
             if found.status in ("regressed", "not recorded")
         ]

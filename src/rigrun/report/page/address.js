@@ -34,5 +34,7 @@ const namesakes = (tests, id, cell) =>
 
 const testAt = (tests, { test, in: cell, copy = 0 }) => namesakes(tests, test, cell)[copy];
 
+const sectionOf = (test, wanted = {}) => wanted.section || test.story.finding || "tests";
+
 /** Open one of the records of `readTests`, in the section where it belongs. */
-const showTest = (test) => address.go({ section: test.story.finding || "tests", ...addressOf(test) });
+const showTest = (test) => address.go({ section: sectionOf(test), ...addressOf(test) });

@@ -74,6 +74,7 @@ function skips(tests) {
 
 /** All tests. `follow` sets the filters to what the address says. */
 function allTests(tests, cells) {
+  const PAGE = 25;
   const option = (value, label) => el("option", { value }, label);
   const counted = (word, has) => {
     const count = tests.reduce((sum, test) => sum + has(test), 0);
@@ -94,8 +95,11 @@ function allTests(tests, cells) {
     // On Back, a browser would put its own memory of the control over what the address says.
     Object.assign(control, { id, autocomplete: "off" });
     control.oninput = () => {
-      update();
-      address.note({ ...chosen(), section: "tests", ...NO_TEST });
+      const wanted = address.read();
+      const [found, open] = [update(), wanted.test && testAt(tests, wanted)];
+      // An open test stays so, and in the address, if it is in another section or still in sight.
+      const stays = open && (sectionOf(open, wanted) !== "tests" || (found.slice(0, PAGE).includes(open) && list.reveal(open)));
+      address.note({ ...chosen(), ...(stays ? {} : { section: "tests", ...NO_TEST }) });
     };
   }
   const count = el("span", { id: "matches", role: "status" });
@@ -117,8 +121,9 @@ function allTests(tests, cells) {
         (!terms.length || matches(test)),
     );
     count.textContent = `${grouped(found.length)} of ${grouped(tests.length)}`;
-    [list, shown] = [lines(found, 25, card), JSON.stringify(chosen())];
+    [list, shown] = [lines(found, PAGE, card), JSON.stringify(chosen())];
     results.replaceChildren(found.length ? list : el("p.empty", {}, "No test matches."));
+    return found;
   }
 
   function follow(wanted) {

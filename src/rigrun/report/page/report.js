@@ -84,12 +84,12 @@ function metrics(all, withCell) {
 }
 
 /** Show what the address names: the filters, and a test or else a section. */
-function follow(tests, list) {
+function follow(tests, list, sections) {
   const wanted = address.read();
   const test = wanted.test && testAt(tests, wanted);
   // A link from another run may name a test that this one lacks. A search shows that.
   list.follow(wanted.test && !test ? { search: wanted.test } : wanted);
-  const named = document.getElementById(wanted.section || test?.story?.finding || "");
+  const named = sections.find(({ id }) => id === (test ? sectionOf(test, wanted) : wanted.section));
   const target = test ? named?.reveal?.(test) || list.reveal(test) : wanted.test ? list : named;
   target?.firstChild.focus({ preventScroll: true });
   target?.scrollIntoView();
@@ -116,8 +116,8 @@ function main() {
   ].filter(Boolean);
   const parts = [verdict(summary, cells, tests, sections), remarks(summary), ...sections];
   document.querySelector("main").replaceChildren(...parts.filter(Boolean));
-  follow(tests, list);
-  addEventListener("hashchange", () => follow(tests, list));
+  follow(tests, list, sections);
+  addEventListener("hashchange", () => follow(tests, list, sections));
 }
 
 main();
