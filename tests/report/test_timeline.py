@@ -333,3 +333,14 @@ def test_shards_have_lanes_of_their_own(browser, tmp_path):
         "shard 1 worker 0",
         "shard 2 worker 0",
     ]
+
+
+def test_a_report_from_junit_has_no_workers_that_would_seem_idle(browser, tmp_path):
+    failed = Case("a", "", "a", "failed", 1, worker=0)
+    cell = run(9, [failed], [span("tests", 1, 8)], devices=("cuda:0",))
+    assert opened(browser, report(cell), tmp_path).texts(".lane .label") == ["k"]
+
+
+def test_a_round_that_failed_is_drawn_so_and_counts_as_a_test():
+    found = account(run(9, [ran("a", 5, 4, outcome="failed", rate=Rate(2, 2))], [], [FAILED]))
+    assert ([bar.kind for bar in found.lanes[-1].bars], parts(found)) == (["failed"], {"tests": 9})

@@ -54,8 +54,8 @@ class _Story(msgspec.Struct, omit_defaults=True, gc=False):
     attempts: tuple[_Attempt, ...] = ()
 
 
-# A test's id, outcome, seconds, start within its run, index into `places`, and story.
-_Row = tuple[str, int, float, float, int, _Story | None]
+# A test's id, outcome, seconds, start within its run if known, index into `places`, and story.
+_Row = tuple[str, int, float, float | None, int, _Story | None]
 
 
 class _Place(msgspec.Struct):
@@ -135,7 +135,7 @@ class _Rows:
                 case.id,
                 _NOT_RUN if case.missing else _OUTCOMES[case.outcome],
                 int(case.seconds * 1e4) / 1e4,
-                int((case.start - run.header.started) * 1e3) / 1e3 if case.start else 0,
+                int((case.start - run.header.started) * 1e3) / 1e3 if case.start else None,
                 self._place(case),
                 self._story(case, findings.get(id(case))),
             )

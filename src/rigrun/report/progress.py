@@ -77,7 +77,7 @@ class Lines:
 
     def _describe(self, case: Case) -> str:
         done = self.counts.total()
-        word = "flaky" if case.flaky else case.outcome
+        word = "flaky" if case.flaky else "not run" if case.missing else case.outcome
         why = f": {text.first_line(case.message, 120)}" if case.message else ""
         why = f": {case.rate}{why}" if case.rate else why
         place = f"[{done}/{max(done, self.total)}]"

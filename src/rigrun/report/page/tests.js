@@ -17,7 +17,7 @@ function readTests(cells, texts) {
         id,
         outcome: OUTCOMES[outcome],
         seconds,
-        start: cell.header.started + start,
+        start: start === null ? null : cell.header.started + start,
         place: cell.places[place],
         story: story ? withTexts(story) : NO_STORY,
       };

@@ -10,6 +10,8 @@ const BAR_WORDS = { worker: "starting", retry: "retried", "second-run": "ran aga
 const TIMELINE_HINT = "Point at a bar, or Tab to a lane and use the arrow keys. A click or Enter opens the test or the step's log. Grey is idle.";
 
 const byStart = (a, b) => a.start - b.start;
+/** A JUnit file names the worker of a failure, but says neither when it ran nor what else did. */
+const isTimed = ({ place, start }) => place.worker !== null && start !== null;
 const swatch = (kind) => `background: var(--${kind}-bar)`;
 
 /** The lanes to draw, each with its `bars`. One of a device or a worker also has the times when it was `wanted`. */
@@ -39,13 +41,13 @@ function lanesOf(account, tests, cells) {
     }
     runs.push({ name: source.name, bars, key: ownerKey(cell, source.shard) });
     // A device that ran nothing gets its lane too: it is the idlest of all.
-    const timed = cell && !source.shard && cell.places.some((place) => place.worker !== null);
+    const timed = cell && !source.shard && testsOf.get(cell)?.some(isTimed);
     if (timed) cell.header.devices.forEach((device) => deviceLane(cell, 0, device));
   }
   const atPlace = new Map();
   for (const test of tests) {
     const { cell, place, seconds } = test;
-    if (place.worker === null) continue;
+    if (!isTimed(test)) continue;
     if (!atPlace.has(place)) atPlace.set(place, lanesAt(cell, place));
     const cut = account.cuts.reduce((sum, [from, to]) => sum + Math.max(0, Math.min(test.start, to) - from), 0);
     const start = test.start - account.start - cut;

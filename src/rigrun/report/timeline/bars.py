@@ -9,12 +9,16 @@ from operator import attrgetter
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from rigrun.model.case import Case
 from rigrun.model.run import Run
 from rigrun.model.span import SpanKind
 
-Kind = SpanKind | Literal["retry", "second-run", "timeout", "cancelled", "between", "other"]
+Kind = (
+    SpanKind | Literal["retry", "second-run", "failed", "timeout", "cancelled", "between", "other"]
+)
+"""`failed` is a round under `repeat`. It is drawn apart, and counts as part of the tests."""
 
 _START = attrgetter("start")
 _BACK_TO_BACK = 0.05
@@ -103,7 +107,7 @@ def _attempts(run: Run) -> Iterator[tuple[Case, Bar]]:
         # An attempt becomes the verdict after all if the next one skips, or cannot take place.
         if attempt.start and not (verdict and verdict.start == attempt.start):
             if verdict and verdict.rate:
-                usual: Kind = "tests"
+                usual: Kind = "failed" if attempt.bad else "tests"
             elif verdict and not (verdict.earlier or verdict.parent or verdict.missing):
                 usual = "second-run"
             else:
@@ -123,7 +127,7 @@ def _complete(track: Track, resumed: Sequence[float]) -> None:
         bar = Bar(_kind(case, "tests"), case.start, case.start + case.seconds)
         by_worker[case.worker].append(bar)
     for (worker, _), bars in track.besides.items():
-        by_worker[worker] += bars
+        by_worker[worker] += [replace(b, kind="tests") if b.kind == "failed" else b for b in bars]
     work = [bar for bars in by_worker.values() for bar in _joined(bars)]
     # A report that was read from JUnit says only when the tests as a whole began and ended.
     track.work = sorted(work or [b for b in track.steps if b.kind == "tests"], key=_START)
