@@ -121,7 +121,7 @@ FAILED = ran("a", 0, 5, outcome="failed")
     [
         (run(10, QUICK), None, None),
         (run(20, [ran("a", 15, 5)], [span("devices", 0, 15)]), "Waiting for", "devices.list"),
-        (run(9, [ran("a", 5, 4)], [span("worker", 0, 5, worker=0)]), "Starting workers", "--fork"),
+        (run(9, [ran("a", 5, 4)], [span("worker", 0, 5, worker=0)]), "Starting workers", "a fork"),
         (run(20, [*QUICK, ran("long", 10, 10)]), "long ran alone for the last 10s", "--history"),
         (run(10, QUICK, devices=("cuda:0", "cuda:1")), "cuda:1 ran nothing", "--workers"),
         (run(9, [ran("a", 0, 9, fault="timeout")]), "Tests that timed out", "--timeout"),

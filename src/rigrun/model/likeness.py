@@ -34,6 +34,7 @@ _ASSERTIONS = ("AssertionError", "Failed")
 # A frame's line of source, in pytest's long and short tracebacks.
 _STATEMENT = re.compile(r"^(?:>|\S.*:\d+: in \S+\n) +(\S.*)", re.MULTILINE)
 _FRAME = re.compile(r"^(\S+:\d+):(?: in \S+| [\w.]*)?$", re.MULTILINE)
+_WORD, _NOT_A_WORD = re.compile(r"\w+"), re.compile(r"\W")
 _WORDLESS = re.compile(r"(?:ctest: )?failed|errored|exited with status \d+", re.IGNORECASE)
 
 # What differs between two runs of one failure.
@@ -167,12 +168,14 @@ def signature(case: Case) -> str:
 
 def nameless_signature(case: Case) -> str:
     """Also equal for messages that differ in the names or the parameters of their own tests."""
-    said = headline(case)
-    function, _, parameters = case.name.removesuffix("]").partition("[")
+    said = headline(origin.unwrapped(case))
     name, words = _parts(said)
-    for own in (case.id, case.key, case.name, function, *parameters.split("-")):
-        if len(own) > 1 and own in words:
-            words = re.sub(rf"(?<![^\W_]){re.escape(own)}(?![^\W_])", "*", words)
+    for whole in (case.id, case.key, case.name):
+        if _NOT_A_WORD.search(whole):
+            words = words.replace(whole, "*")
+    function, _, parameters = case.name.partition("[")
+    own = {word for word in (function, *_WORD.findall(parameters)) if len(word) > 1}
+    words = _WORD.sub(lambda word: "*" if word[0] in own else word[0], words)
     # A message that is only a parameter, as a KeyError's may be, has nothing left to be alike in.
     if _place(case, said) or not any(map(str.isalpha, words)):
         return signature(case)
@@ -188,9 +191,11 @@ def fixture_trace(case: Case) -> tuple[str, ...]:
 
 
 def raise_statement(case: Case) -> str:
-    """The file and line of the `raise` that ends the traceback, or "" if it ends otherwise."""
-    sources = _STATEMENT.findall(case.detail) if "raise " in case.detail else ()
-    frames = _FRAME.findall(case.detail) if sources and "raise " in sources[-1] else ()
+    """The file and line of the `raise` that began the failure, or "" if none is shown."""
+    if "raise " not in (own := origin.own_traceback(case)):
+        return ""
+    sources = _STATEMENT.findall(own)
+    frames = _FRAME.findall(own) if sources and "raise " in sources[-1] else ()
     return frames[-1] if frames else ""
 
 

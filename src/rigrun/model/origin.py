@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from rigrun.model.case import Case
 
 _CHAINED = "The above exception was the direct cause of the following exception"
+_QUOTED = "(most recent call last)"
 _ERROR_LINES = re.compile(r"^(?:E(?: .*)?(?:\n|$))+", re.MULTILINE)
 _EXCEPTION_LINE = re.compile(r"^[\w.]*(?:Error|Exception): .*", re.MULTILINE)
 # pytest spells a path from its working directory, so one outside the project starts with / or ../
@@ -22,10 +23,15 @@ def unwrapped(case: Case) -> Case:
     first, chained, _ = case.detail.partition(_CHAINED)
     if chained and len(errors := _ERROR_LINES.findall(first)) == 1:
         message = "\n".join(line[1:].strip() for line in errors[0].splitlines())
-    _, quoted, rest = message.rpartition("(most recent call last)")
+    _, quoted, rest = message.rpartition(_QUOTED)
     if quoted and (last := _EXCEPTION_LINE.search(rest)):
         message = last[0]
     return case if message == case.message else replace(case, message=message)
+
+
+def own_traceback(case: Case) -> str:
+    """That of the first exception, or "" if the frames only show who passed it on."""
+    return "" if _QUOTED in case.message else case.detail.partition(_CHAINED)[0]
 
 
 def raised_at(case: Case) -> str:
