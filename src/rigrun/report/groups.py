@@ -62,7 +62,7 @@ def _parted_by_raise(group: list[Found]) -> list[list[Found]]:
     common = [p for p, count in Counter(places).most_common() if p and count >= _ENOUGH_ALIKE]
     parts: dict[str, list[Found]] = {place: [] for place in (*common, "")}
     for each, place in zip(group, places, strict=True):
-        likeliest = next(iter(parts)) if each.case.detail == CUT else place
+        likeliest = place or next(iter(parts))  # Its traceback may be cut, or quoted.
         parts.get(likeliest, parts[""]).append(each)
     return list(filter(None, parts.values()))
 
