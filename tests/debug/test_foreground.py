@@ -88,7 +88,7 @@ def test_a_test_gets_the_devices_that_its_marker_asks_for(project):
         """,
     )
     result = debug(project)
-    assert (result.code, "2 passed, 1 errored" in result.output) == (1, True), result
+    assert (result.code, "2 passed, 1 not run" in result.output) == (1, True), result
     assert "missing: test_a.py::test_three: not run" in result.output
 
 

@@ -35,7 +35,7 @@ def test_breakpoints_and_post_mortems_work_and_the_last_run_is_left_alone(projec
         """,
     )
     result = project.rigrun("run", "own", "--fork", "never")
-    assert (result.code, " --fork never --only=" in result.output) == (1, True), result
+    assert (result.code, " --fork never --out=" in result.output) == (1, True), result
     kept = (project.out, project.bin.parent / "cache/history")
     before = contents(*kept)
 

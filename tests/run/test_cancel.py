@@ -4,6 +4,7 @@ import base64
 import os
 import random
 import signal
+import time
 import subprocess
 
 import pytest
@@ -46,6 +47,7 @@ def start_a_stuck_run(project, door="rigrun"):
 def test_cancelling_keeps_the_results_and_leaves_nothing(project, door, number):
     running = start_a_stuck_run(project, door)
     running.process.send_signal(number)
+    time.sleep(0.05)  # Two signals at once could reach two threads in either order.
     running.process.send_signal(signal.SIGTERM)  # CI systems insist.
     result = running.finish(60)
     assert (result.code, result.summary["verdict"]) == (128 + number, "cancelled"), result

@@ -54,7 +54,8 @@ class Problem(BaseEvent, frozen=True):
     @property
     def unsaid(self) -> str:
         """The last lines of the output, for a terminal, unless the text has quoted what matters."""
-        quoted = "\n" in self.text or self.output in self.text
+        reason = self.text.partition(": ")[2] or self.text
+        quoted = "\n" in self.text or self.output in self.text or reason in self.output
         return "" if quoted else text.last_lines(self.output, 12)
 
     def causing(self, text: str) -> "Problem":
