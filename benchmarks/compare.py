@@ -14,9 +14,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import stored_runs
@@ -268,6 +269,30 @@ def gate(bench: Bench) -> Figures:
         }
         yield from in_turns(bench, commands, bench.repeats)
         yield "  MiB", bench.peak_mib
+
+
+@row
+def page(bench: Bench) -> Figures:
+    """report.html in headless Chromium. Each time lasts until the result has been painted."""
+    sys.path.append(str(Path(__file__).parent.parent / "tests"))
+    from support.browser import Browser
+
+    workloads.junit(bench.folder / "in.xml", 200_000)
+    bench.run((*RIGRUN, "report.gate", "in.xml", "--out", "out"))
+    with closing(Browser("chromium", bench.folder / "profile")) as browser:
+        actions = {
+            "open": lambda: browser.open(bench.folder / "out" / "report.html"),
+            "search": lambda: browser.enter("#search", "op_1999"),
+            "sort": lambda: browser.enter("#order", "slow"),
+            "open a test": lambda: browser.click("#tests .test:first-child > summary"),
+        }
+        seconds: dict[str, list[float]] = {label: [] for label in actions}
+        for label, action in [*actions.items()] * bench.repeats:
+            started = time.perf_counter()
+            action()
+            browser.settled()
+            seconds[label].append(time.perf_counter() - started)
+    yield from ((label, statistics.median(times)) for label, times in seconds.items())
 
 
 @row

@@ -4,8 +4,8 @@ import base64
 import os
 import random
 import signal
-import time
 import subprocess
+import time
 
 import pytest
 
