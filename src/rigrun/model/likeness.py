@@ -31,9 +31,6 @@ _COMPARISON = re.compile(
     r"|\w+ differ: |\w+ not raised)|Failed: DID NOT RAISE"  # unittest's, and pytest.raises
 )
 _ASSERTIONS = ("AssertionError", "Failed")
-# A frame's line of source, in pytest's long and short tracebacks.
-_STATEMENT = re.compile(r"^(?:>|\S.*:\d+: in \S+\n) +(\S.*)", re.MULTILINE)
-_FRAME = re.compile(r"^(\S+:\d+):(?: in \S+| [\w.]*)?$", re.MULTILINE)
 _WORD, _NOT_A_WORD = re.compile(r"\w+"), re.compile(r"\W")
 _WORDLESS = re.compile(r"(?:ctest: )?failed|errored|exited with status \d+", re.IGNORECASE)
 
@@ -141,7 +138,7 @@ def statements(case: Case) -> tuple[str, ...]:
     if not (exception(case) in _ASSERTIONS or case.in_teardown):
         return ()
     first_traceback = text.shown(case.detail).partition("\nE ")[0]
-    found = [line.strip() for line in _STATEMENT.findall(_unwrapped(first_traceback))]
+    found = [line.strip() for line in origin.sources(_unwrapped(first_traceback))]
     return tuple(dict.fromkeys(found[:1] + found[-1:]))
 
 
@@ -186,17 +183,8 @@ def fixture_trace(case: Case) -> tuple[str, ...]:
     """For an error in a set-up or a teardown, the exception and its frames. Otherwise empty."""
     if case.outcome != "errored" or case.fault or case.uncollected:
         return ()
-    frames = _FRAME.findall(case.detail)
+    frames = origin.frames(case.detail)
     return (exception(case), *frames) if frames else ()
-
-
-def raise_statement(case: Case) -> str:
-    """The file and line of the `raise` that began the failure, or "" if none is shown."""
-    if "raise " not in (own := origin.own_traceback(case)):
-        return ""
-    sources = _STATEMENT.findall(own)
-    frames = _FRAME.findall(own) if sources and "raise " in sources[-1] else ()
-    return frames[-1] if frames else ""
 
 
 def grouped(cases: Iterable[Case]) -> dict[str, list[Case]]:

@@ -58,7 +58,7 @@ def _joined(groups: list[list[Found]], key: Callable[[Case], Hashable]) -> list[
 
 def _parted_by_raise(group: list[Found]) -> list[list[Found]]:
     """A `raise` that failed several tests is a cause of its own, whatever else has its words."""
-    places = [likeness.raise_statement(each.case) for each in group]
+    places = [origin.raise_statement(each.case) for each in group]
     common = [p for p, count in Counter(places).most_common() if p and count >= _ENOUGH_ALIKE]
     parts: dict[str, list[Found]] = {place: [] for place in (*common, "")}
     for each, place in zip(group, places, strict=True):
